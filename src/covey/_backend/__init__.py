@@ -1,0 +1,1 @@
+"""Where and how work runs: namespaces, devices, transfers, the memory budget and threads."""

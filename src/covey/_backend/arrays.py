@@ -1,0 +1,161 @@
+"""Namespaces, transfers, and the few operations that the array API lacks."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, NamedTuple, TypeAlias
+
+import array_api_compat as compat
+import numpy as np
+
+# Array libraries share no static type.
+Array: TypeAlias = Any
+DType: TypeAlias = Any
+Namespace: TypeAlias = Any
+HostArray: TypeAlias = np.ndarray[Any, Any]
+
+
+class Place(NamedTuple):
+    """An array library and one of its devices. Creates arrays there and moves arrays there."""
+
+    xp: Namespace
+    device: Any
+
+    def __str__(self) -> str:
+        return f"{self.xp.__name__.removeprefix('array_api_compat.')} on {self.device}"
+
+    @property
+    def is_cuda(self) -> bool:
+        return self.xp is not np and compat.is_cupy_namespace(self.xp)
+
+    def active(self) -> AbstractContextManager[Any]:
+        """CuPy computes on the current device, whichever device its arrays are on."""
+        return self.xp.cuda.Device(self.device.id) if self.is_cuda else nullcontext()
+
+    @property
+    def _target(self) -> dict[str, Any]:
+        # CuPy's constructors take no device: they use the active one.
+        return {} if self.is_cuda else {"device": self.device}
+
+    def put(self, values: Any, dtype: DType = None) -> Array:
+        """`values`, from any library or device, as an array here. Copies only if it must."""
+        if place_of(values) != self:
+            values = to_host(values)
+        with self.active():
+            return self.xp.asarray(values, dtype=dtype, **self._target)
+
+    def empty(self, shape: int | tuple[int, ...], dtype: DType) -> Array:
+        return self.xp.empty(shape, dtype=dtype, **self._target)
+
+    def full(self, shape: int | tuple[int, ...], value: float, dtype: DType) -> Array:
+        return self.xp.full(shape, value, dtype=dtype, **self._target)
+
+    def arange(self, start: int, stop: int | None = None, step: int = 1) -> Array:
+        return self.xp.arange(start, stop, step, dtype=self.xp.int64, **self._target)
+
+
+HOST = Place(np, "cpu")
+
+
+def place_of(values: Any) -> Place:
+    """Where `values` live. Lists, scalars and data frames are on the host."""
+    if isinstance(values, np.ndarray | np.generic) or not compat.is_array_api_obj(values):
+        return HOST
+    return Place(compat.array_namespace(values), compat.device(values))
+
+
+def namespace(values: Array) -> Namespace:
+    return place_of(values).xp
+
+
+def to_host(values: Any) -> HostArray:
+    if place_of(values) is HOST:
+        return np.asarray(values)
+    if compat.is_cupy_array(values):
+        return values.get()
+    return np.from_dlpack(values, device="cpu")
+
+
+def common_place(**arrays: Array) -> Place:
+    """The place that all the named arrays share."""
+    (first, place), *others = ((name, place_of(array)) for name, array in arrays.items())
+    for name, other in others:
+        if other != place:
+            raise ValueError(
+                f"{first} and {name} are on different devices or from different array libraries: "
+                f"{first} is {place}, {name} is {other}. Move one to the other, for example with "
+                "cupy.asarray or cupy.asnumpy."
+            )
+    return place
+
+
+def blocks(count: int, size: int) -> Iterator[slice]:
+    """Consecutive slices of at most `size` that cover `count` items."""
+    size = max(1, size)
+    return (slice(start, min(start + size, count)) for start in range(0, count, size))
+
+
+def set_rows(array: Array, rows: Array, values: Array) -> None:
+    """``array[rows] = values`` for distinct, ascending `rows`."""
+    place = place_of(array)
+    if place is HOST or place.is_cuda:
+        array[rows] = values
+    elif rows.shape[0]:
+        xp, everyone = place.xp, place.arange(array.shape[0])
+        slot = xp.clip(xp.searchsorted(rows, everyone), max=rows.shape[0] - 1)
+        array[xp.take(rows, slot) == everyone] = values
+
+
+def ordered_sum(values: Array) -> Array:
+    """Sum over the first axis, in an order that depends on that axis's length alone.
+
+    A library's own ``sum`` picks its order from the whole shape, and so from the memory budget.
+    """
+    xp = namespace(values)
+    while (count := values.shape[0]) > 1:
+        half = count // 2
+        folded = values[:half, ...] + values[half : 2 * half, ...]
+        values = xp.concat([folded, values[-1:, ...]]) if count % 2 else folded
+    return values[0, ...]
+
+
+def count_labels(labels: Array, count: int) -> Array:
+    """How often each of ``0 .. count - 1`` occurs."""
+    place = place_of(labels)
+    if place is HOST:
+        return np.bincount(labels, minlength=count)
+    xp = place.xp
+    edges = xp.searchsorted(xp.sort(xp.astype(labels, xp.int64)), place.arange(count + 1))
+    return edges[1:] - edges[:-1]
+
+
+def lookup(table: Array, indices: Array) -> Array:
+    """``table[indices]`` along the first axis, for `indices` of any shape."""
+    xp = namespace(table)
+    flat = xp.take(table, xp.reshape(indices, (-1,)), axis=0)
+    return xp.reshape(flat, (*indices.shape, *table.shape[1:]))
+
+
+def add_per_row(table: Array, columns: Array, amounts: Array) -> Array:
+    """Add ``amounts[i]`` to ``table[i, columns[i]]`` in place. Returns those cells' new values."""
+    place = place_of(table)
+    rows = place.arange(table.shape[0])
+    updated = table[rows, columns] + amounts
+    if place is HOST or place.is_cuda:
+        table[rows, columns] = updated
+    else:
+        table[place.arange(table.shape[1]) == columns[:, None]] = updated
+    return updated
+
+
+def sparse_rows(place: Place, values: Array, columns: Array, counts: Array, width: int) -> Any:
+    """A CSR matrix from its rows laid end to end: CuPy's for a GPU `place`, or else SciPy's."""
+    if place.is_cuda:
+        from cupyx.scipy.sparse import csr_matrix
+    else:
+        from scipy.sparse import csr_matrix
+
+        place = HOST
+    with place.active():
+        starts = place.xp.cumulative_sum(place.put(counts), include_initial=True)
+        parts = place.put(values), place.put(columns), starts
+        return csr_matrix(parts, shape=(counts.shape[0], width))

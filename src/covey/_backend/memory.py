@@ -1,0 +1,44 @@
+"""The working-memory budget."""
+
+import functools
+import time
+
+import psutil
+
+from covey._backend.arrays import Place
+from covey._backend.settings import settings
+
+_DEFAULT_SHARE = 4
+
+
+def budget(place: Place) -> int:
+    """Bytes that temporary arrays may take at `place`."""
+    return settings().memory or _free_bytes(place) // _DEFAULT_SHARE
+
+
+def rows_within_budget(place: Place, bytes_per_row: float, at_most: int) -> int:
+    """How many rows to work on at once. Half of the budget is left for kept encodings."""
+    return max(1, min(at_most, int(budget(place) / 2 / max(bytes_per_row, 1))))
+
+
+def check_result_fits(place: Place, size: int, what: str, remedy: str) -> None:
+    """Refuse a result that the device cannot hold, before the system kills the process for it."""
+    if size > 1 << 26 and size > (free := _free_bytes(place)):
+        raise MemoryError(
+            f"{what} needs {size / 1e9:,.1f} GB, but only {free / 1e9:,.1f} GB is free. {remedy}"
+        )
+
+
+def _free_bytes(place: Place) -> int:
+    # Asking takes longer than a small job does, so an answer serves for a tenth of a second.
+    return _ask_free_bytes(place.device.id if place.is_cuda else None, int(time.monotonic() * 10))
+
+
+@functools.lru_cache(maxsize=8)
+def _ask_free_bytes(cuda_device: int | None, _when: int) -> int:
+    if cuda_device is None:
+        return psutil.virtual_memory().available
+    import cupy
+
+    with cupy.cuda.Device(cuda_device) as device:
+        return device.mem_info[0] + cupy.get_default_memory_pool().free_bytes()

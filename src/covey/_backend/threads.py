@@ -1,0 +1,73 @@
+"""One thread pool for serial kernels that release the GIL.
+
+Numba's own parallel loops either kill forked children or abort under concurrent callers,
+depending on the threading layer, so covey schedules the work itself.
+"""
+
+import contextvars
+import os
+from collections import deque
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor, wait
+from typing import TypeVar
+
+from covey._backend.settings import config, settings
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+_pool: ThreadPoolExecutor
+
+
+def _renew_pool() -> None:
+    global _pool
+    _pool = ThreadPoolExecutor(1024, "covey")  # threads start only when they are needed
+
+
+_renew_pool()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_pool)
+
+
+def thread_count() -> int:
+    if threads := settings().threads:
+        return threads
+    # joblib and Dask set this in their workers, so that nested parallelism stays within the cores.
+    if (limit := os.environ.get("OMP_NUM_THREADS", "")).isdigit() and int(limit):
+        return int(limit)
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def parallel_map(
+    function: Callable[[Task], Result], tasks: Iterable[Task], workers: int
+) -> list[Result]:
+    """`function` of each task, in order. An error or Ctrl-C drops the tasks not yet started."""
+    queue = deque(enumerate(tasks))
+    workers = min(workers, len(queue))
+    if workers <= 1:
+        return [function(task) for _, task in queue]
+    results: dict[int, Result] = {}
+
+    def drain() -> None:
+        try:
+            with config(threads=1):
+                while True:
+                    try:
+                        position, task = queue.popleft()
+                    except IndexError:
+                        return
+                    results[position] = function(task)
+        finally:
+            queue.clear()
+
+    helpers = [_pool.submit(contextvars.copy_context().run, drain) for _ in range(workers - 1)]
+    try:
+        drain()
+    finally:
+        started = [helper for helper in helpers if not helper.cancel()]
+        wait(started)
+    for helper in started:
+        helper.result()
+    return [results[position] for position in range(len(results))]

@@ -1,0 +1,119 @@
+"""What all estimators share: input checks, columns matched by name, and the choice of device.
+
+scikit-learn's own validation fails on device arrays, so it is not used.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import NotFittedError
+from sklearn.utils import check_random_state
+
+from covey._backend.arrays import Array, Place, place_of
+from covey._backend.devices import DEVICES, compute_place
+from covey._backend.validation import as_matrix, as_weights, check_choice, finite_range
+from covey.kernels import Metric, Rows, check_square, prepare
+
+
+class DistanceEstimator(BaseEstimator):
+    """An estimator that works on distances between rows."""
+
+    device: str | None
+    n_features_in_: int
+
+    def _parse_metric(self, columns: int) -> Metric:
+        parameters = {"p": self.p, **(self.metric_params or {})}
+        if unknown := set(parameters) - {"p", "w"}:
+            raise ValueError(f"metric_params takes 'p' and 'w', not {sorted(unknown)}.")
+        return Metric.parse(self.metric, columns, **parameters)
+
+    def _work(self, rows: int, fitting: bool) -> float:
+        """Roughly how many distances a call on `rows` rows takes, for ``device="auto"``."""
+        raise NotImplementedError
+
+    def _place_for(self, values: Array, fitting: bool) -> Place:
+        check_choice(self.device, "device", (None, *DEVICES))
+        rows, columns = values.shape
+        return compute_place(self.device, place_of(values), columns * self._work(rows, fitting))
+
+    @contextmanager
+    def _training_rows(self, X: Any) -> Iterator[Rows]:
+        """Checked rows on the device that computes. A fit that fails leaves the model as it was."""
+        values, names = as_matrix(X, "X"), _column_names(X)
+        metric, place = self._parse_metric(values.shape[1]), self._place_for(values, fitting=True)
+        with place.active():
+            rows = prepare(place.put(values), metric, "X", names)
+            if metric.precomputed:
+                check_square(*values.shape)
+            yield rows
+        self._metric, self.n_features_in_ = metric, values.shape[1]
+        vars(self).pop("feature_names_in_", None)
+        if names is not None:
+            self.feature_names_in_ = np.array(names, dtype=object)
+
+    @contextmanager
+    def _new_rows(self, X: Any) -> Iterator[Rows]:
+        """Checked rows, with their columns in training order, on the device that computes."""
+        self._check_fitted()
+        names, known = _column_names(X), list(getattr(self, "feature_names_in_", []))
+        if names is not None and known and names != known:
+            _check_same_columns(names, known)
+            X, names = X[known], known
+        values = as_matrix(X, "X")
+        place = self._place_for(values, fitting=False)
+        with place.active():
+            if values.shape[1] != self.n_features_in_:
+                finite_range(values, "X", names)
+                raise ValueError(
+                    f"X has {values.shape[1]} features, but {type(self).__name__} is expecting "
+                    f"{self.n_features_in_} features as input. Pass the columns it was fitted on."
+                )
+            yield prepare(place.put(values), self._metric, "X", names)
+
+    def _check_fitted(self) -> None:
+        if not hasattr(self, "n_features_in_"):
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet: call fit first.")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        precomputed = getattr(self, "metric", None) == "precomputed"
+        tags.input_tags.pairwise = tags.input_tags.positive_only = precomputed
+        return tags
+
+
+def _column_names(X: Any) -> list[str] | None:
+    names = list(getattr(X, "columns", []))
+    return names if names and all(isinstance(name, str) for name in names) else None
+
+
+def _check_same_columns(names: list[str], known: list[str]) -> None:
+    missing, unseen = sorted(set(known) - set(names)), sorted(set(names) - set(known))
+    if missing or unseen or len(set(names)) < len(names):
+        raise ValueError(
+            "The feature names should match those that were passed during fit, each once, in any "
+            f"order. Missing: {missing}. Not seen during fit: {unseen}."
+        )
+
+
+def row_weights(sample_weight: Any, count: int, place: Place) -> Array | None:
+    if sample_weight is None:
+        return None
+    if np.isscalar(sample_weight):
+        sample_weight = np.full(count, sample_weight)
+    return place.put(as_weights(sample_weight, "sample_weight", count, "row"))
+
+
+def random_generator(random_state: Any) -> np.random.Generator:
+    """A host generator, so that every device draws the same numbers."""
+    if random_state is None or isinstance(random_state, np.random.RandomState):
+        random_state = check_random_state(random_state).randint(2**31, size=4, dtype=np.int64)
+    try:
+        return np.random.default_rng(random_state)
+    except (TypeError, ValueError):
+        raise ValueError(
+            "random_state must be None, a non-negative integer or a NumPy random generator, "
+            f"not {random_state!r}."
+        ) from None

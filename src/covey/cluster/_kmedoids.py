@@ -1,0 +1,230 @@
+"""The k-medoids estimator."""
+
+import sys
+import warnings
+from collections.abc import Iterator
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from covey._backend.arrays import Array, HostArray, count_labels, place_of
+from covey._backend.progress import report
+from covey._backend.validation import as_count, as_row_numbers, check_choice
+from covey._estimator import random_generator
+from covey.cluster._alternate import alternate
+from covey.cluster._centers import CenterClusterer
+from covey.cluster._pam import Medoids, build, swap_eagerly, swap_steepest
+from covey.cluster._seeding import TIE, RowSampler, greedy_plus_plus
+from covey.kernels import Assigner, Rows, Screened, Swaps, distances_to
+
+_METHODS = ("fasterpam", "pam", "alternate", "clara")
+_STARTS = ("auto", "k-medoids++", "random", "build")
+
+
+class _Solution(NamedTuple):
+    medoids: HostArray
+    labels: Array
+    total: float
+    passes: int
+    finished: bool
+
+
+class KMedoids(CenterClusterer):
+    """Clustering around k of the rows themselves, under any metric, with no n x n matrix.
+
+    Parameters
+    ----------
+    n_clusters : int
+    metric : str
+        One of `covey.kernels.METRICS`. With "precomputed", ``X[i, j]`` is the distance from row i
+        to training row j.
+    method : {"fasterpam", "pam", "alternate", "clara"}
+        "fasterpam" and classic "pam" both end where no swap of a medoid and another row lowers the
+        total; the first needs a few passes over all pairs, the second one for each swap.
+        "alternate" takes the best medoid within each cluster, which is quicker and worse.
+        "clara" runs FasterPAM on samples and keeps the medoids that suit all rows best.
+    n_init : int or "auto"
+        Starts to try, or for "clara" samples. "auto" is 5 for "clara" and 1 otherwise.
+    random_state : int, numpy.random.Generator or None
+    init : {"auto", "k-medoids++", "random", "build"} or row numbers
+        "auto" is PAM's BUILD for "pam", and otherwise "k-medoids++": greedy k-means++ on this
+        metric's distances.
+    max_iter : int or None
+        The most passes; by default, as many as it takes.
+    sample_size : int or None
+        Rows in each "clara" sample; by default ``max(1000, 80 + 4 * n_clusters)``.
+    p : float
+        The power of the Minkowski metric.
+    metric_params : dict or None
+        ``{"w": column_weights}``.
+    device : {None, "auto", "cpu", "cuda"}
+        Where to compute; by default, where the data is. Results return to where the data is.
+
+    Attributes
+    ----------
+    medoid_indices_ : array of shape (n_clusters,)
+        Row numbers, ascending.
+    cluster_centers_ : array of shape (n_clusters, d), or None with a precomputed metric
+    labels_ : array of shape (n,)
+    inertia_ : float
+        The total distance from each row to its medoid.
+    n_iter_ : int
+
+    Examples
+    --------
+    >>> model = KMedoids(2, method="pam").fit([[0], [1], [2], [10], [11], [30]])
+    >>> model.medoid_indices_.tolist(), model.inertia_
+    ([2, 5], 20.0)
+    """
+
+    def __init__(
+        self,
+        n_clusters: int = 8,
+        metric: str = "euclidean",
+        method: str = "fasterpam",
+        n_init: int | str = "auto",
+        random_state: Any = None,
+        *,
+        init: Any = "auto",
+        max_iter: int | None = None,
+        sample_size: int | None = None,
+        p: float = 2,
+        metric_params: dict[str, Any] | None = None,
+        device: str | None = None,
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.metric = metric
+        self.method = method
+        self.n_init = n_init
+        self.random_state = random_state
+        self.init = init
+        self.max_iter = max_iter
+        self.sample_size = sample_size
+        self.p = p
+        self.metric_params = metric_params
+        self.device = device
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Cluster the rows of `X`. `y` is ignored."""
+        check_choice(self.method, "method", _METHODS)
+        with self._training_rows(X) as rows:
+            k, home, xp = self._checked_n_clusters(rows), place_of(X), rows.xp
+            if rows.metric.precomputed:
+                _check_diagonal(rows)
+            best = self._best_of_starts(rows, k)
+            self.medoid_indices_, self.labels_ = home.put(best.medoids), home.put(best.labels)
+            self.inertia_, self.n_iter_, self._n_features_out = best.total, best.passes, k
+            self.cluster_centers_ = (
+                None if rows.metric.precomputed else home.put(rows[best.medoids].values)
+            )
+            filled = int(xp.count_nonzero(count_labels(best.labels, k)))
+        self._warn_of_empty_clusters(filled)
+        if not best.finished and self.max_iter:
+            message = f"KMedoids was still improving after max_iter={self.max_iter} passes."
+            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        return self
+
+    def _best_of_starts(self, rows: Rows, k: int) -> _Solution:
+        rng, assigner, points = (
+            random_generator(self.random_state),
+            Assigner(rows),
+            rows.as_points(),
+        )
+        clara = self.method == "clara"
+        count = (5 if clara else 1) if self.n_init == "auto" else as_count(self.n_init, "n_init")
+        init = self._checked_init(len(rows), k)
+        swaps, starts = Swaps(rows), _starts(rows, k, init, rng)
+        best: _Solution | None = None
+        # BUILD and given medoids would only repeat themselves.
+        for done in range(count if clara or _is_random(init) else 1):
+            report("Trying starts", done, count)
+            if clara:
+                known = best.medoids if best else None if isinstance(init, str) else init
+                medoids, passes, finished = self._on_sample(rows, k, init, known, rng)
+            else:
+                medoids, passes, finished = self._improve(swaps, next(starts))
+            medoids = np.sort(medoids)
+            labels = assigner.labels(points[medoids])
+            total = float(rows.xp.sum(distances_to(rows, points[medoids], labels)))
+            if best is None or total < best.total * (1 - TIE):
+                best = _Solution(medoids, labels, total, passes, finished)
+        assert best is not None
+        return best
+
+    def _checked_init(self, n: int, k: int) -> str | HostArray:
+        if isinstance(self.init, str):
+            check_choice(self.init, "init", _STARTS)
+            default = "build" if self.method == "pam" else "k-medoids++"
+            return default if self.init == "auto" else self.init
+        given = as_row_numbers(self.init, "init", n)
+        if given.shape != (k,):
+            raise ValueError(f"init must list n_clusters={k} row numbers, not {given.shape}.")
+        return given
+
+    def _improve(self, swaps: Swaps, start: HostArray) -> tuple[HostArray, int, bool]:
+        limit = sys.maxsize if self.max_iter is None else as_count(self.max_iter, "max_iter", 0)
+        if self.method == "alternate":
+            return alternate(swaps.rows, start, limit)
+        medoids = Medoids(swaps, start)
+        passes, finished = (swap_steepest if self.method == "pam" else swap_eagerly)(medoids, limit)
+        return medoids.indices, passes, finished
+
+    def _on_sample(
+        self,
+        rows: Rows,
+        k: int,
+        init: str | HostArray,
+        known: HostArray | None,
+        rng: np.random.Generator,
+    ) -> tuple[HostArray, int, bool]:
+        """One round of CLARA (Kaufman and Rousseeuw 1990, chapter 3): the sample includes the best
+        medoids `known` so far."""
+        size = max(1000, 80 + 4 * k) if self.sample_size is None else self.sample_size
+        size = min(as_count(size, "sample_size", k), len(rows))
+        sample = rng.choice(len(rows), size, replace=False)
+        if known is not None:
+            sample = np.concatenate([known, sample[~np.isin(sample, known)]])[:size]
+        subset = rows.subset(sample)
+        start = next(_starts(subset, k, init if isinstance(init, str) else np.arange(k), rng))
+        medoids, passes, finished = self._improve(Swaps(subset), start)
+        return sample[medoids], passes, finished
+
+    def _centers_for(self, rows: Rows) -> Rows:
+        if rows.metric.precomputed:
+            return rows.as_points()[self.medoid_indices_]
+        return super()._centers_for(rows)
+
+    def _work(self, rows: int, fitting: bool) -> float:
+        k = as_count(self.n_clusters, "n_clusters")
+        return 3 * rows * rows if fitting and self.method != "clara" else rows * k
+
+
+def _is_random(init: str | HostArray) -> bool:
+    return isinstance(init, str) and init != "build"
+
+
+def _starts(
+    rows: Rows, k: int, init: str | HostArray, rng: np.random.Generator
+) -> Iterator[HostArray]:
+    if not _is_random(init):
+        yield build(Swaps(rows), k) if isinstance(init, str) else init
+    sampler = RowSampler(rows, None, rng)
+    while True:
+        yield (
+            sampler.distinct(k)
+            if init == "random"
+            else greedy_plus_plus(Screened(rows), sampler, k)
+        )
+
+
+def _check_diagonal(rows: Rows) -> None:
+    xp, own = rows.xp, rows.place.arange(len(rows))
+    diagonal = rows.values[own, own]
+    row = int(xp.argmax(diagonal))
+    # Matrices from other libraries often carry rounding noise there.
+    if float(diagonal[row]) > 0.01 * float(xp.max(rows.values[row, :])):
+        raise ValueError(
+            f"Row {row} is at distance {float(diagonal[row]):g} from itself, but a precomputed "
+            "matrix needs a zero diagonal. Pass distances, not similarities."
+        )

@@ -1,0 +1,141 @@
+"""Choosing starting centres. All random numbers are drawn on the host.
+
+Rows are drawn by their values, not their positions, so a seed picks the same start whatever the
+row order, and a weight of 2 acts as a repeated row does.
+"""
+
+import math
+
+import numpy as np
+
+from covey._backend.arrays import Array, HostArray, to_host
+from covey._backend.progress import report
+from covey.kernels import Assigner, Rows, Savings, Screened, bind, distances_to
+
+# Sums that differ by less than this share are equal but for the order they were added in.
+TIE = 2.0**-42
+_PARALLEL_ROUNDS = 5
+
+
+def first_best(gains: HostArray, scale: float) -> int:
+    """The first position that ties with the greatest gain, for sums of about `scale`."""
+    return int(np.argmax(gains >= gains.max() - TIE * scale))
+
+
+class RowSampler:
+    """Draws rows in proportion to their weight, or to their weight times a shrinking distance."""
+
+    def __init__(self, rows: Rows, weights: Array | None, rng: np.random.Generator) -> None:
+        self.rows, self.weights, self.rng = rows, weights, rng
+        self._order = _order_by_value(rows)
+        self._weights = np.ones(len(rows)) if weights is None else to_host(weights)[self._order]
+        self._stale: tuple[HostArray, HostArray] | None = None
+
+    def _positions(self, cumulative: HostArray, count: int) -> HostArray:
+        return cumulative.searchsorted((1 - self.rng.random(count)) * cumulative[-1])
+
+    def first(self) -> int:
+        """Begin a new start, with a row drawn by weight alone."""
+        self._stale = None
+        return int(self._order[self._positions(self._weights.cumsum(), 1)[0]])
+
+    def distinct(self, count: int) -> HostArray:
+        """Rows drawn by weight without replacement (Efraimidis and Spirakis 2006)."""
+        with np.errstate(divide="ignore"):
+            keys = self.rng.exponential(size=len(self._order)) / self._weights
+        return self._order[np.sort(np.argpartition(keys, count - 1)[:count])]
+
+    def by_distance(self, closest: Array, count: int) -> HostArray:
+        """Rows drawn by weight times `closest`; none if that is zero for all.
+
+        Distances only shrink, so draws from an earlier table, each kept with probability now / then,
+        follow the present distribution exactly. The table is rebuilt only when too few are kept.
+        """
+        if self._stale:
+            then, cumulative = self._stale
+            positions = self._positions(cumulative, 4 * count + 8)
+            drawn = self._order[positions]
+            now = to_host(self.rows.xp.take(closest, self.rows.place.put(drawn)))
+            kept = drawn[self.rng.random(len(drawn)) * then[positions] < now]
+            if len(kept) >= count:
+                return kept[:count]
+        then = to_host(closest)[self._order]
+        cumulative = (then * self._weights).cumsum()
+        if cumulative[-1] == 0:
+            return self._order[:0]
+        self._stale = then, cumulative
+        return self._order[self._positions(cumulative, count)]
+
+
+def _order_by_value(rows: Rows) -> HostArray:
+    """Rows sorted by their distance to a fixed point in general position, then by row number."""
+    numbers = np.arange(len(rows))
+    if rows.metric.precomputed:
+        return numbers
+    landmark = np.arange(1, rows.columns + 1)[None, :] * math.e % 1
+    keys = to_host(distances_to(rows, bind(rows.place.put(landmark), rows.metric)))
+    # Non-negative floats sort as their bits do, and a plain sort is several times an argsort's speed.
+    low_bits = (1 << len(rows).bit_length()) - 1
+    return np.sort(keys.view(np.int64) & ~low_bits | numbers) & low_bits
+
+
+def greedy_plus_plus(screened: Screened, sampler: RowSampler, k: int) -> HostArray:
+    """Distinct rows by greedy k-means++ (Arthur and Vassilvitskii 2007), under any metric.
+
+    Each step draws a few rows in proportion to their distance from the seeds so far, and keeps the
+    one that lowers the total most.
+    """
+    seeds, trials = [sampler.first()], 2 + int(math.log(k))
+    savings = Savings(screened, sampler.weights, seeds[0])
+    while len(seeds) < k:
+        report("Choosing a start", len(seeds), k)
+        candidates = sampler.by_distance(savings.closest, trials)
+        if len(candidates) == 0:
+            break
+        gains = savings.of(candidates)
+        seeds.append(int(candidates[first_best(gains, gains.max())]))
+        savings.adopt(seeds[-1])
+    return _filled_up(np.array(seeds), k)
+
+
+def _filled_up(seeds: HostArray, k: int) -> HostArray:
+    """`k` distinct row numbers, where the data had too few distinct rows to draw them."""
+    _, firsts = np.unique(seeds, return_index=True)
+    seeds = seeds[np.sort(firsts)]
+    return np.concatenate([seeds, np.setdiff1d(np.arange(k), seeds)])[:k]
+
+
+def parallel_plus_plus(assigner: Assigner, sampler: RowSampler, k: int) -> HostArray:
+    """k-means|| (Bahmani et al. 2012): a few passes over the data, however large `k` is.
+
+    Each round draws k rows by distance. Greedy k-means++ then picks among all that were drawn, each
+    weighted by the rows nearest to it.
+    """
+    rows, place, xp = assigner.rows, assigner.rows.place, assigner.rows.xp
+    pool = np.array([sampler.first()])
+    closest, owner = distances_to(rows, rows[pool]), place.full(len(rows), 0, xp.int32)
+    for done in range(_PARALLEL_ROUNDS):
+        report("Choosing a start", done, _PARALLEL_ROUNDS)
+        drawn = sampler.by_distance(closest, max(k, 16))
+        if len(drawn) == 0:
+            break
+        drawn = drawn[np.sort(np.unique(drawn, return_index=True)[1])]
+        labels = assigner.labels(rows[drawn])
+        distances = distances_to(rows, rows[drawn], labels)
+        owner = xp.where(distances < closest, labels + len(pool), owner)
+        closest, pool = xp.minimum(distances, closest), np.concatenate([pool, drawn])
+    if len(pool) <= k:
+        return _filled_up(pool, k)
+    weights = None if sampler.weights is None else to_host(sampler.weights)
+    mass = place.put(np.bincount(to_host(owner), weights, len(pool)), xp.float64)
+    drawn_rows = rows[pool]
+    return pool[
+        greedy_plus_plus(Screened(drawn_rows), RowSampler(drawn_rows, mass, sampler.rng), k)
+    ]
+
+
+def uniform_positions(rows: Rows, k: int, rng: np.random.Generator) -> Array:
+    """Points drawn uniformly from the box around the rows."""
+    xp = rows.xp
+    low, high = (xp.astype(edge(rows.values, axis=0), xp.float64) for edge in (xp.min, xp.max))
+    return low + rows.place.put(rng.random((k, rows.columns))) * (high - low)

@@ -1,0 +1,130 @@
+"""Each row's nearest centre.
+
+A screen finds each row's two best scores. If the best one's upper bound lies below the other's
+lower bound, the winner is certain and no exact distance is needed. Other rows go to a finer screen.
+"""
+
+from typing import Any
+
+from covey._backend.arrays import Array, blocks, set_rows
+from covey._backend.memory import budget, rows_within_budget
+from covey._backend.threads import parallel_map
+from covey.kernels._encoding import Screened
+from covey.kernels._knn import nearest_in_matrices, neighbors
+from covey.kernels._prepare import distances_to, round_up
+from covey.kernels._problems import Problems
+from covey.kernels._rows import Rows
+from covey.kernels._screens import Encoded, Screen
+
+_FEW_CENTERS = 16  # so few do not repay encoding the rows for a screen that is used once
+_REST_CALLS = 8  # how long a screen that decided little is left out
+
+
+def assign(
+    X: Any, centers: Any, *, metric: str = "euclidean", p: float = 2, w: Any = None
+) -> tuple[Array, Array]:
+    """The nearest of `centers` to each row of `X`, ties to the lowest index.
+
+    Parameters
+    ----------
+    X : array of shape (n, d) or (batch, n, d)
+        With ``metric="precomputed"``, the distances to the centres.
+    centers : array of shape (k, d) or (batch, k, d)
+        With ``metric="precomputed"``, None for all columns of `X`, or a list of column numbers.
+    metric, p, w
+        As for `pairwise_distances`.
+
+    Returns
+    -------
+    distances, indices : arrays of shape (n,) or (batch, n)
+
+    Examples
+    --------
+    >>> assign([[0.0], [4.0], [9.0]], [[1.0], [7.0]])
+    (array([1., 3., 2.]), array([0, 0, 1]))
+    """
+    if centers is None and metric != "precomputed":
+        raise ValueError("centers is None: pass an array with one row per centre.")
+    problems = Problems(X, centers, ("X", "centers"), metric=metric, p=p, w=w)
+    xp, dtype = problems.place.xp, problems.dtype
+
+    def one(_: int, rows: Rows, points: Rows) -> tuple[Array, Array]:
+        labels = Assigner(rows, once=True).labels(points)
+        return round_up(distances_to(rows, points, labels), dtype), xp.astype(labels, xp.int64)
+
+    def many(_: slice, matrices: Array) -> tuple[Array, ...]:
+        return tuple(result[..., 0] for result in nearest_in_matrices(matrices, 1, dtype))
+
+    distances, indices = problems.solve(one, many)
+    return distances, indices
+
+
+class Assigner:
+    """Labels the same rows for one set of centres after another, unless it is used only `once`."""
+
+    def __init__(self, rows: Rows, *, once: bool = False) -> None:
+        self.rows, self._once = rows, once
+        self.screened = Screened(rows)
+        self._resting: dict[Screen, int] = {}
+
+    def labels(self, centers: Rows) -> Array:
+        """int32 labels."""
+        rows, place, xp, k = self.rows, self.rows.place, self.rows.xp, len(centers)
+        # The reducer wants many rows, and all the centres encoded at once.
+        many = k > 256 and (k > 4 * len(rows) or 32 * k * centers.columns > budget(place))
+        if many or rows.metric.precomputed:
+            _, nearest = neighbors(rows, Screened(centers), 1, xp.float64, once=True)
+            return xp.astype(nearest[:, 0], xp.int32)
+
+        labels, pending = place.empty(len(rows), xp.int32), None
+        row_work = k * (rows.columns + 4)
+        work = 0 if self._once and k <= _FEW_CENTERS else len(rows) * row_work
+        for screen in self.screened.screens(work if self._once else 8 * work):
+            count = len(rows) if pending is None else pending.shape[0]
+            if self._resting.get(screen):
+                self._resting[screen] -= 1
+                continue
+            small = count * row_work * 8 < self.screened.tier.SMALL_WORK
+            if small and pending is not None and not screen.exact:
+                continue
+            encoded = self.screened.tier.encode(screen, centers)
+            workers = self.screened.tier.workers(count * row_work * screen.precision.value / 8)
+            if pending is None:
+                self._label_all(screen, encoded, workers, labels)
+            else:
+                self._label_some(screen, encoded, workers, labels, pending)
+            if screen.exact:
+                break
+            (pending,) = xp.nonzero(labels < 0)
+            if pending.shape[0] == 0:
+                break
+            if count == len(rows) and 2 * pending.shape[0] > count:
+                self._resting[screen] = _REST_CALLS
+        return labels
+
+    def _label(self, screen: Screen, rows: Encoded, centers: Encoded, out: Array) -> None:
+        self.screened.tier.nearest(screen, rows, centers, screen.bounds(rows, centers.error), out)
+
+    def _label_all(self, screen: Screen, centers: Encoded, workers: int, labels: Array) -> None:
+        encoding = self.screened.encoding(
+            screen, 2 * workers - 1 + (workers > 1), keep=not self._once
+        )
+        parallel_map(
+            lambda span: self._label(screen, encoding[span], centers, labels[span]),
+            encoding.spans,
+            workers,
+        )
+
+    def _label_some(
+        self, screen: Screen, centers: Encoded, workers: int, labels: Array, pending: Array
+    ) -> None:
+        rows, tier, count = self.rows, self.screened.tier, pending.shape[0]
+
+        def label(block: slice) -> None:
+            out = rows.place.empty(block.stop - block.start, labels.dtype)
+            self._label(screen, tier.encode(screen, rows[pending[block]]), centers, out)
+            set_rows(labels, pending[block], out)
+
+        most = min(tier.span_rows(screen, rows, 1), -(-count // workers))
+        size = rows_within_budget(rows.place, 24 * rows.columns * workers, most)
+        parallel_map(label, blocks(count, size), workers)

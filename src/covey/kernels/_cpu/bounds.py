@@ -1,0 +1,28 @@
+"""`_screens.Bounds` on lanes. Kernels take the bounds as a plain tuple, which Numba types fast."""
+
+from typing import Any
+
+from covey.kernels._cpu.jit import inline
+from covey.kernels._cpu.lanes import to_float
+from covey.kernels._cpu.vectors import maximum, sqrt
+
+
+@inline
+def least_length(score: Any, bounds: Any) -> Any:
+    root, blur, relative, error, _, _ = bounds
+    length = maximum(to_float(score) - blur, 0.0)
+    return maximum((sqrt(length) if root == 2 else length) * (1 - relative) - error, 0.0)
+
+
+@inline
+def greatest_length(score: Any, bounds: Any) -> Any:
+    root, blur, relative, error, _, _ = bounds
+    length = to_float(score) + blur
+    return (sqrt(length) if root == 2 else length) * (1 + relative) + error
+
+
+@inline
+def ceiling(distance: Any, bounds: Any) -> Any:
+    root, blur, relative, error, unit, power = bounds
+    length = ((sqrt(distance) if power == 2 else distance) * unit + error) * (1 / (1 - relative))
+    return (length * length if root == 2 else length) + blur

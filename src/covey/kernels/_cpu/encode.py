@@ -1,0 +1,178 @@
+"""Packing rows into panels: as they are, or moved and rounded for a screen."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from covey._backend.arrays import HostArray
+from covey.kernels._cpu.jit import frozen, helper, kernel
+from covey.kernels._cpu.lanes import (
+    PANEL_BYTES,
+    bits,
+    convert_like,
+    load,
+    pack_halves,
+    store,
+    to_float64,
+    to_int32,
+    zeros_for,
+)
+from covey.kernels._cpu.tiles import NO_EXTRA
+from covey.kernels._cpu.vectors import maximum, minimum, rint, sqrt
+from covey.kernels._rows import Rows
+from covey.kernels._screens import BALL, BOX, Encoded, Precision, Screen
+
+_SPAN_ROWS, _SPAN_BYTES = 1 << 16, 1 << 21
+_DTYPES = {Precision.PRODUCT: np.int32, Precision.SINGLE: np.float32, Precision.DOUBLE: np.float64}
+
+
+def span_rows(screen: Screen, rows: Rows, pieces: int) -> int:
+    # The budget has no say: spans fix the order of sums.
+    row_bytes = 8 if rows.metric.precomputed else rows.columns * screen.precision.value
+    most = min(_SPAN_ROWS, _SPAN_BYTES // row_bytes)
+    return 32 * max(1, -(-min(most, -(-len(rows) // pieces)) // 32))
+
+
+def _aligned(shape: tuple[int, ...], dtype: Any) -> HostArray:
+    """Loads that straddle two cache lines run at half speed."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.empty(size + 64, np.uint8)
+    return np.ndarray(shape, dtype, memory, -memory.__array_interface__["data"][0] % 64)
+
+
+def encode(screen: Screen, rows: Rows) -> Encoded:
+    if rows.metric.precomputed:
+        return Encoded(rows, frozen(rows.values), NO_EXTRA)
+    return encode_panels(screen, rows)
+
+
+def encode_panels(screen: Screen, rows: Rows) -> Encoded:
+    dtype = _DTYPES[screen.precision]
+    lanes = PANEL_BYTES // np.dtype(dtype).itemsize
+    panel_count = -(-len(rows) // lanes)
+    padded = panel_count * lanes
+    if screen.center is None:
+        panels = _aligned((panel_count, rows.columns, lanes), dtype)
+        _copy_panels(frozen(rows.values), panels)
+        extra = NO_EXTRA if rows.extra is None else np.resize(rows.extra, padded)
+        return Encoded(rows, panels, extra, np.zeros(panel_count, np.int64))
+
+    values, factors = rows.embedding()
+    columns = values.shape[1]
+    source = frozen(values), NO_EXTRA if factors is None else factors, screen.center, screen.scale
+    scratch, loose = np.zeros((columns + 1, lanes)), np.zeros(panel_count, np.int64)
+    if screen.precision is Precision.PRODUCT:
+        panels, extra = (
+            _aligned((panel_count, -(-columns // 2), lanes), dtype),
+            np.empty(padded, dtype),
+        )
+        error = _round_to_int16(source, scratch, panels, extra, loose)
+    else:
+        panels, extra = _aligned((panel_count, columns, lanes), dtype), NO_EXTRA
+        error = _round_to_float32(source, scratch, panels, loose)
+        # That is the error's Euclidean length, which bounds its other norms.
+        error *= math.sqrt(columns) if screen.order == 1 else 1
+    return Encoded(rows, panels, extra, loose, error)
+
+
+def panels_of(screen: Screen, encoded: Encoded) -> tuple[HostArray, HostArray]:
+    """`encoded` as the points of a tile. Only precomputed sets are not in panels already."""
+    if encoded.rows.metric.precomputed:
+        encoded = encode_panels(screen, encoded.rows)
+    return encoded.values, encoded.extra
+
+
+def rows_of(encoded: Encoded) -> tuple[HostArray, HostArray]:
+    """`encoded` as the queries of a tile."""
+    return encoded.values, encoded.extra
+
+
+@helper
+def _transpose(values: HostArray, first: int, out: HostArray) -> None:
+    for lane in range(out.shape[1]):
+        row = min(first + lane, values.shape[0] - 1)
+        for column in range(values.shape[1]):
+            out[column, lane] = values[row, column]
+
+
+@kernel
+def _copy_panels(values: HostArray, panels: HostArray) -> None:
+    for panel in range(panels.shape[0]):
+        _transpose(values, panel * panels.shape[2], panels[panel])
+
+
+@helper
+def _embed(source: Any, first: int, scratch: HostArray, panels: HostArray) -> int:
+    """Centre and scale one panel of rows into `scratch`. Returns the lanes that are zero rows under
+    cosine: they have no place on the sphere, so only their lower bounds hold."""
+    values, factors, center, scale = source
+    zero, columns, lanes = to_float64(zeros_for(panels)), values.shape[1], scratch.shape[1]
+    _transpose(values, first, scratch)
+    factor = zero + 1.0
+    if factors.size:
+        for lane in range(lanes):
+            scratch[columns, lane] = factors[min(first + lane, factors.size - 1)]
+        factor = load(scratch, columns * lanes, zero)
+        store(scratch, columns * lanes, zero)
+    for column in range(columns):
+        moved = (load(scratch, column * lanes, zero) * factor - center[column]) * scale[column]
+        store(scratch, column * lanes, maximum(minimum(moved, BOX), -BOX))
+    return bits(factor <= 0.0)
+
+
+@helper
+def _largest_root(squares: Any, scratch: HostArray) -> float:
+    store(scratch, 0, sqrt(squares))
+    largest = 0.0
+    for lane in range(scratch.shape[1]):
+        largest = max(largest, scratch[0, lane])
+    return largest
+
+
+@kernel
+def _round_to_int16(
+    source: Any, scratch: HostArray, panels: HostArray, halves: HostArray, loose: HostArray
+) -> float:
+    zero, steps, lanes = to_float64(zeros_for(panels)), panels.shape[1], panels.shape[2]
+    worst = zero
+    for panel in range(panels.shape[0]):
+        off_sphere = _embed(source, panel * lanes, scratch, panels)
+        norm, error, rounded_norm = zero, zero, zero
+        for column in range(2 * steps):
+            value = load(scratch, column * lanes, zero)
+            norm = norm + value * value
+        shrink = (zero + BALL) / maximum(sqrt(norm), BALL)
+        for step in range(steps):
+            low = load(scratch, 2 * step * lanes, zero) * shrink
+            high = load(scratch, (2 * step + 1) * lanes, zero) * shrink
+            near_low, near_high = rint(low), rint(high)
+            low, high = low - near_low, high - near_high
+            error = error + (low * low + high * high)
+            rounded_norm = rounded_norm + (near_low * near_low + near_high * near_high)
+            packed = pack_halves(to_int32(near_low), to_int32(near_high))
+            store(panels, (panel * steps + step) * lanes, packed)
+        store(halves, panel * lanes, rounded_norm * 0.5)
+        loose[panel] = off_sphere | bits(shrink < 1.0)
+        worst = maximum(worst, error)
+    return _largest_root(worst, scratch)
+
+
+@kernel
+def _round_to_float32(
+    source: Any, scratch: HostArray, panels: HostArray, loose: HostArray
+) -> float:
+    zero, columns, lanes = to_float64(zeros_for(panels)), panels.shape[1], panels.shape[2]
+    worst = zero
+    for panel in range(panels.shape[0]):
+        off_sphere = _embed(source, panel * lanes, scratch, panels)
+        error, reach = zero, zero
+        for column in range(columns):
+            value = load(scratch, column * lanes, zero)
+            rounded = convert_like(value, zeros_for(panels))
+            store(panels, (panel * columns + column) * lanes, rounded)
+            lost = value - to_float64(rounded)
+            error, reach = error + lost * lost, maximum(reach, abs(value))
+        loose[panel] = off_sphere | bits(reach > 0.99 * BOX)
+        worst = maximum(worst, error)
+    return _largest_root(worst, scratch)

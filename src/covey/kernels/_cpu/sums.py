@@ -1,0 +1,120 @@
+"""The grouped-sum reducers. Rows are cut into parts by their count alone, each part is summed in
+row order, and then the parts are: so the thread count cannot change a result."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from covey._backend.arrays import HostArray, blocks, ordered_sum
+from covey._backend.threads import parallel_map
+from covey.kernels._cpu.bounds import least_length
+from covey.kernels._cpu.encode import panels_of, rows_of
+from covey.kernels._cpu.jit import frozen, kernel
+from covey.kernels._cpu.lanes import ROWS, load, store, to_float, to_float64, zeros_for
+from covey.kernels._cpu.store import workers
+from covey.kernels._cpu.tiles import NO_EXTRA, compiled, score_tile
+from covey.kernels._cpu.vectors import maximum, minimum
+from covey.kernels._encoding import Encoding
+from covey.kernels._screens import Encoded, Screen
+
+_SWAP_PARTS = 4
+_CANDIDATES_PER_TASK = 256
+
+
+def swap_sums(
+    screen: Screen, rows: Encoding, candidates: Encoded, nearest: Sequence[HostArray], groups: int
+) -> HostArray:
+    metric, (panels, extra) = compiled(screen.metric), panels_of(screen, candidates)
+    lanes, count = panels.shape[2], len(candidates.rows)
+    parts = min(_SWAP_PARTS, len(rows.spans))
+    sums = np.zeros((parts, len(panels), groups + 1, lanes))
+
+    def add_up(task: tuple[slice, int]) -> None:
+        block, part = task
+        points = panels[block], extra[block.start * lanes : block.stop * lanes]
+        for span in rows.spans[part::parts]:
+            encoded, state = rows[span], tuple(array[span] for array in nearest)
+            bounds = tuple(screen.bounds(encoded, candidates.error))
+            _swap_sums(metric, rows_of(encoded), points, state, bounds, sums[part, block])
+
+    threads = workers(len(rows) * max(count, lanes) * (panels.shape[1] + 8))
+    width = min(_CANDIDATES_PER_TASK // lanes, -(-len(panels) * parts // threads))
+    tasks = [(block, part) for block in blocks(len(panels), width) for part in range(parts)]
+    parallel_map(add_up, tasks, threads)
+    total = ordered_sum(sums).transpose(1, 0, 2).reshape(groups + 1, -1)[:, :count]
+    return total if screen.exact else total / screen.unit**screen.power
+
+
+@kernel
+def _swap_sums(
+    metric: Any, rows: Any, candidates: Any, nearest: Any, bounds: Any, sums: HostArray
+) -> None:
+    """Sums come out in the screen's own units, in which float32 neither overflows nor vanishes."""
+    labels, closest, runner_up = nearest
+    panels, slots, lanes = sums.shape
+    zero, squares = to_float(zeros_for(candidates[0])), bounds[5] == 2
+    scale, screened = bounds[4] * bounds[4] if squares else bounds[4], candidates[0].itemsize == 4
+    for row in range(0, labels.size, ROWS):
+        for panel in range(panels):
+            tile, shared = score_tile(metric, rows, row, candidates, panel), zero
+            for r in range(ROWS):
+                if row + r < labels.size:
+                    distance = least_length(tile[r], bounds) if screened else to_float(tile[r])
+                    if screened and squares:
+                        distance = distance * distance
+                    change = (
+                        minimum(distance, runner_up[row + r] * scale) - closest[row + r] * scale
+                    )
+                    shared = shared + minimum(change, 0.0)
+                    own = (panel * slots + labels[row + r]) * lanes
+                    store(sums, own, load(sums, own, zero) + to_float64(maximum(change, 0.0)))
+            last = (panel * slots + slots - 1) * lanes
+            store(sums, last, load(sums, last, zero) + to_float64(shared))
+
+
+def group_sums(
+    values: HostArray,
+    labels: HostArray,
+    weights: HostArray | None,
+    origins: HostArray,
+    wanted: HostArray,
+) -> HostArray:
+    (count, columns), groups = values.shape, len(origins)
+    # Each part has its own sums, so parts must be few where groups are many.
+    parts = list(blocks(count, max(-(-count // 32), 64 * groups, (1 << 18) // columns)))
+    sums = np.zeros((len(parts), groups, columns + 1))
+    values, weights = frozen(values), NO_EXTRA if weights is None else weights
+
+    def add_up(part: int) -> None:
+        rows = parts[part]
+        picked = np.empty(1024, np.int64)
+        _group_sums(values[rows], labels[rows], weights[rows], origins, wanted, picked, sums[part])
+
+    parallel_map(add_up, range(len(parts)), workers(4 * count * columns))
+    return ordered_sum(sums)
+
+
+@kernel
+def _group_sums(
+    values: HostArray,
+    labels: HostArray,
+    weights: HostArray,
+    origins: HostArray,
+    wanted: HostArray,
+    picked: HostArray,
+    sums: HostArray,
+) -> None:
+    columns = values.shape[1]
+    for start in range(0, labels.size, picked.size):
+        # Listing the wanted rows first spares a branch that no predictor could learn.
+        found = 0
+        for row in range(start, min(start + picked.size, labels.size)):
+            picked[found] = row
+            found += wanted[labels[row]]
+        for row in picked[:found]:
+            label, weight = labels[row], weights[row] if weights.size else 1.0
+            total, value, origin = sums[label], values[row], origins[label]
+            for column in range(columns):
+                total[column] += weight * (value[column] - origin[column])
+            total[columns] += weight

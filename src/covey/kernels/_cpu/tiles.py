@@ -1,0 +1,307 @@
+"""Tile producers: the scores of a few rows against a panel of points, held in registers.
+
+Encoded rows are stored as *panels*, shaped (panels, columns, lanes), so that one load fetches one
+column of many rows. A tile spreads each of ROWS rows across the lanes of another set's panel.
+
+Kernels take a *metric*, ``(tag, parameters)``, and *operands*, ``(values, extra)``. The tag's Numba
+type names the formula, so each kernel is written once and compiled for the formulas in use.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import NativeValue, intrinsic, models, register_model, unbox
+
+from covey._backend.arrays import HostArray
+from covey.kernels import _formulas
+from covey.kernels._cpu import vectors
+from covey.kernels._cpu.jit import frozen
+from covey.kernels._cpu.lanes import ROWS, Lanes, element_type, panel_lanes
+from covey.kernels._cpu.vectors import F64, I1, I16, I32, I64, Vectors
+from covey.kernels._metric import WEIGHTS, Formula, Metric
+from covey.kernels._rows import Rows
+
+PAIRS = 4  # how many unrelated pairs `pair_distances` takes at once
+NO_EXTRA = np.empty(0)
+
+
+class _FormulaType(types.Opaque):
+    def __init__(self, formula: Formula) -> None:
+        self.formula = formula
+        super().__init__("Formula_{}_{}_{}".format(*formula))
+
+
+register_model(_FormulaType)(models.OpaqueModel)
+unbox(_FormulaType)(lambda _kind, _value, c: NativeValue(c.context.get_dummy_value()))
+
+
+@functools.cache
+class _Tag:
+    def __init__(self, formula: Formula) -> None:
+        self._numba_type_ = _FormulaType(formula)
+
+
+def compiled(metric: Metric) -> tuple[Any, HostArray]:
+    return _Tag(metric.formula), metric.parameters
+
+
+def stored(rows: Rows) -> tuple[HostArray, HostArray]:
+    """Rows as they are, as an operand of `pair_distances`."""
+    return frozen(rows.values), frozen(NO_EXTRA if rows.extra is None else rows.extra)
+
+
+class _Side:
+    """One side of the pairs in a tile: where its rows are, and how to load them as vectors."""
+
+    def __init__(self, context: Any, builder: Any, kind: Any, operand: Any, lanes: Lanes) -> None:
+        self.builder, self.count, self.element = builder, lanes.count, element_type(lanes.dtype)
+        self.values, self.extras = (
+            context.make_array(kind[i])(context, builder, builder.extract_value(operand, i))
+            for i in range(2)
+        )
+        self.columns = builder.extract_value(self.values.shape, 1)
+
+    def scalar(self, array: Any, offset: Any) -> Any:
+        value = self.builder.load(self.builder.gep(array.data, [offset]))
+        return vectors.convert(self.builder, value, self.element)
+
+    def column(self, index: Any) -> Vectors:
+        raise NotImplementedError
+
+    def extra(self) -> Vectors:
+        raise NotImplementedError
+
+
+class _PanelSide(_Side):
+    """A whole panel, one row in each lane."""
+
+    def at(self, panel: Any) -> "_PanelSide":
+        self.first = self.builder.mul(panel, I64(self.count))
+        return self
+
+    def _load(self, array: Any, offset: Any) -> Vectors:
+        b = self.builder
+        return Vectors(b, [vectors.load(b, b.gep(array.data, [offset]), self.element, self.count)])
+
+    def column(self, index: Any) -> Vectors:
+        b = self.builder
+        offset = b.add(b.mul(self.first, self.columns), b.mul(index, I64(self.count)))
+        return self._load(self.values, offset)
+
+    def extra(self) -> Vectors:
+        return self._load(self.extras, self.first)
+
+
+class _SpreadSide(_Side):
+    """ROWS neighbouring rows of a panel, each spread over all lanes."""
+
+    def at(self, row: Any) -> "_SpreadSide":
+        b = self.builder
+        lane = b.and_(row, I64(self.count - 1))
+        self.row, self.start = row, b.add(b.mul(b.sub(row, lane), self.columns), lane)
+        return self
+
+    def _spread(self, array: Any, offset: Any) -> Vectors:
+        b = self.builder
+        scalars = (self.scalar(array, b.add(offset, I64(row))) for row in range(ROWS))
+        return Vectors(b, [vectors.splat(b, scalar, self.count) for scalar in scalars])
+
+    def column(self, index: Any) -> Vectors:
+        b = self.builder
+        return self._spread(self.values, b.add(self.start, b.mul(index, I64(self.count))))
+
+    def extra(self) -> Vectors:
+        return self._spread(self.extras, self.row)
+
+
+class _GatheredSide(_Side):
+    """Any rows of a plain matrix: for each row of the tile, a row number for each lane."""
+
+    def at(self, rows: list[list[Any]]) -> "_GatheredSide":
+        self.rows = rows
+        return self
+
+    def _gather(self, array: Any, offset: Callable[[Any, int], Any]) -> Vectors:
+        parts = (
+            [self.scalar(array, offset(row, lane)) for lane, row in enumerate(rows)]
+            for rows in self.rows
+        )
+        return Vectors(self.builder, [vectors.collect(self.builder, part) for part in parts])
+
+    def entries(self, columns: list[Any]) -> Vectors:
+        b = self.builder
+        return self._gather(self.values, lambda row, i: b.add(b.mul(row, self.columns), columns[i]))
+
+    def column(self, index: Any) -> Vectors:
+        return self.entries([index] * self.count)
+
+    def extra(self) -> Vectors:
+        return self._gather(self.extras, lambda row, _: row)
+
+
+class _Pair:
+    """`_formulas.Pair`, emitting instructions."""
+
+    xp = vectors
+
+    def __init__(self, context: Any, kind: Any, metric: Any, x: _Side, y: _Side, rows: int) -> None:
+        self.builder = b = x.builder
+        self.formula, self.x, self.y = kind[0].formula, x, y
+        self.parameters = context.make_array(kind[1])(context, b, b.extract_value(metric, 1))
+        self.zero = Vectors(b, [ir.VectorType(y.element, y.count)(None)] * rows)
+
+    def parameter(self, position: Any) -> Vectors:
+        offset = I64(position) if isinstance(position, int) else position
+        scalar = self.y.scalar(self.parameters, offset)
+        return Vectors(self.builder, [vectors.splat(self.builder, scalar, self.y.count)])
+
+    def column(self, index: int) -> tuple[Vectors, Vectors]:
+        return self.x.column(I64(index)), self.y.column(I64(index))
+
+    def extras(self) -> tuple[Vectors, Vectors]:
+        return self.x.extra(), self.y.extra()
+
+    def entry(self) -> Vectors:
+        assert isinstance(self.x, _GatheredSide)
+        (numbers,) = self.y.column(I64(0)).astype(I32).parts
+        lanes = (self.builder.extract_element(numbers, I32(i)) for i in range(self.y.count))
+        return self.x.entries([self.builder.zext(lane, I64) for lane in lanes])
+
+    def _variable(self, initial: Vectors) -> tuple[Callable[[], Vectors], Callable[..., None]]:
+        b = self.builder
+        slots = [cgutils.alloca_once_value(b, part) for part in initial.parts]
+
+        def write(value: Vectors) -> None:
+            for part, slot in zip(value.parts, slots, strict=True):
+                b.store(part, slot)
+
+        return lambda: Vectors(b, [b.load(slot) for slot in slots]), write
+
+    def _loop(
+        self, initial: Vectors, bounds: tuple[Any, Any, int], step: Callable[..., Vectors]
+    ) -> Vectors:
+        read, write = self._variable(initial)
+        with cgutils.for_range_slice(self.builder, *bounds[:2], I64(bounds[2])) as (index, _):
+            write(step(read(), index))
+        return read()
+
+    def _term(self, term: _formulas.Term, index: Any) -> tuple[Vectors, Vectors | None]:
+        value = term(self.x.column(index), self.y.column(index))
+        if value.type.element == I1:
+            value = vectors.where(value, self.zero.like(1.0), 0.0)
+        if not self.formula.weighted:
+            return value, None
+        return value, self.parameter(self.builder.add(index, I64(WEIGHTS)))
+
+    def sum(self, term: _formulas.Term) -> Vectors:
+        b, columns = self.builder, self.y.columns
+
+        def add_column(total: Vectors, index: Any) -> Vectors:
+            value, weight = self._term(term, index)
+            if weight is not None and self.formula.name == "minkowski":
+                value = vectors.where(weight > 0.0, value, 0.0)  # it may have overflowed
+            return total + (value if weight is None else weight * value)
+
+        def add_run(total: Vectors, start: Any) -> Vectors:
+            end = b.add(start, I64(_formulas.RUN))
+            end = b.select(b.icmp_signed("<", end, columns), end, columns)
+            return total + self._loop(self.zero, (start, end, 1), add_column)
+
+        return self._loop(self.zero, (I64(0), columns, _formulas.RUN), add_run)
+
+    def max(self, term: _formulas.Term) -> Vectors:
+        def step(largest: Vectors, index: Any) -> Vectors:
+            value, weight = self._term(term, index)
+            if weight is not None:
+                value = vectors.where(weight > 0.0, value, 0.0)
+            return vectors.maximum(largest, value)
+
+        return self._loop(self.zero, (I64(0), self.y.columns, 1), step)
+
+    def replace(self, value: Vectors, where: Vectors, by: Callable[[], Vectors]) -> Vectors:
+        b = self.builder
+        read, write = self._variable(value)
+        needed = vectors.bits(b, functools.reduce(b.or_, where.parts))
+        with b.if_then(b.icmp_signed("!=", needed, I64(0)), likely=False):
+            write(vectors.where(where, by(), value))
+        return read()
+
+    def product(self) -> Vectors:
+        """Half the squared distance, exactly, between rows of int16 pairs.
+
+        LLVM turns the widening multiply and the pairwise add into one instruction.
+        """
+        b, count = self.builder, self.y.count
+
+        def multiply_pairs(*operands: Any) -> Any:
+            halves = (b.bitcast(value, ir.VectorType(I16, 2 * count)) for value in operands)
+            products = b.mul(*(b.sext(half, ir.VectorType(I32, 2 * count)) for half in halves))
+            return b.add(*(vectors.shuffle(b, products, range(i, 2 * count, 2)) for i in (0, 1)))
+
+        def step(total: Vectors, index: Any) -> Vectors:
+            return total + self.x.column(index).map(multiply_pairs, self.y.column(index))
+
+        dots = self._loop(self.zero - self.y.extra(), (I64(0), self.y.columns, 1), step)
+        return self.x.extra() - dots
+
+
+@intrinsic
+def score_tile(_: Any, metric: Any, queries: Any, row: Any, points: Any, panel: Any) -> Any:
+    """The scores of ROWS queries from `row` on against one panel of points, as a tuple of lanes.
+
+    Rows and lanes past the end of their set score as its last row does.
+    """
+    lanes = panel_lanes(points[0].dtype)
+    result = types.UniTuple(lanes, ROWS)
+
+    def emit(context: Any, b: Any, _signature: Any, values: Any) -> Any:
+        x: _Side
+        if metric[0].formula.name == "precomputed":
+            x = _GatheredSide(context, b, queries, values[1], lanes)
+            last = b.sub(b.extract_value(x.values.shape, 0), I64(1))
+            rows = (b.add(values[2], I64(offset)) for offset in range(ROWS))
+            x.at([[b.select(b.icmp_signed("<", r, last), r, last)] * lanes.count for r in rows])
+        else:
+            x = _SpreadSide(context, b, queries, values[1], lanes).at(values[2])
+        y = _PanelSide(context, b, points, values[3], lanes).at(values[4])
+        pair = _Pair(context, metric, values[0], x, y, ROWS)
+        scores = pair.product() if lanes.dtype == types.int32 else _formulas.distance(pair)
+        return context.make_tuple(b, result, scores.parts)
+
+    return result(metric, queries, types.intp, points, types.intp), emit
+
+
+@intrinsic
+def pair_distances(
+    _: Any, metric: Any, queries: Any, first: Any, points: Any, second: Any, start: Any, stop: Any
+) -> Any:
+    """Exact distances between the stored rows ``first[i]`` and ``second[i]``, for PAIRS values of
+    i from `start` on. Those from `stop` on repeat the last."""
+    lanes = Lanes(types.float64, PAIRS)
+    result = types.UniTuple(types.float64, PAIRS)
+
+    def emit(context: Any, b: Any, signature: Any, values: Any) -> Any:
+        last = b.sub(values[6], I64(1))
+        slots = [b.add(values[5], I64(offset)) for offset in range(PAIRS)]
+        slots = [b.select(b.icmp_signed("<", slot, last), slot, last) for slot in slots]
+
+        def side(position: int) -> _Side:
+            numbers = context.make_array(signature.args[position + 1])
+            data = numbers(context, b, values[position + 1]).data
+            rows = _GatheredSide(context, b, signature.args[position], values[position], lanes)
+            return rows.at([[b.load(b.gep(data, [slot])) for slot in slots]])
+
+        (distances,) = _formulas.distance(
+            _Pair(context, metric, values[0], side(1), side(3), 1)
+        ).parts
+        assert distances.type.element == F64
+        return context.make_tuple(
+            b, result, [b.extract_element(distances, I32(i)) for i in range(PAIRS)]
+        )
+
+    return result(metric, queries, first, points, second, types.intp, types.intp), emit

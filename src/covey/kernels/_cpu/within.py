@@ -1,0 +1,122 @@
+"""The reducers that act only on pairs within a limit: list them, or add up what they save."""
+
+from typing import Any
+
+import numpy as np
+
+from covey._backend.arrays import HostArray
+from covey.kernels._cpu.bounds import ceiling
+from covey.kernels._cpu.encode import panels_of, rows_of
+from covey.kernels._cpu.jit import helper, kernel
+from covey.kernels._cpu.lanes import ROWS, bits, convert_like, load, lowest_bit, zeros_for
+from covey.kernels._cpu.tiles import NO_EXTRA, PAIRS, compiled, pair_distances, score_tile, stored
+from covey.kernels._cpu.vectors import minimum
+from covey.kernels._screens import Bounds, Encoded, Screen
+
+_PENDING = 256
+
+
+def within(
+    screen: Screen, queries: Encoded, points: Encoded, limit: float
+) -> tuple[HostArray, HostArray]:
+    panels = panels_of(screen, points)
+    dtype = panels[0].dtype
+    with np.errstate(over="ignore"):
+        limit = dtype.type(min(limit, np.iinfo(dtype).max) if dtype == np.int32 else limit)
+    masks = np.empty((len(queries.rows), len(panels[0])), np.uint32)
+    _mark(compiled(screen.metric), rows_of(queries), panels, len(points.rows), limit, masks)
+    first, second = np.empty((2, np.bitwise_count(masks).sum(dtype=np.int64)), np.int64)
+    _list_marked(masks, panels[0].shape[2], first, second)
+    return first, second
+
+
+@kernel
+def _mark(
+    metric: Any, queries: Any, points: Any, count: int, limit: float, masks: HostArray
+) -> None:
+    panels, _, lanes = points[0].shape
+    for panel in range(panels):
+        real = (1 << min(lanes, count - panel * lanes)) - 1
+        for row in range(0, masks.shape[0], ROWS):
+            tile = score_tile(metric, queries, row, points, panel)
+            for r in range(ROWS):
+                if row + r < masks.shape[0]:
+                    masks[row + r, panel] = real & bits(tile[r] <= limit)
+
+
+@kernel
+def _list_marked(masks: HostArray, lanes: int, first: HostArray, second: HostArray) -> None:
+    found = 0
+    for row in range(masks.shape[0]):
+        for panel in range(masks.shape[1]):
+            mask = np.int64(masks[row, panel])
+            while mask:
+                first[found], second[found] = row, panel * lanes + lowest_bit(mask)
+                found, mask = found + 1, mask & (mask - 1)
+
+
+def savings(
+    screen: Screen,
+    rows: Encoded,
+    candidates: Encoded,
+    bounds: Bounds,
+    closest: HostArray,
+    weights: HostArray | None,
+    adopt: bool,
+) -> HostArray:
+    """See `_savings.Savings`. `closest` is padded to whole panels."""
+    totals = np.zeros(len(candidates.rows))
+    pending = np.empty((2, _PENDING + 32 * totals.size), np.int64)
+    screened = compiled(screen.metric), rows_of(candidates), rows_of(rows), tuple(bounds)
+    exact = compiled(rows.rows.metric), stored(candidates.rows), stored(rows.rows)
+    state = closest, NO_EXTRA if weights is None else weights, totals
+    worst = np.iinfo(np.int32).max if rows.values.dtype == np.int32 else np.inf
+    _savings(screened, exact, state, float(worst), adopt, pending[0], pending[1])
+    return totals
+
+
+@kernel
+def _savings(
+    screened: Any,
+    exact: Any,
+    state: Any,
+    worst: float,
+    adopt: bool,
+    first: HostArray,
+    second: HostArray,
+) -> None:
+    metric, candidates, rows, bounds = screened
+    closest, _, totals = state
+    panels, _, lanes = rows[0].shape
+    zero, count, found = zeros_for(rows[0]), exact[2][0].shape[0], 0
+    for panel in range(panels):
+        real = (1 << min(lanes, count - panel * lanes)) - 1
+        limit = ceiling(load(closest, panel * lanes, zero), bounds)
+        limit = convert_like(minimum(limit, worst), zero)
+        for candidate in range(0, totals.size, ROWS):
+            tile = score_tile(metric, candidates, candidate, rows, panel)
+            for r in range(ROWS):
+                mask = real & bits(tile[r] <= limit) if candidate + r < totals.size else 0
+                while mask:
+                    first[found], second[found] = candidate + r, panel * lanes + lowest_bit(mask)
+                    found, mask = found + 1, mask & (mask - 1)
+        if found >= _PENDING or panel == panels - 1:
+            _decide_savings(exact, state, adopt, first, second, found)
+            found = 0
+
+
+@helper
+def _decide_savings(
+    exact: Any, state: Any, adopt: bool, first: HostArray, second: HostArray, found: int
+) -> None:
+    metric, candidates, rows = exact
+    closest, weights, totals = state
+    for start in range(0, found, PAIRS):
+        distances = pair_distances(metric, candidates, first, rows, second, start, found)
+        for i in range(PAIRS):
+            if start + i < found:
+                row = second[start + i]
+                saved = max(closest[row] - distances[i], 0.0)
+                totals[first[start + i]] += saved * weights[row] if weights.size else saved
+                if adopt:
+                    closest[row] = min(closest[row], distances[i])

@@ -1,0 +1,75 @@
+"""Large sets of rows, encoded span by span and kept only while the budget allows."""
+
+from covey._backend.arrays import blocks
+from covey._backend.memory import budget
+from covey._backend.threads import parallel_map
+from covey.kernels._rows import Rows
+from covey.kernels._screens import Encoded, Screen, exact_screen, screens_for
+from covey.kernels._tiers import Tier, tier_at
+
+
+class Encoding:
+    """`rows` under one screen. A span is encoded when it is first asked for."""
+
+    def __init__(self, tier: Tier, screen: Screen, rows: Rows, pieces: int, keep: bool) -> None:
+        self.tier, self.screen, self.rows, self.keep = tier, screen, rows, keep
+        self.spans = list(blocks(len(rows), tier.span_rows(screen, rows, pieces)))
+        self._kept: dict[int, Encoded] = {}
+        self._errors: dict[int, float] = {}
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, span: slice) -> Encoded:
+        encoded = self._kept.get(span.start)
+        if encoded is None:
+            encoded = self.tier.encode(self.screen, self.rows[span])
+            self._errors[span.start] = encoded.error
+            if self.keep:
+                self._kept[span.start] = encoded
+        return encoded
+
+    @property
+    def error(self) -> float:
+        """The largest error among the spans encoded so far."""
+        return max(self._errors.copy().values())
+
+    def fill(self) -> None:
+        """Encode all spans that will be kept, so that threads need not race to do it."""
+        if self.keep and len(self._kept) < len(self.spans):
+            workers = self.tier.workers(16 * len(self) * self.rows.columns)
+            parallel_map(self.__getitem__, self.spans, workers)
+
+
+class Screened:
+    """A set of rows that is measured against again and again, with its screens and encodings."""
+
+    def __init__(self, rows: Rows) -> None:
+        self.rows, self.tier = rows, tier_at(rows.place)
+        self.exact = exact_screen(rows.metric)
+        self._ladder: list[Screen] = []
+        self._encodings: dict[Screen, Encoding] = {}
+        self._kept_bytes = 0
+
+    def screens(self, work: float) -> list[Screen]:
+        """The screens worth trying on `work` column differences. The last one is exact."""
+        if self.tier.PRODUCT_ERROR is None or work < self.tier.SMALL_WORK:
+            return [self.exact]
+        if not self._ladder:
+            self._ladder = [*screens_for(self.rows, self.tier.PRODUCT_ERROR), self.exact]
+        return self._ladder
+
+    def screen_resolving(self, distance: float, work: float) -> Screen:
+        """The coarsest screen that tells distances of about this size apart."""
+        return next(s for s in self.screens(work) if s.resolves(distance, self.rows.columns))
+
+    def encoding(self, screen: Screen, pieces: int = 1, *, keep: bool = True) -> Encoding:
+        if encoding := self._encodings.get(screen):
+            return encoding
+        size = len(self.rows) * (self.rows.columns * screen.precision.value + 9)
+        keep = keep and self._kept_bytes + size <= budget(self.rows.place) // 2
+        encoding = Encoding(self.tier, screen, self.rows, pieces, keep)
+        if keep:
+            self._encodings[screen] = encoding
+            self._kept_bytes += size
+        return encoding

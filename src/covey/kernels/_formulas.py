@@ -1,0 +1,149 @@
+"""The definition of every metric, as direct differences between two rows.
+
+Each formula is written against `Pair`. The portable tier evaluates it on arrays, and the CPU tier
+runs it to emit vector instructions, so the two cannot drift apart. Triton needs its own source:
+``_gpu/formulas.py`` mirrors this file, operation for operation.
+
+To add a metric, write its formula in both files, name it in ``_metric.py``, and give it a `Norm`
+there if it can be screened.
+"""
+
+from collections.abc import Callable
+from typing import Any, Protocol, TypeAlias
+
+from covey.kernels._metric import (
+    DIAMETER,
+    HALF_ANGLE,
+    PARALLEL,
+    POWER,
+    SAFE_RANGE,
+    TOTAL_WEIGHT,
+    Formula,
+)
+
+Value: TypeAlias = Any
+Term: TypeAlias = Callable[[Value, Value], Value]
+
+# Columns are added left to right in runs of this length, and then the runs are. All tiers keep
+# that order, so that they round alike and see the same ties; two levels keep wide rows accurate.
+RUN = 64
+
+# Below this cosine distance, 1 - cos has lost too many digits to cancellation.
+SMALL_COSINE = 1 / 64
+
+
+class Pair(Protocol):
+    """Many pairs of rows at once."""
+
+    formula: Formula
+    xp: Any  # abs, sqrt, sin, cos, atan2 and where
+
+    def sum(self, term: Term) -> Value:
+        """The weighted sum of ``term(x, y)`` over the columns."""
+
+    def max(self, term: Term) -> Value:
+        """The largest ``term(x, y)`` among the columns with a positive weight."""
+
+    def column(self, index: int) -> tuple[Value, Value]: ...
+
+    def extras(self) -> tuple[Value, Value]:
+        """Both rows' `Rows.extra`."""
+
+    def parameter(self, position: int) -> Value: ...
+
+    def entry(self) -> Value:
+        """The first row's value in the column that the second row names."""
+
+    def replace(self, value: Value, where: Value, by: Callable[[], Value]) -> Value:
+        """``where(where, by(), value)``, skipping `by` if no pair needs it."""
+
+
+def _square(value: Value) -> Value:
+    return value * value
+
+
+def sqeuclidean(pair: Pair) -> Value:
+    return pair.sum(lambda x, y: _square(x - y))
+
+
+def euclidean(pair: Pair) -> Value:
+    return pair.xp.sqrt(sqeuclidean(pair))
+
+
+def manhattan(pair: Pair) -> Value:
+    return pair.sum(lambda x, y: abs(x - y))
+
+
+def chebyshev(pair: Pair) -> Value:
+    return pair.max(lambda x, y: abs(x - y))
+
+
+def hamming(pair: Pair) -> Value:
+    return pair.sum(lambda x, y: x != y) / pair.parameter(TOTAL_WEIGHT)
+
+
+def minkowski(pair: Pair) -> Value:
+    p, safe = pair.parameter(POWER), pair.parameter(SAFE_RANGE)
+
+    def power(base: Value) -> Value:
+        if not pair.formula.whole_power:
+            return base**p
+        result = base
+        for _ in range(pair.formula.whole_power - 1):
+            result = result * base
+        return result
+
+    def norm(difference: Term) -> Value:
+        return pair.sum(lambda x, y: power(difference(x, y))) ** (1.0 / p)
+
+    def rescaled() -> Value:
+        unit = pair.xp.where(extreme, largest, 1.0)
+        return unit * norm(lambda x, y: abs(x - y) / unit)
+
+    # A high power overflows or vanishes on ordinary numbers, unless they are first brought near 1.
+    largest = chebyshev(pair)
+    extreme = (largest > safe) | ((largest * safe < 1.0) & (largest > 0.0))
+    return pair.replace(norm(lambda x, y: abs(x - y)), extreme, rescaled)
+
+
+def cosine(pair: Pair) -> Value:
+    """A zero row is at 0 from another zero row and at 1 from everything else."""
+    xp, (x_norm, y_norm) = pair.xp, pair.extras()
+    x_unit, y_unit = xp.where(x_norm > 0.0, x_norm, 1.0), xp.where(y_norm > 0.0, y_norm, 1.0)
+
+    def by_chord() -> Value:
+        x_scale, y_scale = 1.0 / x_unit, 1.0 / y_unit
+        half = 0.5 * pair.sum(lambda x, y: _square(x * x_scale - y * y_scale))
+        # What is left between parallel rows is the rounding of their norms.
+        return xp.where(half > pair.parameter(PARALLEL), half, 0.0)
+
+    distance = 1.0 - pair.sum(lambda x, y: x * y) / (x_unit * y_unit)
+    distance = xp.where(distance > 2.0, 2.0, distance)
+    return pair.replace(distance, (distance < SMALL_COSINE) | (x_norm + y_norm == 0.0), by_chord)
+
+
+def haversine(pair: Pair) -> Value:
+    xp, half = pair.xp, pair.parameter(HALF_ANGLE)
+    (x_lat, y_lat), (x_lon, y_lon), (x_cos, y_cos) = pair.column(0), pair.column(1), pair.extras()
+    turn = abs(x_lon - y_lon) * half
+    near = _square(xp.sin(abs(x_lat - y_lat) * half)) + x_cos * y_cos * _square(xp.sin(turn))
+    # This is 1 - near, computed so that it keeps its digits between antipodes.
+    far = _square(xp.sin(abs(x_lat + y_lat) * half)) + x_cos * y_cos * _square(xp.cos(turn))
+    return pair.parameter(DIAMETER) * xp.atan2(xp.sqrt(near), xp.sqrt(far))
+
+
+def precomputed(pair: Pair) -> Value:
+    return pair.entry()
+
+
+_FORMULAS = {
+    formula.__name__: formula
+    for formula in (
+        *(sqeuclidean, euclidean, manhattan, chebyshev, minkowski),
+        *(hamming, cosine, haversine, precomputed),
+    )
+}
+
+
+def distance(pair: Pair) -> Value:
+    return _FORMULAS[pair.formula.name](pair)

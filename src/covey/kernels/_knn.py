@@ -1,0 +1,189 @@
+"""The k nearest points to each query.
+
+A screen draws up a shortlist a little longer than k, and float64 differences decide within it. The
+answer stands if the screen proves that every point off the list is farther than the k-th. Queries
+without that proof go on to a longer list, then to a finer screen, and at last to the definition.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from covey._backend.arrays import Array, DType, blocks, namespace, place_of, set_rows
+from covey._backend.memory import check_result_fits, rows_within_budget
+from covey._backend.threads import parallel_map
+from covey._backend.validation import as_count
+from covey.kernels._encoding import Encoding, Screened
+from covey.kernels._prepare import round_up
+from covey.kernels._problems import Problems
+from covey.kernels._rows import Rows
+from covey.kernels._screens import Screen
+from covey.kernels._tiers import tier_at
+
+_PROBE_QUERIES = 64
+_FEW_QUERIES = 16  # so few do not repay encoding the points for a screen
+
+
+def knn(
+    queries: Any,
+    points: Any,
+    k: int,
+    *,
+    metric: str = "euclidean",
+    p: float = 2,
+    w: Any = None,
+    exclude_self: bool = False,
+) -> tuple[Array, Array]:
+    """The `k` nearest `points` to each query, nearest first, ties to the lowest index.
+
+    Parameters
+    ----------
+    queries : array of shape (m, d) or (batch, m, d)
+        With ``metric="precomputed"``, the (m, n) distances to the points.
+    points : array of shape (n, d) or (batch, n, d), or None
+        None stands for the queries themselves, or for the columns of a precomputed matrix.
+    k : int
+        From 1 to n.
+    metric, p, w
+        As for `pairwise_distances`.
+    exclude_self : bool
+        Leave point i out of the neighbours of query i. Its duplicates stay in.
+
+    Returns
+    -------
+    distances, indices : arrays of shape (m, k) or (batch, m, k)
+        float32 distances are rounded upward, so a radius search at one finds that neighbour.
+
+    Examples
+    --------
+    >>> knn([[0.0]], [[5.0], [1.0], [-1.0]], 2)
+    (array([[1., 1.]]), array([[1, 2]]))
+    """
+    problems = Problems(queries, points, ("queries", "points"), metric=metric, p=p, w=w)
+    if exclude_self and problems.m != problems.n:
+        raise ValueError(
+            f"exclude_self needs the queries to be the points, but there are {problems.m} queries "
+            f"and {problems.n} points. Pass None as points, or leave exclude_self out."
+        )
+    k, dtype = check_k(k, "k", problems.n, exclude_self), problems.dtype
+    distances, indices = problems.solve(
+        lambda _, some, among: neighbors(some, Screened(among), k, dtype, exclude_self, once=True),
+        lambda _, matrices: nearest_in_matrices(matrices, k, dtype, exclude_self),
+    )
+    return distances, indices
+
+
+def check_k(k: Any, name: str, points: int, exclude_self: bool) -> int:
+    available = points - exclude_self
+    if as_count(k, name) > available:
+        itself = ", and a row is not its own neighbour" if exclude_self else ""
+        raise ValueError(
+            f"{name}={k} is more than the {available} points to choose from (n_samples={points}"
+            f"{itself}). Ask for at most {available}, or provide more rows."
+        )
+    return int(k)
+
+
+def nearest_in_matrices(
+    matrices: Array, k: int, dtype: DType, exclude_self: bool = False
+) -> tuple[Array, Array]:
+    place = place_of(matrices)
+    xp, (count, m, n) = place.xp, matrices.shape
+    if exclude_self:
+        matrices = xp.where(place.arange(m)[:, None] == place.arange(n), math.inf, matrices)
+    rows = xp.reshape(matrices, (-1, n))
+    order = xp.argmin(rows, axis=1)[:, None] if k == 1 else tier_at(place).smallest(rows, k)
+    distances = round_up(xp.take_along_axis(rows, order, axis=1), dtype)
+    return xp.reshape(distances, (count, m, k)), xp.reshape(order, (count, m, k))
+
+
+def neighbors(
+    queries: Rows,
+    points: Screened,
+    k: int,
+    dtype: DType,
+    exclude_self: bool = False,
+    *,
+    once: bool = False,
+) -> tuple[Array, Array]:
+    """`knn` on checked rows. `once` says that `points` will not be searched again."""
+    place, xp, tier = queries.place, queries.xp, points.tier
+    m, wanted = len(queries), k + exclude_self
+    size = m * k * (8 + xp.finfo(dtype).bits // 8)
+    what = f"A table of {k:,} neighbours for each of {m:,} queries"
+    check_result_fits(place, size, what, "Pass fewer queries at a time.")
+    distances, indices = place.empty((m, k), dtype), place.empty((m, k), xp.int64)
+    work = len(points.rows) * points.rows.columns
+
+    def attempt(numbers: Array, encoding: Encoding, length: int) -> Array:
+        """Answer these queries. Returns those whose answer is not proven."""
+        found, ids, proven = _search(queries[numbers], encoding, wanted, length)
+        if exclude_self:
+            found, ids = without_self(numbers, found, ids)
+        set_rows(distances, numbers, round_up(found, dtype))
+        set_rows(indices, numbers, ids)
+        return numbers[:0] if proven is None else numbers[~proven]
+
+    def attempt_all(numbers: Array, encoding: Encoding, length: int) -> Array:
+        count = numbers.shape[0]
+        workers = tier.workers(count * work / 8) if count > _FEW_QUERIES else 1
+        row_bytes = workers * (tier.shortlist_bytes(encoding, length) + 8 * queries.columns)
+        block = rows_within_budget(place, row_bytes, min(tier.BLOCK_QUERIES, -(-count // workers)))
+        tasks = (numbers[part] for part in blocks(count, block))
+        return xp.concat(parallel_map(lambda n: attempt(n, encoding, length), tasks, workers))
+
+    pending = place.arange(m)
+    for screen, length in _ladder(points, wanted, 0 if once and m <= _FEW_QUERIES else m * work):
+        count = pending.shape[0]
+        reused = not once and (count == m or count > _FEW_QUERIES)
+        encoding = points.encoding(screen, keep=reused or count > 2 * _PROBE_QUERIES)
+        encoding.fill()
+        if not screen.exact and count >= 16 * _PROBE_QUERIES:
+            probe = pending[0 : count : count // _PROBE_QUERIES]
+            if 2 * attempt_all(probe, encoding, length).shape[0] > probe.shape[0]:
+                continue
+        pending = attempt_all(pending, encoding, length)
+        if pending.shape[0] == 0:
+            break
+    return distances, indices
+
+
+def _ladder(points: Screened, k: int, work: float) -> Iterator[tuple[Screen, int]]:
+    """The screens to try in turn, each with the length of its shortlist."""
+    short = k + max(6, k // 4)
+    # Deciding a candidate costs as much as screening dozens, so the list must be a small share.
+    if 16 * short <= len(points.rows):
+        for position, screen in enumerate(points.screens(work)[:-1]):
+            yield screen, short
+            if position == 0 and 256 * short <= len(points.rows):
+                yield screen, 4 * short + 32
+    yield points.exact, k
+
+
+def _search(
+    queries: Rows, points: Encoding, k: int, length: int
+) -> tuple[Array, Array, Array | None]:
+    xp, tier, screen, n = queries.xp, points.tier, points.screen, len(points)
+    encoded = tier.encode(screen, queries)
+    ids, floor = tier.shortlist(screen, encoded, points, length)
+    real = ids < n
+    first = xp.broadcast_to(queries.place.arange(len(queries))[:, None], ids.shape)
+    pairs = xp.reshape(first, (-1,)), xp.reshape(xp.where(real, ids, 0), (-1,))
+    distances = xp.where(
+        real, xp.reshape(tier.paired(queries, points.rows, *pairs), ids.shape), math.inf
+    )
+    order = tier.smallest(distances, k)
+    distances, ids = (xp.take_along_axis(array, order, axis=1) for array in (distances, ids))
+    if screen.exact:
+        return distances, ids, None
+    return distances, ids, distances[:, -1] < screen.bounds(encoded, points.error).floor(floor)
+
+
+def without_self(own: Array, distances: Array, ids: Array) -> tuple[Array, Array]:
+    """Drop each row's own index, or its last neighbour where duplicates crowded that out."""
+    xp = namespace(ids)
+    passed = xp.cumulative_sum(xp.astype(ids[:, :-1] == own[:, None], xp.int64), axis=1) > 0
+    return (
+        xp.where(passed, distances[:, 1:], distances[:, :-1]),
+        xp.where(passed, ids[:, 1:], ids[:, :-1]),
+    )

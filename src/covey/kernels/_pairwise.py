@@ -1,0 +1,91 @@
+"""Every distance between two sets of rows."""
+
+from typing import Any
+
+from covey._backend.arrays import Array, DType, blocks, place_of
+from covey._backend.memory import check_result_fits, rows_within_budget
+from covey.kernels._problems import Problems
+from covey.kernels._rows import Rows
+from covey.kernels._screens import Precision, Screen, exact_screen, float32_error
+from covey.kernels._tiers import tier_at
+
+# These add or compare terms of one sign, so float32 keeps its relative accuracy throughout.
+_STABLE_IN_FLOAT32 = ("euclidean", "sqeuclidean", "manhattan", "chebyshev")
+
+
+def pairwise_distances(
+    X: Any, Y: Any = None, *, metric: str = "euclidean", p: float = 2, w: Any = None
+) -> Array:
+    """The distance from each row of `X` to each row of `Y`.
+
+    Parameters
+    ----------
+    X : array of shape (m, d) or (batch, m, d)
+    Y : array of shape (n, d) or (batch, n, d), optional
+        `X` if left out.
+    metric : str
+        One of `covey.kernels.METRICS`.
+    p : float
+        The power of the Minkowski metric.
+    w : array of shape (d,), optional
+        Column weights, as SciPy defines them.
+
+    Returns
+    -------
+    array of shape (m, n) or (batch, m, n)
+        float32 with a relative error under 1e-5 if both inputs are float32, and otherwise float64
+        with one under 1e-12. Equal rows are at exactly 0.
+
+    Examples
+    --------
+    >>> pairwise_distances([[0, 0], [3, 4]], metric="manhattan")
+    array([[0., 7.],
+           [7., 0.]])
+    """
+    problems = Problems(X, Y, ("X", "Y"), metric=metric, p=p, w=w)
+    dtype, xp = problems.dtype, problems.place.xp
+    _check_matrix_fits(problems.queries, problems.count * problems.m, problems.n, dtype)
+    return problems.solve(
+        lambda _, queries, points: (distance_matrix(queries, points, dtype),),
+        lambda _, matrices: (xp.astype(matrices, dtype),),
+    )[0]
+
+
+def _check_matrix_fits(rows: Rows, m: int, n: int, dtype: DType) -> None:
+    check_result_fits(
+        rows.place,
+        m * n * rows.xp.finfo(dtype).bits // 8,
+        f"A matrix of {m:,} x {n:,} distances",
+        "knn, assign and the estimators need no matrix; or pass fewer rows at a time.",
+    )
+
+
+def distance_matrix(queries: Rows, points: Rows, dtype: DType) -> Array:
+    place, metric, tier = queries.place, queries.metric, tier_at(queries.place)
+    m, n = len(queries), len(points)
+    _check_matrix_fits(queries, m, n, dtype)
+    single = (
+        dtype == place.xp.float32
+        and metric.name in _STABLE_IN_FLOAT32
+        and min(m, n) >= 32  # or checking the values would cost more than float32 saves
+        and m * n * points.columns >= tier.SMALL_WORK
+        and float32_error(points.columns) < 1e-5
+        and (metric.weights is None or _moderate(place.put(metric.weights)[None, :], 2.0**18))
+        and all(_moderate(rows.values, 2.0**30) for rows in {queries, points})
+    )
+    out = place.empty((m, n), dtype)
+    screen = Screen(Precision.SINGLE, metric) if single else exact_screen(metric)
+    tier.store(screen, queries, points, out)
+    return out
+
+
+def _moderate(values: Array, limit: float) -> bool:
+    """Whether all values but zeros are within a factor `limit` of 1. Then weighted squares of their
+    differences neither overflow float32 nor fall below its full precision."""
+    place = place_of(values)
+    xp, (count, columns) = place.xp, values.shape
+    for block in blocks(count, rows_within_budget(place, 16 * columns, count)):
+        size = xp.abs(values[block, :])
+        if xp.any((size > limit) | ((size < 1 / limit) & (size > 0))):
+            return False
+    return True

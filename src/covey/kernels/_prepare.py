@@ -1,0 +1,111 @@
+"""Checking input against a metric, and the dtype that distances come back in."""
+
+import dataclasses
+import math
+from typing import Any
+
+import numpy as np
+
+from covey._backend.arrays import Array, DType, blocks, place_of
+from covey._backend.memory import rows_within_budget
+from covey._backend.validation import finite_range
+from covey.kernels._metric import Metric
+from covey.kernels._rows import Rows
+from covey.kernels._tiers import tier_at
+
+_SQUARING = ("euclidean", "sqeuclidean", "cosine")
+
+
+def prepare(values: Array, metric: Metric, name: str = "X", columns: Any = None) -> Rows:
+    """Check a float matrix, or a stack of them, and bind its rows to `metric`."""
+    low, high = finite_range(values, name, columns)
+    if values.ndim == 3:
+        values = place_of(values).xp.reshape(values, (-1, values.shape[-1]))
+    if metric.precomputed and low < 0:
+        raise ValueError(
+            f"Negative values in data passed as precomputed distances: {name} holds {low}. "
+            "Pass distances, not similarities."
+        )
+    if metric.name == "haversine":
+        _check_coordinates(values, metric, name)
+    _check_scale(max(-low, high), values, metric, name)
+    return bind(values, metric)
+
+
+def _check_scale(size: float, values: Array, metric: Metric, name: str) -> None:
+    """Refuse values whose distances, or the squares on the way there, would overflow or vanish."""
+    if size == 0 or metric.name in ("hamming", "haversine", "precomputed"):
+        return
+    xp = place_of(values).xp
+    weight = metric.columns if metric.weights is None else float(metric.weights.sum())
+    reach = 2 * size * max(weight, 1) ** (1 if metric.name == "manhattan" else 0.5)
+    limits = [("float64", 2 if metric.name in _SQUARING else 1, 1e-304, 1.7e308)]
+    if values.dtype == xp.float32 and metric.name != "cosine":
+        limits.append(("float32", 2 if metric.name == "sqeuclidean" else 1, 1e-36, 3.4e38))
+    for dtype, power, least, most in limits:
+        if size < least ** (1 / power) or reach > most ** (1 / power):
+            widen = " convert it to float64," if dtype == "float32" else ""
+            raise ValueError(
+                f"The largest value in {name} is {size:.3g}, and {dtype} cannot hold {metric.name} "
+                f"distances at that scale. Rescale {name},{widen} or drop the rows with such values."
+            )
+
+
+def _check_coordinates(values: Array, metric: Metric, name: str) -> None:
+    xp = place_of(values).xp
+    # float32 rounds pi upward, and its pi is a fair way to name the date line.
+    half_turn = 180.0 if metric.degrees else float(np.float32(math.pi))
+    for column, what, limit in ((0, "latitude", half_turn / 2), (1, "longitude", 2 * half_turn)):
+        row = int(xp.argmax(xp.abs(values[:, column])))
+        if abs(value := float(values[row, column])) > limit:
+            units = (
+                "metric='haversine_km' takes degrees"
+                if metric.degrees
+                else "metric='haversine' takes radians; for degrees use metric='haversine_km'"
+            )
+            raise ValueError(
+                f"{name} has {what} {value:g} at row {row}, column {column}, which is out of range "
+                f"(at most {limit:.4g} either way). Latitude comes first, and {units}."
+            )
+
+
+def bind(values: Array, metric: Metric) -> Rows:
+    """`prepare` without the checks, for values that covey computed."""
+    xp = place_of(values).xp
+    if metric.name == "cosine":
+        plain = dataclasses.replace(metric, name="euclidean")
+        origin = Rows(xp.zeros_like(values[:1, :]), plain)
+        return Rows(values, metric, distances_to(Rows(values, plain), origin))
+    if metric.name == "haversine":
+        latitude = xp.astype(values[:, 0], xp.float64) * metric.radians_per_unit
+        return Rows(values, metric, xp.abs(xp.cos(latitude)))
+    return Rows(values, metric)
+
+
+def distances_to(rows: Rows, points: Rows, labels: Array | None = None) -> Array:
+    """The float64 distance from each row to the point that its label names, or to the only one."""
+    place, xp = rows.place, rows.xp
+    tier, out = tier_at(place), place.empty(len(rows), xp.float64)
+    for block in blocks(len(rows), rows_within_budget(place, 24, 1 << 22)):
+        own = place.arange(block.start, block.stop)
+        other = xp.zeros_like(own) if labels is None else xp.astype(labels[block], xp.int64)
+        out[block] = tier.paired(rows, points, own, other)
+    return out
+
+
+def result_dtype(*sets: Rows) -> DType:
+    """float32 if all the rows are, else float64."""
+    xp = sets[0].xp
+    if sets[0].metric.precomputed:
+        return sets[0].values.dtype
+    return xp.float32 if all(rows.values.dtype == xp.float32 for rows in sets) else xp.float64
+
+
+def round_up(distances: Array, dtype: DType) -> Array:
+    """float64 distances in `dtype`, never smaller: used as a radius, each includes its own pair."""
+    xp = place_of(distances).xp
+    if dtype == xp.float64:
+        return distances
+    rounded = xp.astype(distances, dtype)
+    above = xp.nextafter(rounded, xp.full_like(rounded, xp.inf))
+    return xp.where(xp.astype(rounded, xp.float64) < distances, above, rounded)

@@ -1,0 +1,116 @@
+"""The arguments of a public kernel: one problem, or a batch of independent ones."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from covey._backend.arrays import Array, DType, Place, blocks, common_place, place_of, to_host
+from covey._backend.memory import rows_within_budget
+from covey._backend.validation import as_matrix, as_row_numbers
+from covey.kernels._metric import Metric
+from covey.kernels._prepare import prepare, result_dtype
+from covey.kernels._rows import Rows
+from covey.kernels._tiers import tier_at
+
+# Listed pairs cost about this many times as much as pairs in a tile.
+_LISTED_PAIR_COST = 16
+
+
+class Problems:
+    """`count` problems of `m` queries and `n` points. A side without a batch axis is shared."""
+
+    def __init__(self, queries: Any, points: Any, names: tuple[str, str], **metric: Any) -> None:
+        x = as_matrix(queries, names[0], batched=True)
+        self.metric = Metric.parse(metric["metric"], x.shape[-1], metric["p"], metric["w"])
+        self.place: Place = place_of(x)
+        with self.place.active():
+            self.queries = prepare(x, self.metric, names[0], getattr(queries, "columns", None))
+            if self.metric.precomputed:
+                self.points = self._columns(points, names)
+                batches = [x.shape[:-2], ()]
+                self.n = len(self.points)
+            else:
+                y = x if points is None or points is queries else self._like(x, points, names)
+                labels = getattr(points, "columns", None)
+                self.points = self.queries if y is x else prepare(y, self.metric, names[1], labels)
+                batches = [x.shape[:-2], y.shape[:-2]]
+                self.n = y.shape[-2]
+        if all(batches) and batches[0] != batches[1]:
+            raise ValueError(
+                f"{names[0]} holds {batches[0][0]} problems and {names[1]} {batches[1][0]}: give "
+                "both the same batch length, or pass a 2D array to share it between all problems."
+            )
+        self.m: int = x.shape[-2]
+        self.batch_shape: tuple[int, ...] = tuple(batches[0] or batches[1])
+        self.dtype: DType = result_dtype(self.queries, self.points)
+        self._strides = self.m * bool(batches[0]), self.n * bool(batches[1])
+
+    @staticmethod
+    def _like(x: Array, points: Any, names: tuple[str, str]) -> Array:
+        y = as_matrix(points, names[1], batched=True)
+        common_place(**{names[0]: x, names[1]: y})
+        if x.shape[-1] != y.shape[-1]:
+            raise ValueError(
+                f"{names[0]} has {x.shape[-1]} columns and {names[1]} has {y.shape[-1]}: "
+                "both need the same columns, in the same order."
+            )
+        return y
+
+    def _columns(self, points: Any, names: tuple[str, str]) -> Rows:
+        """The matrix's columns, or those that `points` numbers."""
+        columns = self.queries.as_points()
+        if points is None:
+            return columns
+        shape = points.shape if hasattr(points, "shape") else to_host(points).shape
+        if len(shape) == 1:
+            return columns[as_row_numbers(points, names[1], len(columns))]
+        if len(shape) < 2 or shape[-2] != len(columns):
+            raise ValueError(
+                f"With metric='precomputed', {names[0]} holds the distances to {len(columns)} "
+                f"points, but {names[1]} has shape {tuple(shape)}. Pass None for {names[1]}."
+            )
+        return columns
+
+    @property
+    def count(self) -> int:
+        return self.batch_shape[0] if self.batch_shape else 1
+
+    def __getitem__(self, problem: int) -> tuple[Rows, Rows]:
+        first, second = (problem * stride for stride in self._strides)
+        return self.queries[first : first + self.m], self.points[second : second + self.n]
+
+    def solve(
+        self,
+        one: Callable[[int, Rows, Rows], tuple[Array, ...]],
+        many: Callable[[slice, Array], tuple[Array, ...]],
+    ) -> tuple[Array, ...]:
+        """Results from `one` for each problem. Many small problems would spend all their time on
+        calls, so those go to `many`, as stacks of float64 distance matrices."""
+        with self.place.active():
+            if not self.batch_shape:
+                return one(0, self.queries, self.points)
+            pair_cost = _LISTED_PAIR_COST * (self.points.columns + 8)
+            parts: Iterator[tuple[Any, tuple[Array, ...]]]
+            if self.m * self.n * pair_cost <= tier_at(self.place).SMALL_WORK:
+                size = rows_within_budget(self.place, 64 * self.m * self.n, 1 << 20)
+                parts = ((b, many(b, self._matrices(b))) for b in blocks(self.count, size))
+            else:
+                parts = ((i, one(i, *self[i])) for i in range(self.count))
+            outputs: list[Array] = []
+            for where, results in parts:
+                shapes = (r.shape[isinstance(where, slice) :] for r in results)
+                outputs = outputs or [
+                    self.place.empty((self.count, *shape), result.dtype)
+                    for shape, result in zip(shapes, results, strict=True)
+                ]
+                for output, result in zip(outputs, results, strict=True):
+                    output[where, ...] = result
+            return tuple(outputs)
+
+    def _matrices(self, block: slice) -> Array:
+        xp, arange = self.place.xp, self.place.arange
+        problem = arange(block.start, block.stop)[:, None, None]
+        first = problem * self._strides[0] + arange(self.m)[None, :, None]
+        second = problem * self._strides[1] + arange(self.n)[None, None, :]
+        pairs = (xp.reshape(side, (-1,)) for side in xp.broadcast_arrays(first, second))
+        distances = tier_at(self.place).paired(self.queries, self.points, *pairs)
+        return xp.reshape(distances, (-1, self.m, self.n))

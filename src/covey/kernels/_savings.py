@@ -1,0 +1,72 @@
+"""Each row's distance to the nearest of a growing set of seeds, and what a new seed would save."""
+
+import math
+
+import numpy as np
+
+from covey._backend.arrays import Array, HostArray, blocks, ordered_sum, to_host
+from covey._backend.threads import parallel_map
+from covey.kernels._encoding import Screened
+from covey.kernels._pairwise import distance_matrix
+from covey.kernels._prepare import distances_to
+
+_PADDING = 64  # a fused reducer reads whole vectors
+_ROWS_PER_PIECE = 8192
+
+
+class Savings:
+    """Seeds and candidates are row numbers on the host."""
+
+    def __init__(self, screened: Screened, weights: Array | None, first: int) -> None:
+        self._screened, self._weights = screened, weights
+        self._rows = rows = screened.rows
+        self._points = rows.as_points()
+        self._padded = rows.place.full(len(rows) + _PADDING, 0.0, rows.xp.float64)
+        self._padded[: len(rows)] = distances_to(rows, self._points[first : first + 1])
+
+    @property
+    def closest(self) -> Array:
+        return self._padded[: len(self._rows)]
+
+    def of(self, candidates: HostArray) -> HostArray:
+        """By how much each candidate would lower the weighted sum of `closest`."""
+        return self._measure(candidates, adopt=False)
+
+    def adopt(self, seed: int) -> None:
+        self._measure(np.array([seed]), adopt=True)
+
+    def _measure(self, candidates: HostArray, adopt: bool) -> HostArray:
+        rows, screened, weights = self._rows, self._screened, self._weights
+        # A tier may fuse this reducer, to pass over the many rows that a candidate cannot win.
+        fused = getattr(screened.tier, "savings", None)
+        if fused is None or rows.metric.precomputed:
+            return self._measure_all(candidates, adopt)
+        n, work = len(rows), 8 * len(rows) * (rows.columns + 4)
+        sample = np.sort(self.closest[:: max(1, n // 64)])
+        screen = screened.screen_resolving(float(sample[len(sample) // 2]), 16 * work)
+        encoding = screened.encoding(screen, min(8, 2 * (n // _ROWS_PER_PIECE) or 1))
+        encoded = screened.tier.encode(screen, rows[candidates])
+
+        def measure(span: slice) -> HostArray:
+            some, closest = encoding[span], self._padded[span.start :]
+            bounds = screen.bounds(some, encoded.error)
+            weight = None if weights is None else weights[span]
+            return fused(screen, some, encoded, bounds, closest, weight, adopt)
+
+        workers = screened.tier.workers(work / 2)
+        return np.sum(parallel_map(measure, encoding.spans, workers), axis=0)
+
+    def _measure_all(self, candidates: HostArray, adopt: bool) -> HostArray:
+        rows, xp, points = self._rows, self._rows.xp, self._points[candidates]
+        parts = []
+        # A fixed block keeps the order of the sums, and takes about a number per row.
+        for block in blocks(len(rows), max(math.ceil(len(rows) / 4), 1 << 16)):
+            before = self._padded[block][:, None]
+            after = xp.minimum(distance_matrix(rows[block], points, xp.float64), before)
+            saved = before - after
+            if self._weights is not None:
+                saved = saved * self._weights[block][:, None]
+            parts.append(xp.sum(saved, axis=0))
+            if adopt:
+                self._padded[block] = after[:, 0]
+        return to_host(ordered_sum(xp.stack(parts)))

@@ -1,0 +1,177 @@
+"""What it would cost to replace a medoid by another row.
+
+Let d1 and d2 be a row's distances to its nearest and second-nearest medoid, and d its distance to
+the candidate. Whichever medoid leaves, the row gains ``min(d - d1, 0)``. If its own medoid leaves,
+it also loses ``clip(d, d1, d2) - d1``. So one pass over the rows prices a candidate against all k
+medoids (Schubert and Rousseeuw 2021, "Fast and eager k-medoids clustering").
+"""
+
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from covey._backend.arrays import Array, HostArray, blocks, place_of, to_host
+from covey._backend.memory import check_result_fits, rows_within_budget
+from covey._backend.validation import as_row_numbers
+from covey.kernels._encoding import Screened
+from covey.kernels._pairwise import distance_matrix
+from covey.kernels._problems import Problems
+from covey.kernels._rows import Rows
+from covey.kernels._screens import Screen
+
+_ROWS_PER_PIECE = 2048
+_FLOAT32_SUM_ERROR = 2.0**-18
+
+
+def swap_costs(
+    X: Any, medoids: Any, *, metric: str = "euclidean", p: float = 2, w: Any = None
+) -> Array:
+    """The change in total distance if medoid i gave way to row j, for every i and j.
+
+    Parameters
+    ----------
+    X : array of shape (n, d) or (batch, n, d)
+        With ``metric="precomputed"``, the (n, n) distances from each row to each candidate.
+    medoids : integer array of shape (k,) or (batch, k)
+        Distinct row numbers.
+    metric, p, w
+        As for `pairwise_distances`.
+
+    Returns
+    -------
+    float64 array of shape (k, n) or (batch, k, n)
+        Negative entries are improvements. Where row j is medoid i, the entry is 0; where it is
+        another medoid, the entry is the cost of losing medoid i.
+
+    Examples
+    --------
+    >>> swap_costs([[0.0], [1.0], [2.0]], [0])
+    array([[ 0., -1.,  0.]])
+    """
+    problems = Problems(X, None, ("X", "X"), metric=metric, p=p, w=w)
+    place, xp, n = problems.place, problems.place.xp, problems.n
+    check_square(problems.m, n)
+    numbers = as_row_numbers(medoids, "medoids", n)
+    k = numbers.shape[-1]
+    if numbers.shape[:-1] not in ((), problems.batch_shape):
+        raise ValueError(
+            f"medoids has shape {numbers.shape}: pass one list of row numbers, or with a batch of "
+            "problems one list for each."
+        )
+    numbers = np.broadcast_to(numbers, (problems.count, k)).copy()
+    what = f"A table of {k:,} x {n:,} swap costs"
+    check_result_fits(place, 8 * problems.count * k * n, what, "KMedoids needs no such table.")
+
+    def one(problem: int, rows: Rows, _: Rows) -> tuple[Array]:
+        swaps, out = Swaps(rows), place.empty((k, n), xp.float64)
+        nearest = two_nearest(rows, swaps.points[numbers[problem]])
+        for block, costs in swaps.costs(nearest, k, np.arange(n)):
+            out[:, block] = costs
+        return (out,)
+
+    return problems.solve(one, lambda b, D: (_costs_in_matrices(D, place.put(numbers[b])),))[0]
+
+
+def check_square(rows: int, columns: int) -> None:
+    if rows != columns:
+        raise ValueError(
+            f"With metric='precomputed', X must be the square matrix of distances between the "
+            f"rows, but has shape ({rows}, {columns})."
+        )
+
+
+def _costs_in_matrices(matrices: Array, medoids: Array) -> Array:
+    place = place_of(matrices)
+    xp, k = place.xp, medoids.shape[1]
+    picks = xp.broadcast_to(medoids[:, None, :], (*matrices.shape[:2], k))
+    to_medoids = xp.take_along_axis(matrices, picks, axis=2)
+    closest = xp.min(to_medoids, axis=2, keepdims=True)
+    costs = []
+    for leaving in range(k):
+        others = xp.where(place.arange(k) == leaving, math.inf, to_medoids)
+        after = xp.minimum(matrices, xp.min(others, axis=2, keepdims=True))
+        costs.append(xp.sum(after - closest, axis=1))
+    return xp.stack(costs, axis=1)
+
+
+class TwoNearest(NamedTuple):
+    """For each row: its nearest medoid, and the float64 distances to that and to the next."""
+
+    labels: Array
+    closest: Array
+    runner_up: Array
+
+
+def two_nearest(rows: Rows, medoids: Rows) -> TwoNearest:
+    place, xp, k = rows.place, rows.xp, len(medoids)
+    parts = []
+    for block in blocks(len(rows), rows_within_budget(place, 24 * k, (1 << 24) // k)):
+        distances = distance_matrix(rows[block], medoids, xp.float64)
+        labels = xp.argmin(distances, axis=1, keepdims=True)
+        closest = xp.take_along_axis(distances, labels, axis=1)[:, 0]
+        runner_up = xp.min(xp.where(place.arange(k) == labels, math.inf, distances), axis=1)
+        parts.append((xp.astype(labels[:, 0], xp.int32), closest, runner_up))
+    return TwoNearest(*(xp.concat(field) for field in zip(*parts, strict=True)))
+
+
+class Swaps:
+    """Prices candidates, given as row numbers on the host, against one set of rows."""
+
+    def __init__(self, rows: Rows) -> None:
+        self.rows, self.points = rows, rows.as_points()
+        self._screened = Screened(rows)
+
+    def _sums(
+        self, screen: Screen, nearest: TwoNearest, groups: int, candidates: HostArray
+    ) -> Iterator[tuple[slice, Array]]:
+        tier, pieces = self._screened.tier, min(4, -(-len(self.rows) // _ROWS_PER_PIECE))
+        encoding = self._screened.encoding(screen, pieces)
+        candidate_bytes = 64 * (groups + 1) + 24 * self.points.columns
+        size = rows_within_budget(self.rows.place, candidate_bytes, 8 * tier.BLOCK_QUERIES)
+        for block in blocks(len(candidates), size):
+            encoded = tier.encode(screen, self.points[candidates[block]])
+            yield block, tier.swap_sums(screen, encoding, encoded, nearest, groups)
+
+    def costs(
+        self, nearest: TwoNearest, k: int, candidates: HostArray
+    ) -> Iterator[tuple[slice, Array]]:
+        """The exact (k, candidates) swap costs, a block of candidates at a time."""
+        for block, sums in self._sums(self._screened.exact, nearest, k, candidates):
+            yield block, sums[:k, :] + sums[k, :]
+
+    def gains(self, closest: Array, candidates: HostArray) -> HostArray:
+        """By how much adding each candidate as a medoid would lower the total distance."""
+        return -self._one_group(closest, closest, candidates)
+
+    def distance_sums(self) -> HostArray:
+        """The total distance from all rows to each row."""
+        place, n = self.rows.place, len(self.rows)
+        bounds = (place.full(n, value, place.xp.float64) for value in (0.0, math.inf))
+        return self._one_group(next(bounds), next(bounds), np.arange(n))
+
+    def _one_group(self, closest: Array, runner_up: Array, candidates: HostArray) -> HostArray:
+        labels = self.rows.place.full(len(self.rows), 0, self.rows.xp.int32)
+        parts = self.costs(TwoNearest(labels, closest, runner_up), 1, candidates)
+        return np.concatenate([to_host(costs[0, :]) for _, costs in parts])
+
+    def promising(
+        self, nearest: TwoNearest, k: int, total: float, candidates: HostArray
+    ) -> HostArray:
+        """The candidates that a screen cannot prove useless, given the `total` distance now.
+
+        A cost rises with every distance in it, so lower bounds on those give one on the cost.
+        """
+        xp, n = self.rows.xp, len(self.rows)
+        # A typical distance, not the mean one: a single outlier must not make a screen look sharp.
+        sample = np.sort(to_host(nearest.closest[0 : n : max(1, n // 64)]))
+        work = n * len(candidates) * self.points.columns
+        screen = self._screened.screen_resolving(float(sample[len(sample) // 2]) / 8, work)
+        if screen.exact:
+            return candidates
+        keep = []
+        for _, sums in self._sums(screen, nearest, k, candidates):
+            loss = xp.min(sums[:k, :], axis=0)
+            keep.append(to_host(loss + sums[k, :] < _FLOAT32_SUM_ERROR * (loss + 2 * total)))
+        return candidates[np.concatenate(keep)]

@@ -1,0 +1,109 @@
+"""The interface that each tier implements, and the choice between tiers."""
+
+import functools
+import importlib
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Protocol, cast
+
+from covey._backend.arrays import HOST, Array, Place
+from covey._backend.settings import settings
+from covey.kernels._rows import Rows
+from covey.kernels._screens import Bounds, Encoded, Screen
+
+if TYPE_CHECKING:
+    from covey.kernels._encoding import Encoding
+
+
+class Tier(Protocol):
+    """A tile producer times each row reducer. Drivers keep their arguments within the budget."""
+
+    NAME: str
+    # Column differences that take about as long as one call's fixed cost. Smaller jobs skip the
+    # screens, and smaller problems of a batch are merged.
+    SMALL_WORK: float
+    PRODUCT_ERROR: float | None  # see `screens_for`; None if the tier has no screens
+    BLOCK_QUERIES: int  # the most queries worth searching for at once
+
+    def workers(self, work: float) -> int:
+        """How many host threads should share `work` column differences."""
+
+    def span_rows(self, screen: Screen, rows: Rows, pieces: int) -> int:
+        """How many rows to encode at a time, given a wish for at least `pieces` spans."""
+
+    def encode(self, screen: Screen, rows: Rows) -> Encoded: ...
+
+    def store(self, screen: Screen, queries: Rows, points: Rows, out: Array) -> None:
+        """Write all distances into `out`."""
+
+    def paired(self, queries: Rows, points: Rows, first: Array, second: Array) -> Array:
+        """The float64 distance from each ``queries[first[i]]`` to ``points[second[i]]``."""
+
+    def shortlist(
+        self, screen: Screen, queries: Encoded, points: "Encoding", size: int
+    ) -> tuple[Array, Array]:
+        """For each query, points that include its `size` best by (score, index), ascending and
+        padded with ``len(points)``; and a float64 score that no other point falls below."""
+
+    def shortlist_bytes(self, points: "Encoding", size: int) -> int:
+        """The working memory that one query's shortlist and its distances take."""
+
+    def smallest(self, values: Array, count: int) -> Array:
+        """The positions of each row's `count` smallest values, by value and then position."""
+
+    def nearest(
+        self, screen: Screen, rows: Encoded, centers: Encoded, bounds: Bounds, out: Array
+    ) -> None:
+        """Write each row's nearest centre into `out`, or -1 where the screen cannot tell."""
+
+    def within(
+        self, screen: Screen, queries: Encoded, points: Encoded, limit: float
+    ) -> tuple[Array, Array]:
+        """The pairs that score at most `limit`, in ascending order."""
+
+    def swap_sums(
+        self,
+        screen: Screen,
+        rows: "Encoding",
+        candidates: Encoded,
+        nearest: Sequence[Array],
+        groups: int,
+    ) -> Array:
+        """Per candidate, with ``labels, d1, d2 = nearest``: each group's sum of
+        ``clip(d, d1, d2) - d1``, and in a last row the sum of ``min(d - d1, 0)`` over all rows.
+
+        Under a screen, d is `Bounds.floor` of the score."""
+
+    def group_sums(
+        self, values: Array, labels: Array, weights: Array | None, origins: Array, wanted: Array
+    ) -> Array:
+        """Per group, the float64 weighted sum of ``row - origin`` and, in a last column, the total
+        weight. Groups that are not `wanted` may be skipped."""
+
+
+def tier_at(place: Place) -> Tier:
+    if settings().tier == "tuned":
+        if place is HOST:
+            return _load("_cpu")
+        if place.is_cuda and not why_no_triton(int(place.device.compute_capability)):
+            return _load("_gpu")
+    return _load("_portable")
+
+
+@functools.cache
+def _load(package: str) -> Tier:
+    # On demand, because importing Numba or Triton takes a good part of a second.
+    return cast(Tier, importlib.import_module(f"covey.kernels.{package}"))
+
+
+@functools.cache
+def why_no_triton(capability: int) -> str | None:
+    """What keeps the tuned tier off a GPU of this compute capability; None if nothing does."""
+    if capability < 80:
+        return f"the GPU is sm_{capability}, and the Triton kernels need sm_80 or later"
+    try:
+        import triton
+    except ImportError as error:
+        return f"Triton does not load ({error}); on Linux, install the cuda12 or cuda13 extra"
+    if tuple(map(int, triton.__version__.split(".")[:2])) < (3, 6):
+        return f"Triton {triton.__version__} is installed; upgrade to 3.6 or later"
+    return None

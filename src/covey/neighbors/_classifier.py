@@ -1,0 +1,150 @@
+"""Classification by the vote of the nearest neighbours."""
+
+import contextlib
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from sklearn.base import ClassifierMixin
+from sklearn.exceptions import DataConversionWarning
+
+from covey._backend.arrays import HOST, Array, HostArray, add_per_row, namespace, place_of, to_host
+from covey._estimator import row_weights
+from covey.neighbors._predictor import KNeighborsPredictor, check_target_count
+
+
+class KNeighborsClassifier(ClassifierMixin, KNeighborsPredictor):
+    """Classification by majority or distance-weighted vote. A tied vote goes to the first class.
+
+    The model refers to the training array and does not copy it: fit again after changing it.
+
+    Parameters
+    ----------
+    n_neighbors : int, "sqrt" or "auto"
+        "sqrt" is the rounded square root of the number of training rows. "auto" scores every k up
+        to `max_neighbors` by leave-one-out accuracy, from one query, and takes the first best.
+    weights : {"uniform", "distance"} or callable
+        "distance" weighs each vote by 1 / distance; neighbours at distance 0 then decide alone.
+    max_neighbors : int or None
+        By default the square root of the number of rows, but from 30 to 100.
+    metric, p, metric_params, device
+        As for `NearestNeighbors`.
+
+    Attributes
+    ----------
+    classes_ : array
+        The labels, sorted if they can be.
+    n_neighbors_ : int
+    k_scores_ : NumPy array or None
+        With "auto", the accuracy for k = 1, 2, ...
+
+    Examples
+    --------
+    >>> model = KNeighborsClassifier(3).fit([[0], [1], [2], [9]], ["low", "low", "high", "high"])
+    >>> model.predict([[0.5]]).tolist(), model.predict_proba([[0.5]]).round(2).tolist()
+    (['low'], [[0.33, 0.67]])
+    """
+
+    classes_: Array
+
+    def _encode_targets(self, y: Any, count: int) -> tuple[HostArray, dict[str, Any]]:
+        labels = _as_labels(y, count)
+        if labels.dtype == object:
+            distinct = list(dict.fromkeys(labels))
+            with contextlib.suppress(
+                TypeError
+            ):  # labels of mixed types stay in order of appearance
+                distinct = sorted(distinct)
+            code_of = {label: code for code, label in enumerate(distinct)}
+            classes = np.fromiter(distinct, object)
+            codes = np.fromiter(map(code_of.get, labels), np.int64)
+        else:
+            classes, codes = np.unique(labels, return_inverse=True)
+        for code, label in enumerate(classes.tolist()):
+            _check_label(label, code, codes)
+        return codes.astype(np.int64), {"classes_": place_of(y).put(classes)}
+
+    def _outputs(self, targets: HostArray) -> int:
+        return int(targets.max()) + 1
+
+    def _votes(self, codes: Array, weights: Array) -> Array:
+        place = place_of(codes)
+        votes = place.full((codes.shape[0], self.classes_.shape[0]), 0.0, place.xp.float64)
+        for rank in range(codes.shape[1]):
+            add_per_row(votes, codes[:, rank], weights[:, rank])
+        return votes
+
+    def _score_every_k(
+        self, targets: HostArray, found: Iterator[tuple[slice, Array, Array]]
+    ) -> HostArray:
+        right, classes = 0, self._outputs(targets)
+        for block, codes, weights in found:
+            place, xp, counts = place_of(codes), namespace(codes), []
+            truth, leader = place.put(targets[block]), codes[:, 0]
+            votes, most = place.full((truth.shape[0], classes), 0.0, xp.float64), 0 * weights[:, 0]
+            # One more neighbour raises one class's vote, so only that class can take the lead.
+            for rank in range(codes.shape[1]):
+                code = codes[:, rank]
+                vote = add_per_row(votes, code, weights[:, rank])
+                leader = xp.where((vote > most) | ((vote == most) & (code < leader)), code, leader)
+                most = xp.maximum(most, vote)
+                counts.append(xp.count_nonzero(leader == truth))
+            right = right + to_host(xp.stack(counts))
+        return np.asarray(right) / len(targets)
+
+    def predict(self, X: Any) -> Array:
+        """The winning label for each row; for each training row, left out in turn, if `X` is None.
+
+        Labels that a device cannot hold, such as text, come back in a NumPy array.
+        """
+        winners = self._predict_with(X, lambda c, w: namespace(c).argmax(self._votes(c, w), axis=1))
+        home = place_of(winners)
+        if place_of(self.classes_) is HOST and self.classes_.dtype.kind not in "biuf":
+            return self.classes_[to_host(winners)]
+        with home.active():
+            return home.xp.take(home.put(self.classes_), winners)
+
+    def predict_proba(self, X: Any) -> Array:
+        """Each class's share of the vote, in the order of `classes_`."""
+
+        def shares(codes: Array, weights: Array) -> Array:
+            votes = self._votes(codes, weights)
+            return votes / namespace(votes).sum(votes, axis=1, keepdims=True)
+
+        return self._predict_with(X, shares)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of rows that are labelled correctly."""
+        predicted = to_host(self.predict(X))
+        right = predicted == _as_labels(y, len(predicted))
+        return float(np.average(right, weights=row_weights(sample_weight, len(right), HOST)))
+
+
+def _as_labels(y: Any, count: int) -> HostArray:
+    # NumPy would turn a list's numbers into text if any label were text, and tuples into rows.
+    kinds = set(map(type, y)) if isinstance(y, list | tuple) else set()
+    mixed = tuple in kinds or (len(kinds) > 1 and str in kinds)
+    labels = np.fromiter(y, object) if mixed else to_host(y)
+    if labels.ndim == 2 and labels.shape[1] == 1:
+        message = "A column-vector y was passed when a 1d array was expected: use y.ravel()."
+        warnings.warn(message, DataConversionWarning, stacklevel=4)
+        labels = labels[:, 0]
+    if labels.ndim != 1:
+        raise ValueError(f"y must hold one label for each row, but has shape {labels.shape}.")
+    check_target_count(labels.shape, count)
+    return labels
+
+
+def _check_label(label: Any, code: int, codes: HostArray) -> None:
+    # pandas's NA compares as neither equal nor unequal to itself.
+    if label is None or not isinstance(same := label == label, bool | np.bool_) or not same:
+        raise ValueError(
+            f"y contains a missing label (NaN or None) at row {np.argmax(codes == code)}. "
+            "Drop the rows that have no label."
+        )
+    if isinstance(label, float | complex) and not (isinstance(label, float) and label.is_integer()):
+        raise ValueError(
+            f"Unknown label type: y is continuous, with {label} at row {np.argmax(codes == code)}. "
+            "Use KNeighborsRegressor, or turn the values into text if they do name classes."
+        )
