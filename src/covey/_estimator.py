@@ -50,7 +50,7 @@ class DistanceEstimator(BaseEstimator):
                 check_square(*values.shape)
             yield rows
         self._metric, self.n_features_in_ = metric, values.shape[1]
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if names is not None:
             self.feature_names_in_ = np.array(names, dtype=object)
 

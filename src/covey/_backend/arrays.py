@@ -29,7 +29,7 @@ class Place(NamedTuple):
 
     def active(self) -> AbstractContextManager[Any]:
         """CuPy computes on the current device, whichever device its arrays are on."""
-        return self.xp.cuda.Device(self.device.id) if self.is_cuda else nullcontext()
+        return type(self.device)(self.device.id) if self.is_cuda else nullcontext()
 
     @property
     def _target(self) -> dict[str, Any]:

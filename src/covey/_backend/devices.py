@@ -36,13 +36,15 @@ def gpu_place() -> Place:
     if reason := why_no_gpu():
         raise RuntimeError(f"Cannot compute on device 'cuda': {reason}, or use device 'cpu'.")
     import array_api_compat.cupy as xp
+    import cupy
 
-    return Place(xp, xp.cuda.Device())
+    return Place(xp, cupy.cuda.Device())
 
 
 def describe_gpu() -> str:
-    place = gpu_place()
-    card = place.xp.cuda.runtime.getDeviceProperties(place.device.id)
+    import cupy
+
+    card = cupy.cuda.runtime.getDeviceProperties(gpu_place().device.id)
     return f"{card['name'].decode()}, {card['totalGlobalMem'] / 2**30:.0f} GiB"
 
 

@@ -7,6 +7,8 @@ from typing import TypeAlias
 
 Listener: TypeAlias = Callable[[str, int, int], None]
 
+STARTS = "Trying starts"  # the one stage that others run within
+
 _listener: ContextVar[Listener | None] = ContextVar("covey_progress", default=None)
 
 

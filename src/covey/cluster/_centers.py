@@ -17,6 +17,8 @@ class CenterClusterer(
 ):
     n_clusters: int
     cluster_centers_: Array
+    labels_: Array
+    inertia_: float
     _n_features_out: int
 
     def _checked_n_clusters(self, rows: Rows) -> int:

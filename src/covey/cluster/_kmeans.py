@@ -6,7 +6,7 @@ from numbers import Real
 from typing import Any, Self
 
 from covey._backend.arrays import Array, place_of
-from covey._backend.progress import report
+from covey._backend.progress import STARTS, report
 from covey._backend.validation import as_count, as_matrix, check_choice
 from covey._estimator import random_generator, row_weights
 from covey.cluster._centers import CenterClusterer, weighted_sum
@@ -122,9 +122,9 @@ class KMeans(CenterClusterer):
         count = count or _DEFAULT_STARTS[self.init]
         sampler = RowSampler(rows, weights, random_generator(self.random_state))
         for done in range(count):
-            report("Trying starts", done, count)
+            report(STARTS, done, count)
             if self.init == "uniform":
-                yield uniform_positions(rows, k, sampler.rng)
+                yield uniform_positions(sampler, k)
                 continue
             if self.init == "k-means++":
                 seeds = greedy_plus_plus(assigner.screened, sampler, k)

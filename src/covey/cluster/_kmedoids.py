@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from covey._backend.arrays import Array, HostArray, count_labels, place_of
-from covey._backend.progress import report
+from covey._backend.progress import STARTS, report
 from covey._backend.validation import as_count, as_row_numbers, check_choice
 from covey._estimator import random_generator
 from covey.cluster._alternate import alternate
@@ -138,7 +138,7 @@ class KMedoids(CenterClusterer):
         best: _Solution | None = None
         # BUILD and given medoids would only repeat themselves.
         for done in range(count if clara or _is_random(init) else 1):
-            report("Trying starts", done, count)
+            report(STARTS, done, count)
             if clara:
                 known = best.medoids if best else None if isinstance(init, str) else init
                 medoids, passes, finished = self._on_sample(rows, k, init, known, rng)

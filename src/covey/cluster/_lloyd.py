@@ -40,7 +40,8 @@ def lloyd(
 ) -> Solution:
     """Stops when no row moves, or the centres' summed squared shift is at most `least_shift`."""
     rows, xp, k = assigner.rows, assigner.rows.xp, centers.shape[0]
-    labels, history = None, []
+    labels: Array = None
+    history: list[Iteration] = []
     changed, totals = rows.place.full(k, True, xp.bool), rows.place.full(k, 0.0, xp.float64)
     for iteration in range(1, max_iter + 1):
         report("Moving the centres", iteration - 1, max_iter)

@@ -105,7 +105,7 @@ def build(swaps: Swaps, k: int) -> HostArray:
 
 
 def swap_steepest(medoids: Medoids, max_iter: int) -> tuple[int, bool]:
-    """Classic SWAP: the best of all swaps, once per pass. Returns the passes, and if it finished."""
+    """Classic SWAP: the best of all swaps in each pass. Returns as `swap_eagerly` does."""
     everyone = np.arange(len(medoids.swaps.rows))
     for done in range(max_iter):
         report("Swapping medoids", done, done + len(medoids.indices))

@@ -40,16 +40,19 @@ class RowSampler:
         return int(self._order[self._positions(self._weights.cumsum(), 1)[0]])
 
     def distinct(self, count: int) -> HostArray:
-        """Rows drawn by weight without replacement (Efraimidis and Spirakis 2006)."""
-        with np.errstate(divide="ignore"):
-            keys = self.rng.exponential(size=len(self._order)) / self._weights
-        return self._order[np.sort(np.argpartition(keys, count - 1)[:count])]
+        """Rows drawn by weight, passing over copies of earlier ones while there is a choice."""
+        drawn = self._order[self._positions(self._weights.cumsum(), 4 * count + 16)]
+        values = to_host(self.rows.as_points()[drawn].values)
+        drawn = drawn[np.sort(np.unique(values, axis=0, return_index=True)[1])]
+        if len(drawn) < count:
+            drawn = np.concatenate([drawn, self.rng.permutation(self._order)[:count]])
+        return _filled_up(drawn, count)
 
     def by_distance(self, closest: Array, count: int) -> HostArray:
         """Rows drawn by weight times `closest`; none if that is zero for all.
 
-        Distances only shrink, so draws from an earlier table, each kept with probability now / then,
-        follow the present distribution exactly. The table is rebuilt only when too few are kept.
+        Distances only shrink, so draws from an earlier table, each kept with probability
+        now / then, follow the present distribution. The table is rebuilt when too few are kept.
         """
         if self._stale:
             then, cumulative = self._stale
@@ -74,7 +77,7 @@ def _order_by_value(rows: Rows) -> HostArray:
         return numbers
     landmark = np.arange(1, rows.columns + 1)[None, :] * math.e % 1
     keys = to_host(distances_to(rows, bind(rows.place.put(landmark), rows.metric)))
-    # Non-negative floats sort as their bits do, and a plain sort is several times an argsort's speed.
+    # Non-negative floats sort as their bits do, and a plain sort is far quicker than argsort.
     low_bits = (1 << len(rows).bit_length()) - 1
     return np.sort(keys.view(np.int64) & ~low_bits | numbers) & low_bits
 
@@ -134,8 +137,9 @@ def parallel_plus_plus(assigner: Assigner, sampler: RowSampler, k: int) -> HostA
     ]
 
 
-def uniform_positions(rows: Rows, k: int, rng: np.random.Generator) -> Array:
-    """Points drawn uniformly from the box around the rows."""
-    xp = rows.xp
-    low, high = (xp.astype(edge(rows.values, axis=0), xp.float64) for edge in (xp.min, xp.max))
-    return low + rows.place.put(rng.random((k, rows.columns))) * (high - low)
+def uniform_positions(sampler: RowSampler, k: int) -> Array:
+    """Points drawn uniformly from the box around the rows that have weight."""
+    rows, xp, weights = sampler.rows, sampler.rows.xp, sampler.weights
+    values = rows.values if weights is None else rows.values[weights > 0]
+    low, high = (xp.astype(edge(values, axis=0), xp.float64) for edge in (xp.min, xp.max))
+    return low + rows.place.put(sampler.rng.random((k, rows.columns))) * (high - low)

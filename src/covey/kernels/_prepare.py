@@ -47,7 +47,7 @@ def _check_scale(size: float, values: Array, metric: Metric, name: str) -> None:
             widen = " convert it to float64," if dtype == "float32" else ""
             raise ValueError(
                 f"The largest value in {name} is {size:.3g}, and {dtype} cannot hold {metric.name} "
-                f"distances at that scale. Rescale {name},{widen} or drop the rows with such values."
+                f"distances at that scale. Rescale {name},{widen} or drop such rows."
             )
 
 

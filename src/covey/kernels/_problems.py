@@ -26,7 +26,7 @@ class Problems:
             self.queries = prepare(x, self.metric, names[0], getattr(queries, "columns", None))
             if self.metric.precomputed:
                 self.points = self._columns(points, names)
-                batches = [x.shape[:-2], ()]
+                batches: list[Any] = [x.shape[:-2], ()]
                 self.n = len(self.points)
             else:
                 y = x if points is None or points is queries else self._like(x, points, names)

@@ -136,7 +136,7 @@ def screens_for(rows: Rows, product_error: float) -> list[Screen]:
     center = np.sort(sample, axis=0)[len(sample) // 2]
     radii = np.sort(np.hypot.reduce((sample - center) * stretch, axis=1, initial=0))
     # Leave room for the tail that the sample missed, but not for an outlier that it caught.
-    radius = 1.3 * min(radii[-1], 4 * radii[int(0.98 * len(radii))])
+    radius = 1.3 * float(min(radii[-1], 4 * radii[int(0.98 * len(radii))]))
     if not 1e-150 < radius < 1e150:
         return []
 

@@ -128,7 +128,7 @@ class Swaps:
     ) -> Iterator[tuple[slice, Array]]:
         tier, pieces = self._screened.tier, min(4, -(-len(self.rows) // _ROWS_PER_PIECE))
         encoding = self._screened.encoding(screen, pieces)
-        candidate_bytes = 64 * (groups + 1) + 24 * self.points.columns
+        candidate_bytes = 64 * (groups + 1) + 24 * self.points.columns + len(self.rows) // 16
         size = rows_within_budget(self.rows.place, candidate_bytes, 8 * tier.BLOCK_QUERIES)
         for block in blocks(len(candidates), size):
             encoded = tier.encode(screen, self.points[candidates[block]])

@@ -3,7 +3,7 @@
 import contextlib
 import warnings
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin
@@ -48,22 +48,12 @@ class KNeighborsClassifier(ClassifierMixin, KNeighborsPredictor):
 
     classes_: Array
 
-    def _encode_targets(self, y: Any, count: int) -> tuple[HostArray, dict[str, Any]]:
-        labels = _as_labels(y, count)
-        if labels.dtype == object:
-            distinct = list(dict.fromkeys(labels))
-            with contextlib.suppress(
-                TypeError
-            ):  # labels of mixed types stay in order of appearance
-                distinct = sorted(distinct)
-            code_of = {label: code for code, label in enumerate(distinct)}
-            classes = np.fromiter(distinct, object)
-            codes = np.fromiter(map(code_of.get, labels), np.int64)
-        else:
-            classes, codes = np.unique(labels, return_inverse=True)
-        for code, label in enumerate(classes.tolist()):
-            _check_label(label, code, codes)
-        return codes.astype(np.int64), {"classes_": place_of(y).put(classes)}
+    def fit(self, X: Any, y: Any) -> Self:
+        """Remember the rows of `X` and their labels `y`."""
+        classes, codes = _encode(_as_labels(self._require(y)))
+        self._fit(X, codes)
+        self.classes_ = place_of(y).put(classes)
+        return self
 
     def _outputs(self, targets: HostArray) -> int:
         return int(targets.max()) + 1
@@ -78,7 +68,7 @@ class KNeighborsClassifier(ClassifierMixin, KNeighborsPredictor):
     def _score_every_k(
         self, targets: HostArray, found: Iterator[tuple[slice, Array, Array]]
     ) -> HostArray:
-        right, classes = 0, self._outputs(targets)
+        right, classes = [], self._outputs(targets)
         for block, codes, weights in found:
             place, xp, counts = place_of(codes), namespace(codes), []
             truth, leader = place.put(targets[block]), codes[:, 0]
@@ -90,8 +80,8 @@ class KNeighborsClassifier(ClassifierMixin, KNeighborsPredictor):
                 leader = xp.where((vote > most) | ((vote == most) & (code < leader)), code, leader)
                 most = xp.maximum(most, vote)
                 counts.append(xp.count_nonzero(leader == truth))
-            right = right + to_host(xp.stack(counts))
-        return np.asarray(right) / len(targets)
+            right.append(to_host(xp.stack(counts)))
+        return np.sum(right, axis=0) / len(targets)
 
     def predict(self, X: Any) -> Array:
         """The winning label for each row; for each training row, left out in turn, if `X` is None.
@@ -116,24 +106,40 @@ class KNeighborsClassifier(ClassifierMixin, KNeighborsPredictor):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of rows that are labelled correctly."""
-        predicted = to_host(self.predict(X))
-        right = predicted == _as_labels(y, len(predicted))
+        predicted, truth = to_host(self.predict(X)), _as_labels(y)
+        check_target_count(truth.shape, len(predicted))
+        right = predicted == truth
         return float(np.average(right, weights=row_weights(sample_weight, len(right), HOST)))
 
 
-def _as_labels(y: Any, count: int) -> HostArray:
+def _as_labels(y: Any) -> HostArray:
     # NumPy would turn a list's numbers into text if any label were text, and tuples into rows.
     kinds = set(map(type, y)) if isinstance(y, list | tuple) else set()
     mixed = tuple in kinds or (len(kinds) > 1 and str in kinds)
     labels = np.fromiter(y, object) if mixed else to_host(y)
     if labels.ndim == 2 and labels.shape[1] == 1:
         message = "A column-vector y was passed when a 1d array was expected: use y.ravel()."
-        warnings.warn(message, DataConversionWarning, stacklevel=4)
+        warnings.warn(message, DataConversionWarning, stacklevel=3)
         labels = labels[:, 0]
     if labels.ndim != 1:
         raise ValueError(f"y must hold one label for each row, but has shape {labels.shape}.")
-    check_target_count(labels.shape, count)
     return labels
+
+
+def _encode(labels: HostArray) -> tuple[HostArray, HostArray]:
+    """The classes, and each label's position among them."""
+    if labels.dtype == object:
+        distinct = list(dict.fromkeys(labels))
+        with contextlib.suppress(TypeError):  # labels of mixed types stay in order of appearance
+            distinct = sorted(distinct)
+        code_of = {label: code for code, label in enumerate(distinct)}
+        classes = np.fromiter(distinct, object)
+        codes = np.fromiter(map(code_of.get, labels), np.int64)
+    else:
+        classes, codes = np.unique(labels, return_inverse=True)
+    for code, label in enumerate(classes.tolist()):
+        _check_label(label, code, codes)
+    return classes, codes.astype(np.int64)
 
 
 def _check_label(label: Any, code: int, codes: HostArray) -> None:

@@ -2,9 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from typing import Any, Self
-
-import numpy as np
+from typing import Any
 
 from covey._backend.arrays import Array, HostArray, blocks, lookup, namespace, place_of
 from covey._backend.memory import rows_within_budget
@@ -35,31 +33,30 @@ class KNeighborsPredictor(KNeighborsSearch):
         self.metric_params = metric_params
         self.device = device
 
-    def _encode_targets(self, y: Any, count: int) -> tuple[HostArray, dict[str, Any]]:
-        """A number, or a row of them, for each training row; and the fitted attributes."""
-        raise NotImplementedError
-
     def _score_every_k(
         self, targets: HostArray, found: Iterator[tuple[slice, Array, Array]]
     ) -> HostArray:
-        """The leave-one-out `score` for each k, from what `_neighborhoods` gives for the largest."""
+        """The leave-one-out `score` for each k, from the `_neighborhoods` of the largest."""
         raise NotImplementedError
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """Remember the rows of `X` and their targets `y`."""
+    def _require(self, y: Any) -> Any:
         if y is None:
-            raise ValueError(
-                f"{type(self).__name__} requires y to be passed, but the target y is None."
-            )
+            name = type(self).__name__
+            raise ValueError(f"{name} requires y to be passed, but the target y is None.")
+        return y
+
+    def _fit(self, X: Any, targets: HostArray) -> None:
+        """`targets` holds a number, or a row of them, for each row of `X`."""
         if not callable(self.weights):
             check_choice(self.weights, "weights", ("uniform", "distance"))
         with self._training_rows(X) as rows:
-            targets, fitted = self._encode_targets(y, len(rows))
-            k = self._fixed_k(len(rows))
-            scores = None if k else self._leave_one_out(rows, targets)
-            vars(self).update(fitted, _targets=targets, k_scores_=scores)
-            self._remember(X, rows, k or int(np.argmax(scores)) + 1)
-        return self
+            check_target_count(targets.shape, len(rows))
+            k, scores = self._fixed_k(len(rows)), None
+            if k is None:
+                scores = self._leave_one_out(rows, targets)
+                k = int(scores.argmax()) + 1
+            self._targets, self.k_scores_ = targets, scores
+            self._remember(X, rows, k)
 
     def _leave_one_out(self, rows: Rows, targets: HostArray) -> HostArray:
         if len(rows) < 2:

@@ -1,7 +1,7 @@
 """Regression by the mean of the nearest neighbours."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import MultiOutputMixin, RegressorMixin
@@ -15,7 +15,7 @@ from covey.neighbors._predictor import KNeighborsPredictor, check_target_count
 class KNeighborsRegressor(MultiOutputMixin, RegressorMixin, KNeighborsPredictor):
     """Regression by the plain or distance-weighted mean of the neighbours' targets.
 
-    The parameters are those of `KNeighborsClassifier`, and "auto" scores by leave-one-out R squared.
+    The parameters are those of `KNeighborsClassifier`; "auto" scores by leave-one-out R squared.
     `y` may have several columns. Predictions are float64.
 
     Attributes
@@ -30,8 +30,10 @@ class KNeighborsRegressor(MultiOutputMixin, RegressorMixin, KNeighborsPredictor)
     array([15.])
     """
 
-    def _encode_targets(self, y: Any, count: int) -> tuple[HostArray, dict[str, Any]]:
-        return _as_targets(y, count), {}
+    def fit(self, X: Any, y: Any) -> Self:
+        """Remember the rows of `X` and their targets `y`."""
+        self._fit(X, _as_targets(self._require(y)))
+        return self
 
     def _score_every_k(
         self, targets: HostArray, found: Iterator[tuple[slice, Array, Array]]
@@ -58,7 +60,8 @@ class KNeighborsRegressor(MultiOutputMixin, RegressorMixin, KNeighborsPredictor)
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R squared, averaged over the targets."""
         predicted = to_host(self.predict(X))
-        truth = _as_targets(y, len(predicted))
+        truth = _as_targets(y)
+        check_target_count(truth.shape, len(predicted))
         if truth.size != predicted.size:
             raise ValueError(f"y has shape {truth.shape}, but predictions have {predicted.shape}.")
         weights = row_weights(sample_weight, len(truth), HOST)
@@ -70,10 +73,9 @@ def _aligned(weights: Array, values: Array) -> Array:
     return weights[:, :, None] if values.ndim == 3 else weights
 
 
-def _as_targets(y: Any, count: int) -> HostArray:
+def _as_targets(y: Any) -> HostArray:
     targets = to_host(as_floats(y, "y")).astype(np.float64)
-    check_target_count(targets.shape, count)
-    if targets.ndim > 2 or targets.size == 0:
+    if targets.ndim not in (1, 2) or targets.size == 0:
         raise ValueError(f"y must have shape (rows,) or (rows, targets), not {targets.shape}.")
     finite_range(targets, "y")
     return targets

@@ -1,13 +1,12 @@
-"""Compiling kernels, with a disk cache that notices edits to their helpers."""
+"""Compiling kernels."""
 
-import hashlib
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numba
 
 from covey._backend.arrays import HostArray
+from covey.kernels._cpu.cache import enable_cache
 
 _OPTIONS = {
     "nogil": True,
@@ -17,23 +16,11 @@ _OPTIONS = {
 }
 
 
-def _source_digest() -> str:
-    here = Path(__file__).parent
-    sources = sorted([*here.glob("*.py"), *here.parent.glob("*.py")])
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]
-
-
-_DIGEST = _source_digest()
-
-
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile a function that Python calls."""
-    # Numba watches only the function's own file, but it names cache files after the function.
-    function.__qualname__ += f"_{_DIGEST}"
-    try:
-        return numba.njit(cache=True, **_OPTIONS)(function)
-    except RuntimeError:  # no folder is writable, so compile anew in each process
-        return numba.njit(**_OPTIONS)(function)
+    dispatcher = numba.njit(**_OPTIONS)(function)
+    enable_cache(dispatcher)
+    return dispatcher
 
 
 def helper(function: Callable[..., Any]) -> Any:

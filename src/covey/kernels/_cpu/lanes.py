@@ -81,6 +81,7 @@ def _lanewise(function: Callable[..., Any], arity: int, *, compares: bool = Fals
         return function(*(_as_vectors(context, builder, *pair, model) for pair in pairs)).parts[0]
 
 
+_function: Callable[..., Any]
 for _function in (abs, vectors.sqrt, vectors.rint):
     _lanewise(_function, 1)
 for _function in (

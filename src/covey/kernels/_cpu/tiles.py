@@ -147,7 +147,7 @@ class _GatheredSide(_Side):
 class _Pair:
     """`_formulas.Pair`, emitting instructions."""
 
-    xp = vectors
+    xp: Any = vectors
 
     def __init__(self, context: Any, kind: Any, metric: Any, x: _Side, y: _Side, rows: int) -> None:
         self.builder = b = x.builder

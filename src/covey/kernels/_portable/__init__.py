@@ -12,7 +12,7 @@ from covey.kernels._portable.tiles import tile, tile_rows
 from covey.kernels._rows import Rows
 from covey.kernels._screens import Bounds, Encoded, Screen
 
-NAME = "array API"
+NAME = "portable, on the array API"
 SMALL_WORK = 1e5
 PRODUCT_ERROR = None
 BLOCK_QUERIES = 1024

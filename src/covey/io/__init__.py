@@ -1,0 +1,1 @@
+"""Reading and writing users' tables. Cells stay the text they were typed as."""

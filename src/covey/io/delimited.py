@@ -1,0 +1,180 @@
+"""CSV and its relatives. Arrow does the parsing; this finds the table within the file."""
+
+import contextlib
+import csv
+import io
+import itertools
+import re
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from covey.io.numbers import looks_numeric
+
+_SEPARATORS = ",;\t|"
+_HEAD_RECORDS, _HEAD_CHARACTERS = 100, 1 << 22
+_BOM = "\ufeff"
+
+
+@dataclass(frozen=True)
+class Table:
+    names: list[str]
+    columns: list[Any]  # Arrow arrays of text
+    separator: str = ","
+    has_bom: bool = False
+    has_header: bool = True
+    skipped_lines: int = 0  # above the header
+
+    def __len__(self) -> int:
+        return len(self.columns[0])
+
+
+def read_table(
+    path: Path, *, encoding: str = "utf-8", separator: str | None = None, header: int | None = None
+) -> Table:
+    """`header` is the line that holds the column names, from 1; 0 if there is none."""
+    try:
+        text = path.read_bytes().decode(encoding)
+    except (UnicodeError, LookupError) as error:
+        raise ValueError(
+            f"{path} cannot be read as {encoding} text ({error}). Save it as CSV in UTF-8, or name "
+            "its encoding, such as --encoding cp1252 or --encoding utf-16."
+        ) from None
+    has_bom, text = text.startswith(_BOM), text.removeprefix(_BOM)
+    head = text[:_HEAD_CHARACTERS]
+    if not head.strip():
+        raise ValueError(f"{path} is empty.")
+    if "\0" in head:
+        raise ValueError(f"{path} is not {encoding} text. Save it as CSV, or give its --encoding.")
+    if separator is not None and len(separator.encode()) != 1:
+        raise ValueError(f"--separator must be one plain character, not {separator!r}.")
+
+    lines = io.StringIO(head, newline="").readlines()
+    skipped = max(0, (header or 0) - 1)
+    separator = separator or _find_separator(lines[skipped:])
+    records = _records(lines[skipped:], separator)
+    if not records:
+        raise ValueError(f"{path} has nothing from line {header} on: check --header.")
+    if header is None:
+        records = _from_header(records, path)
+    start, first = skipped + records[0][0], records[0][1]
+    columns = _parse(text[sum(map(len, lines[:start])) :], separator, len(first), start, path)
+    names = [f"column{number}" for number in range(1, len(first) + 1)]
+    if header != 0:
+        names, columns = [column[0].as_py() for column in columns], [c[1:] for c in columns]
+    if len(columns[0]) == 0:
+        raise ValueError(f"{path} has column names but no rows.")
+    return Table(names, columns, separator, has_bom, header != 0, start)
+
+
+def _records(lines: list[str], separator: str) -> list[tuple[int, list[str]]]:
+    """The first records that are not blank, each with the number of lines before it."""
+    reader, records, before = csv.reader(lines, delimiter=separator), [], 0
+    # An overlong cell ends the preview. Arrow reads it, or says what is wrong.
+    with contextlib.suppress(csv.Error):
+        for cells in itertools.islice(reader, _HEAD_RECORDS):
+            if any(cell.strip() for cell in cells):
+                records.append((before, cells))
+            before = reader.line_num
+    return records
+
+
+def _usual_width(records: list[tuple[int, list[str]]]) -> tuple[int, int]:
+    """The most common number of cells, and how many records have it."""
+    counts = Counter(len(cells) for _, cells in records)
+    return max(counts.items(), key=lambda item: item[::-1], default=(1, 0))
+
+
+def _find_separator(lines: list[str]) -> str:
+    """The separator that cuts most records to one width. A comma loses a draw: it also occurs in
+    numbers and text."""
+
+    def fit(separator: str) -> tuple[int, bool]:
+        width, count = _usual_width(_records(lines, separator))
+        return (count, separator != ",") if width > 1 else (0, separator == ",")
+
+    return max(_SEPARATORS, key=fit)
+
+
+def _from_header(records: list[tuple[int, list[str]]], path: Path) -> list[tuple[int, list[str]]]:
+    """Leave out titles: records above the table that fill only a few cells, from the left."""
+    width, _ = _usual_width(records)
+
+    def is_title(record: tuple[int, list[str]]) -> bool:
+        filled = len(list(itertools.dropwhile(lambda cell: not cell.strip(), record[1][::-1])))
+        return 2 * filled <= width
+
+    records = list(itertools.dropwhile(is_title, records)) or records
+    line, names = records[0]
+    below = [cells for _, cells in records[1:] if len(cells) == len(names)]
+    numeric = [i for i in range(len(names)) if any(looks_numeric(cells[i]) for cells in below)]
+    if numeric and all(looks_numeric(names[i]) for i in numeric):
+        raise ValueError(
+            f"Line {line + 1} of {path} holds numbers, so it could be data or column names. Give "
+            f"--header 0 if the file has no names, or --header {line + 1} if they are on that line."
+        )
+    return records
+
+
+def _parse(text: str, separator: str, width: int, skipped: int, path: Path) -> list[Any]:
+    ragged = []
+
+    def on_ragged(row: Any) -> str:
+        if row.text.strip(f" \t{separator}"):
+            ragged.append(row)
+        return "skip"
+
+    # Arrow takes an unclosed quote for one cell that runs to the end of the file, and says nothing.
+    # A last record of its own shows whether the end was reached outside quotes.
+    names = [str(position) for position in range(width)]
+    data = f"{text}\n{separator.join(names)}\n".encode()
+    table = pyarrow.csv.read_csv(
+        pa.py_buffer(data),
+        pyarrow.csv.ReadOptions(column_names=names, block_size=min(len(data) + 1, 1 << 26)),
+        pyarrow.csv.ParseOptions(
+            delimiter=separator, newlines_in_values=True, invalid_row_handler=on_ragged
+        ),
+        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
+    )
+    if ragged:
+        row, start = min(((row, text.find(row.text[:200])) for row in ragged), key=lambda r: r[1])
+        line = skipped + 1 + len(re.findall(r"\r\n?|\n", text[: max(start, 0)]))
+        raise ValueError(
+            f"Line {line} of {path} has {row.actual_columns} cells, but the table has {width} "
+            f"columns: {row.text[:60]!r}. Mend that line, or give --separator or --header."
+        )
+    if table.num_rows == 0 or table.column(width - 1)[-1].as_py() != names[-1]:
+        raise ValueError(f"Row {table.num_rows - 1} of {path} opens a quote that is never closed.")
+    return [column[:-1] for column in table.columns]
+
+
+def write_table(table: Table, stream: BinaryIO) -> None:
+    """Write as UTF-8, quoting only the cells that need it."""
+    if table.has_bom:
+        stream.write(_BOM.encode())
+    if table.has_header:
+        _write_rows([pa.array([name], pa.large_string()) for name in table.names], table, stream)
+    for start in range(0, len(table), 1 << 16):
+        _write_rows([column[start : start + (1 << 16)] for column in table.columns], table, stream)
+
+
+def _write_rows(columns: list[Any], table: Table, stream: BinaryIO) -> None:
+    def join(*parts: Any) -> Any:
+        texts = (pa.scalar(p, pa.large_string()) if isinstance(p, str) else p for p in parts)
+        return pc.binary_join_element_wise(*texts)
+
+    def quoted(cells: Any) -> Any:
+        special = pc.match_substring_regex(cells, f'["\\r\\n\\x{ord(table.separator):02x}]')
+        if not pc.any(special).as_py():
+            return cells
+        return pc.if_else(
+            special, join('"', pc.replace_substring(cells, '"', '""'), '"', ""), cells
+        )
+
+    lines = join(*map(quoted, columns), table.separator).to_pylist()
+    stream.write("\n".join([*lines, ""]).encode())

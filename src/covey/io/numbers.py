@@ -1,0 +1,77 @@
+"""Reading numbers as people write them: 1,234.5 and 1.234,5, $12, 7%, (3)."""
+
+import re
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from covey._backend.arrays import HostArray
+
+# These count as gaps only in a column of numbers. The cells themselves are never changed.
+_GAPS = ["", "na", "n/a", "nan", "null", "none", "#n/a", "?", "-", "."]
+_GROUPING = {".": "[, ']", ",": "[. ']"}  # what may separate thousands, by decimal mark
+_NUMBER = {
+    mark: rf"^[+-]?((\d+|[1-9]\d?\d?({group}\d\d\d)+)([{mark}]\d*)?|[{mark}]\d+)([eE][+-]?\d+)?$"
+    for mark, group in _GROUPING.items()
+}
+_UNIT = r"[$€£¥₹%]"
+_TIDYING = (
+    ("[\u00a0\u202f]", " "),
+    ("\u2019", "'"),
+    ("\u2212", "-"),
+    (rf" *{_UNIT} *", ""),
+    (r"^\((.*)\)$", r"-\1"),
+)
+
+
+class Reading(NamedTuple):
+    """A column's values under each decimal mark, NaN where a cell is no such number."""
+
+    by_mark: dict[str, HostArray]
+    gaps: HostArray
+    units: list[str]  # the distinct currency or percent signs
+
+    def count(self, mark: str) -> int:
+        return int(np.count_nonzero(~np.isnan(self.by_mark[mark])))
+
+
+def looks_numeric(cell: str) -> bool:
+    return any(re.match(pattern, cell.strip()) for pattern in _NUMBER.values())
+
+
+def read_numbers(cells: Any) -> Reading:
+    cells = pc.utf8_trim_whitespace(cells)
+    try:
+        plain = _floats(cells, pc.not_equal(cells, ""))
+    except pa.ArrowInvalid:
+        return _read_written_numbers(cells)
+    # Plain numbers are the common case. They can be read another way only if all are like 1.234.
+    either_way = pc.all(pc.match_substring_regex(cells[:100], f"^$|{_NUMBER[',']}")).as_py()
+    if either_way and pc.any(pc.match_substring(cells, ".")).as_py():
+        return _read_written_numbers(cells)
+    other = plain if either_way else np.broadcast_to(np.nan, plain.shape)
+    return Reading({".": plain, ",": other}, np.isnan(plain), [])
+
+
+def _floats(cells: Any, valid: Any) -> HostArray:
+    numbers = pc.cast(pc.if_else(valid, cells, None), pa.float64())
+    return numbers.to_numpy(zero_copy_only=False)
+
+
+def _read_written_numbers(column: Any) -> Reading:
+    # Each distinct cell is looked at once.
+    encoded = pc.dictionary_encode(column).combine_chunks()
+    cells, codes = encoded.dictionary, encoded.indices.to_numpy()
+    gaps = pc.is_in(pc.utf8_lower(cells), pa.array(_GAPS)).to_numpy(zero_copy_only=False)
+    signs = pc.struct_field(pc.extract_regex(cells, f"(?P<unit>{_UNIT})"), "unit")
+    if pc.any(pc.match_substring_regex(cells, r"[^\x00-\x7f]|[$%(]")).as_py():
+        for pattern, replacement in _TIDYING:
+            cells = pc.replace_substring_regex(cells, pattern, replacement)
+    by_mark = {}
+    for mark, group in _GROUPING.items():
+        bare = pc.replace_substring_regex(cells, group, "")
+        valid = pc.match_substring_regex(cells, _NUMBER[mark])
+        by_mark[mark] = _floats(pc.replace_substring(bare, mark, "."), valid)[codes]
+    return Reading(by_mark, gaps[codes], sorted(signs.drop_null().unique().to_pylist()))

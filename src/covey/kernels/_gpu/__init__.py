@@ -1,0 +1,40 @@
+"""The GPU tier: Triton kernels, launched on CuPy arrays.
+
+`tiles` produces scores; `store`, `shortlist`, `nearest` and `sums` reduce them. Their drivers use
+only the array API, so tests can run all of it in Triton's interpreter.
+"""
+
+import triton
+
+from covey.kernels._gpu.encode import encode, span_rows
+from covey.kernels._gpu.nearest import nearest
+from covey.kernels._gpu.shortlist import shortlist, shortlist_bytes, smallest
+from covey.kernels._gpu.store import paired, store, within
+from covey.kernels._gpu.sums import group_sums, swap_sums
+
+NAME = f"tuned, by Triton {triton.__version__}"
+SMALL_WORK = 1e9
+# Tensor cores multiply fp16 exactly, but add with truncation: up to one unit in the last place of
+# float32 for each column and for each block of four or more. This allows two for each column.
+PRODUCT_ERROR = 2.0**-22
+BLOCK_QUERIES = 1 << 16
+
+
+def workers(work: float) -> int:
+    return 1
+
+
+__all__ = [
+    "encode",
+    "group_sums",
+    "nearest",
+    "paired",
+    "shortlist",
+    "shortlist_bytes",
+    "smallest",
+    "span_rows",
+    "store",
+    "swap_sums",
+    "within",
+    "workers",
+]

@@ -1,0 +1,108 @@
+"""The GPU kernels compile for each supported chip, and are launched as CuPy expects."""
+
+import importlib
+import json
+import os
+import pickle
+import subprocess
+import sys
+import types
+from unittest import mock
+
+import numpy as np
+import pytest
+from support import backends
+from support.data import METRICS, ROOT, rows_for
+
+from covey._backend.devices import why_no_gpu
+from covey.cluster import KMeans, KMedoids
+from covey.kernels import assign, knn, pairwise_distances
+from covey.neighbors import NearestNeighbors
+
+pytest.importorskip("triton")
+launch = importlib.import_module("covey.kernels._gpu.launch")
+
+SHARED_MEMORY_KB = {80: 163, 89: 99, 90: 227, 120: 99}
+
+
+def use_every_kernel(on, sizes=(160, 20)):
+    """Every reducer on each kind of tile, and every formula."""
+    rng, (n, m) = np.random.default_rng(0), sizes
+    for columns, metric in ((128, "euclidean"), (130, "cosine"), (3, "manhattan")):
+        X = on(rng.normal(size=(n, columns)), "f4")
+        knn(X[:m, :], X, 2, metric=metric)
+        assign(X, X[:m, :], metric=metric)
+    X = on(rng.normal(size=(n, 3)), "f4")
+    assign(X, on(np.zeros((m, 3))))
+    knn(X[:2, :], X, 2)
+    pairwise_distances(X, X)
+    NearestNeighbors().fit(X).radius_neighbors(X[:3, :], 1.0)
+    KMeans(2, max_iter=1, random_state=0).fit(X, sample_weight=np.ones(n))
+    KMedoids(2, max_iter=0, random_state=0).fit(X)
+    for metric in ("euclidean", "manhattan"):
+        KMedoids(1, metric, random_state=0).fit(X)
+    for metric, options in {**METRICS, "precomputed": {}, "minkowski": {"p": 1.5}}.items():
+        weights = {} if metric.startswith(("haversine", "precomputed")) else {"w": np.ones(5)}
+        rows = np.abs(rows_for(metric, rng, 5))
+        pairwise_distances(on(rows), metric=metric, **options, **weights)
+
+
+def launches(**options):
+    with (
+        backends.activate("interpreter" if why_no_gpu() else "cupy") as on,
+        backends.screening(on),
+        mock.patch.object(launch, "run", wraps=launch.run) as run,
+    ):
+        use_every_kernel(on, **options)
+    return list(dict.fromkeys(call.args[0] for call in run.call_args_list))
+
+
+@pytest.fixture(scope="module")
+def variants():
+    return launches()
+
+
+def test_a_new_size_needs_no_new_compilation(variants):
+    assert set(launches(sizes=(173, 23))) <= set(variants)
+
+
+@pytest.mark.parametrize("capability", SHARED_MEMORY_KB)
+def test_every_kernel_compiles_within_the_chips_shared_memory(variants, capability, tmp_path):
+    named = [((v.kernel.fn.__module__, v.kernel.fn.__name__), *v[1:]) for v in variants]
+    (tmp_path / "launches").write_bytes(pickle.dumps(named))
+    environment = {k: v for k, v in os.environ.items() if k != "TRITON_INTERPRET"}
+    script = ROOT / "tests" / "support" / "cross_compile.py"
+    command = [sys.executable, script, tmp_path / "launches", str(capability)]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-1500:]
+
+    built = [json.loads(line) for line in done.stdout.splitlines()]
+    assert {facts["kernel"] for facts in built} == {
+        *("_encode", "_store", "_paired", "_minima", "_pick"),
+        *("_screen", "_decide", "_swap_sums", "_group_sums"),
+    }
+    for facts in built:
+        assert facts["cubin"] > 0
+        assert facts["shared"] <= SHARED_MEMORY_KB[capability] * 1024, facts
+        assert (facts["scratch_pointers"], facts["scratch_bytes"]) == (2, 0)
+        assert facts["tensor_cores"] == (facts["tile"].get("bytes") == 2), facts
+        if facts["tile"].get("bytes") == 8 and facts["tile"]["formula"].endswith("euclidean"):
+            assert not facts["fused"], facts
+
+
+def test_a_launch_flattens_and_converts_its_arguments(monkeypatch):
+    from covey.kernels._gpu.store import Listed
+
+    runtime = types.SimpleNamespace(runtime=types.SimpleNamespace(getDevice=lambda: 0))
+    cupy = types.SimpleNamespace(ascontiguousarray=np.ascontiguousarray, cuda=runtime)
+    function = mock.Mock()
+    monkeypatch.setitem(sys.modules, "cupy", cupy)
+    monkeypatch.setattr(launch, "_load", lambda variant, device: (function, 128, 512, 2))
+
+    strided = np.arange(6.0)[::2]
+    launch.launch(None, 70_000, Listed(strided, strided, 2**40, np.arange(3)), 0.1)
+    (grid, block, values), options = function.call_args
+    assert (grid, block, options) == ((70_000,), (128,), {"shared_mem": 512})
+    assert [value.dtype.str[1:] for value in values] == ["f8", "f8", "i8", "i8", "f8", "u8", "u8"]
+    assert values[0].flags.c_contiguous
+    assert (values[2], values[4]) == (2**40, 0.1)

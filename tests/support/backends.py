@@ -1,0 +1,77 @@
+"""The back ends that the one suite runs on."""
+
+import contextlib
+import importlib
+import importlib.util
+from unittest import mock
+
+import array_api_strict as strict
+import numpy as np
+import pytest
+
+import covey
+from covey._backend.arrays import HOST, Place, place_of, to_host
+from covey._backend.devices import gpu_place, why_no_gpu
+from covey.kernels import _tiers
+from support import interpreter
+
+# "interpreter" is the Triton tier on array-api-strict's arrays.
+NAMES = ("numpy", "strict", "interpreter", "cupy", "cupy-portable")
+TUNED = ("numpy", "interpreter", "cupy")
+QUICK = ("numpy", "strict", "cupy", "cupy-portable")  # all but the interpreter
+FAST = ("numpy", "cupy")
+
+
+class Backend:
+    def __init__(self, name, place):
+        self.name, self.place = name, place
+
+    def __call__(self, values, dtype=None):
+        """`values` as an array of this back end."""
+        return self.place.put(np.asarray(values, dtype))
+
+    def get(self, result):
+        """A result on the host, after checking that it came back where its input was."""
+        if isinstance(result, tuple):
+            return tuple(map(self.get, result))
+        assert place_of(result) == self.place
+        return to_host(result)
+
+
+@contextlib.contextmanager
+def activate(name):
+    if name == "numpy":
+        yield Backend(name, HOST)
+    elif name.startswith("cupy"):
+        if reason := why_no_gpu():
+            pytest.skip(reason)
+        with covey.config(tier="tuned" if name == "cupy" else "portable"):
+            yield Backend(name, gpu_place())
+    else:
+        with _interpreted_gpu_tier() if name == "interpreter" else contextlib.nullcontext():
+            yield Backend(name, Place(strict, strict.Device("device1")))
+
+
+@contextlib.contextmanager
+def _interpreted_gpu_tier():
+    if not why_no_gpu():
+        pytest.skip("the GPU tier runs on the device instead")
+    if not importlib.util.find_spec("triton"):
+        pytest.skip("Triton is not installed")
+    launch, encode = (
+        importlib.import_module(f"covey.kernels._gpu.{m}") for m in ("launch", "encode")
+    )
+    load = _tiers._load
+    with (
+        mock.patch.object(launch, "run", interpreter.run),
+        mock.patch.object(encode, "half_floats", interpreter.HalfFloats),
+        mock.patch.object(_tiers, "_load", lambda name: load(name.replace("_portable", "_gpu"))),
+    ):
+        yield
+
+
+@contextlib.contextmanager
+def screening(backend):
+    """Send small inputs through the screens, which are otherwise kept for large ones."""
+    with mock.patch.object(_tiers.tier_at(backend.place), "SMALL_WORK", 0):
+        yield
