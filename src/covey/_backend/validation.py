@@ -7,7 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from covey._backend.arrays import HOST, Array, HostArray, place_of, to_host
+from covey._backend.arrays import HOST, Array, HostArray, blocks, place_of, to_host
+from covey._backend.threads import parallel_map, thread_count
+
+_CACHED_VALUES = 1 << 18  # few enough that a second pass finds them in the cache
 
 
 def as_floats(values: Any, name: str) -> Array:
@@ -41,7 +44,7 @@ def _host_numbers(values: Any, name: str) -> HostArray:
         raise ValueError(f"{name} holds {array.dtype} values: convert them to numbers first.")
     if array.dtype.kind not in "biufc":
         array = _parse_cells(array, name, getattr(values, "columns", None))
-    if np.ma.is_masked(values) if isinstance(values, np.ndarray) else False:
+    if isinstance(values, np.ndarray) and hasattr(values, "mask"):
         return np.where(values.mask, np.nan, array)
     return array
 
@@ -91,7 +94,13 @@ def as_matrix(values: Any, name: str, *, batched: bool = False) -> Array:
 def finite_range(array: Array, name: str, columns: Any = None) -> tuple[float, float]:
     """The smallest and largest value. Raises if any is NaN or infinite. Makes no copy."""
     xp = place_of(array).xp
-    low, high = float(xp.min(array)), float(xp.max(array))
+    if xp is np and array.size > 8 * _CACHED_VALUES:
+        flat = array.reshape(-1)
+        parts = (flat[block] for block in blocks(flat.size, _CACHED_VALUES))
+        edges = np.array(parallel_map(lambda part: (part.min(), part.max()), parts, thread_count()))
+        low, high = float(edges.min()), float(edges.max())
+    else:
+        low, high = float(xp.min(array)), float(xp.max(array))
     if math.isfinite(low) and math.isfinite(high):
         return low, high
     first = int(xp.argmax(xp.astype(~xp.isfinite(array), xp.int8)))

@@ -1,5 +1,7 @@
 """The ``covey`` command. Only its options live here, so that ``--help`` imports nothing heavy."""
 
+import atexit
+import gc
 import sys
 from pathlib import Path
 from typing import Annotated, Literal
@@ -20,8 +22,8 @@ app = typer.Typer(
 )
 
 
-@app.command()
-def cluster(
+@app.command("cluster")
+def _cluster(
     file: Annotated[Path, Argument(help="A CSV or TSV file.", show_default=False)],
     k: Annotated[int, Option("-k", "--clusters", min=1, help="The number of clusters.")],
     output: Annotated[
@@ -84,8 +86,8 @@ def cluster(
         run(source, options, output)
 
 
-@app.command()
-def info() -> None:
+@app.command("info")
+def _info() -> None:
     """Show the back ends and kernel tiers in use, and why others are not."""
     from covey.cli.info import run
 
@@ -108,6 +110,10 @@ def _options(
 
 
 def main() -> None:
+    # Most of a small job is importing, and a fifth of that is the collector walking what was
+    # imported, again and again. Arrays are freed by their reference counts all the same.
+    gc.set_threshold(1_000_000)
+    atexit.register(gc.freeze)
     try:
         app(prog_name="covey")
     except OSError as error:

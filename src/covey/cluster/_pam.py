@@ -9,8 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from covey._backend.arrays import HostArray, blocks, set_rows, to_host
-from covey._backend.memory import rows_within_budget
+from covey._backend.arrays import HostArray, set_rows, to_host
 from covey._backend.progress import report
 from covey.cluster._seeding import TIE, first_best
 from covey.kernels import Swaps, TwoNearest, distances_to, two_nearest
@@ -41,16 +40,16 @@ class Medoids:
     def offers(self, candidates: HostArray, *, screen: bool = True) -> Offers:
         """Each candidate's best swap, where that is an improvement."""
         k, xp, tie = len(self.indices), self.swaps.rows.xp, TIE * self.total
-        if screen:
-            candidates = candidates[~np.isin(candidates, self.indices)] if tie else candidates[:0]
-            if len(candidates):
-                candidates = self.swaps.promising(self.nearest, k, self.total, candidates)
+        if screen and tie:
+            candidates = self.swaps.promising(self.nearest, k, self.total, candidates)
         costs, slots = np.empty(len(candidates)), np.empty(len(candidates), np.int64)
         for block, table in self.swaps.costs(self.nearest, k, candidates):
             least = xp.min(table, axis=0)
             costs[block] = to_host(least)
             slots[block] = to_host(xp.argmax(xp.astype(table <= least + tie, xp.int8), axis=0))
         order = np.argsort(costs)[: np.count_nonzero(costs < -tie)]
+        if len(order) < 2:
+            return Offers(candidates[order], slots[order])
         # Costs that differ only by rounding share a rank, and go by row number.
         rank = np.cumsum(np.diff(costs[order], prepend=0.0) > tie)
         order = order[np.lexsort((candidates[order], rank))]
@@ -70,12 +69,10 @@ class Medoids:
             xp.minimum(runner_up, xp.maximum(closest, arriving)),
         )
         # Only rows that lost one of their two nearest need to look at all the medoids again.
-        for part in blocks(
-            orphans.shape[0], rows_within_budget(rows.place, 8 * rows.columns, len(rows))
-        ):
-            found = two_nearest(rows[orphans[part]], points[self.indices])
+        if orphans.shape[0]:
+            found = two_nearest(rows, points[self.indices], orphans)
             for field, values in zip(nearest, found, strict=True):
-                set_rows(field, orphans[part], values)
+                set_rows(field, orphans, values)
         self._set(nearest)
 
 

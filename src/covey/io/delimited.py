@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from covey.io.numbers import looks_numeric
+from covey.io.numbers import looks_missing, looks_numeric
 
 _SEPARATORS = ",;\t|"
 _HEAD_RECORDS, _HEAD_CHARACTERS = 100, 1 << 22
@@ -113,7 +113,8 @@ def _from_header(records: list[tuple[int, list[str]]], path: Path) -> list[tuple
     line, names = records[0]
     below = [cells for _, cells in records[1:] if len(cells) == len(names)]
     numeric = [i for i in range(len(names)) if any(looks_numeric(cells[i]) for cells in below)]
-    if numeric and all(looks_numeric(names[i]) for i in numeric):
+    above = [names[i] for i in numeric]
+    if any(map(looks_numeric, above)) and all(looks_numeric(n) or looks_missing(n) for n in above):
         raise ValueError(
             f"Line {line + 1} of {path} holds numbers, so it could be data or column names. Give "
             f"--header 0 if the file has no names, or --header {line + 1} if they are on that line."
@@ -142,11 +143,15 @@ def _parse(text: str, separator: str, width: int, skipped: int, path: Path) -> l
         pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
     )
     if ragged:
-        row, start = min(((row, text.find(row.text[:200])) for row in ragged), key=lambda r: r[1])
-        line = skipped + 1 + len(re.findall(r"\r\n?|\n", text[: max(start, 0)]))
+        row = ragged[0]  # Arrow does not know its line number
+        found = re.search(rf"(?<![^\r\n]){re.escape(row.text)}(?![^\r\n])", text)
+        if found is None:  # it ran on into the record that was added
+            raise ValueError(f"{path} opens a quote that is never closed, in {row.text[:60]!r}.")
+        line = skipped + 1 + len(re.findall(r"\r\n?|\n", text[: found.start()]))
+        cells = f"{row.actual_columns} cell{'s' * (row.actual_columns > 1)}"
         raise ValueError(
-            f"Line {line} of {path} has {row.actual_columns} cells, but the table has {width} "
-            f"columns: {row.text[:60]!r}. Mend that line, or give --separator or --header."
+            f"Line {line} of {path} has {cells}, but the table has {width} columns: "
+            f"{row.text[:60]!r}. Mend that line, or give --separator or --header."
         )
     if table.num_rows == 0 or table.column(width - 1)[-1].as_py() != names[-1]:
         raise ValueError(f"Row {table.num_rows - 1} of {path} opens a quote that is never closed.")

@@ -78,6 +78,9 @@ def extract_features(
         if len(bad := np.flatnonzero(~np.isfinite(values) & ~gaps)):
             example = table.columns[position][int(bad[0])].as_py()
             unused_rows[f"{names[position]} is not a finite number ({example[:30]!r})"] = bad
+    if _ends_in_totals(list(used.values()), usable):
+        unused_rows["the totals of the other rows"] = last = np.flatnonzero(usable)[-1:]
+        usable[last] = False
     if not usable.any():
         raise ValueError("Every row lacks a number in some column. Choose fewer with --columns.")
     if not columns and len(
@@ -89,6 +92,17 @@ def extract_features(
     values = np.stack([values[usable] for values in used.values()], axis=1)
     rows = np.flatnonzero(usable)
     return Features(values, [names[i] for i in used], rows, unused_columns, unused_rows)
+
+
+def _ends_in_totals(columns: list[HostArray], usable: HostArray) -> bool:
+    """Whether the last usable row is the sum of those above, as a spreadsheet would add it."""
+    rows = np.flatnonzero(usable)
+    if len(rows) < 10:  # among fewer, that happens by chance
+        return False
+    totals = np.array([values[rows[-1]] for values in columns])
+    sums = np.array([np.nansum(values[: rows[-1]]) for values in columns])
+    largest = np.array([np.abs(values[rows[:-1]]).max() for values in columns])
+    return bool(np.allclose(totals, sums, rtol=1e-6, atol=0) and (np.abs(totals) > largest).any())
 
 
 def _positions(names: list[str], asked: Sequence[str]) -> list[int]:

@@ -41,6 +41,10 @@ def looks_numeric(cell: str) -> bool:
     return any(re.match(pattern, cell.strip()) for pattern in _NUMBER.values())
 
 
+def looks_missing(cell: str) -> bool:
+    return cell.strip().lower() in _GAPS
+
+
 def read_numbers(cells: Any) -> Reading:
     cells = pc.utf8_trim_whitespace(cells)
     try:

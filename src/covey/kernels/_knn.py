@@ -21,6 +21,7 @@ from covey.kernels._screens import Screen
 from covey.kernels._tiers import tier_at
 
 _PROBE_QUERIES = 64
+_FEW_VALUES = 1 << 18
 _FEW_QUERIES = 16  # so few do not repay encoding the points for a screen
 
 
@@ -128,7 +129,9 @@ def neighbors(
         count = numbers.shape[0]
         workers = tier.workers(count * work / 8) if count > _FEW_QUERIES else 1
         row_bytes = workers * (tier.shortlist_bytes(encoding, length) + 8 * queries.columns)
-        block = rows_within_budget(place, row_bytes, min(tier.BLOCK_QUERIES, -(-count // workers)))
+        # Among few points a query is quick, and it takes more of them to repay a call.
+        most = tier.BLOCK_QUERIES * max(1, min(8, _FEW_VALUES // work))
+        block = rows_within_budget(place, row_bytes, min(most, -(-count // workers)))
         tasks = (numbers[part] for part in blocks(count, block))
         return xp.concat(parallel_map(lambda n: attempt(n, encoding, length), tasks, workers))
 

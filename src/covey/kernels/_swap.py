@@ -15,7 +15,7 @@ import numpy as np
 from covey._backend.arrays import Array, HostArray, blocks, place_of, to_host
 from covey._backend.memory import check_result_fits, rows_within_budget
 from covey._backend.validation import as_row_numbers
-from covey.kernels._encoding import Screened
+from covey.kernels._encoding import Screened, typical
 from covey.kernels._pairwise import distance_matrix
 from covey.kernels._problems import Problems
 from covey.kernels._rows import Rows
@@ -104,11 +104,18 @@ class TwoNearest(NamedTuple):
     runner_up: Array
 
 
-def two_nearest(rows: Rows, medoids: Rows) -> TwoNearest:
+def two_nearest(rows: Rows, medoids: Rows, numbers: Array | None = None) -> TwoNearest:
+    """For the rows with these `numbers`, or for all."""
     place, xp, k = rows.place, rows.xp, len(medoids)
-    parts = []
-    for block in blocks(len(rows), rows_within_budget(place, 24 * k, (1 << 24) // k)):
-        distances = distance_matrix(rows[block], medoids, xp.float64)
+    count, parts = len(rows) if numbers is None else numbers.shape[0], []
+    row_bytes = 24 * k + 8 * medoids.columns
+    for block in blocks(count, rows_within_budget(place, row_bytes, (1 << 24) // k)):
+        if numbers is not None and rows.metric.precomputed:  # whole rows would be slow to copy
+            columns = xp.astype(medoids.values[:, 0], xp.int64)
+            distances = xp.astype(rows.values[numbers[block][:, None], columns], xp.float64)
+        else:
+            some = rows[block if numbers is None else numbers[block]]
+            distances = distance_matrix(some, medoids, xp.float64)
         labels = xp.argmin(distances, axis=1, keepdims=True)
         closest = xp.take_along_axis(distances, labels, axis=1)[:, 0]
         runner_up = xp.min(xp.where(place.arange(k) == labels, math.inf, distances), axis=1)
@@ -164,10 +171,8 @@ class Swaps:
         A cost rises with every distance in it, so lower bounds on those give one on the cost.
         """
         xp, n = self.rows.xp, len(self.rows)
-        # A typical distance, not the mean one: a single outlier must not make a screen look sharp.
-        sample = np.sort(to_host(nearest.closest[0 : n : max(1, n // 64)]))
-        work = n * len(candidates) * self.points.columns
-        screen = self._screened.screen_resolving(float(sample[len(sample) // 2]) / 8, work)
+        work = n * len(candidates) * (self.points.columns + 8)
+        screen = self._screened.screen_resolving(typical(nearest.closest) / 8, work)
         if screen.exact:
             return candidates
         keep = []

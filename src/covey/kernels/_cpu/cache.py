@@ -57,11 +57,17 @@ class _Files:
                     path.unlink()
 
 
+class _Cache(FunctionCache):
+    def __init__(self, function: Any) -> None:
+        super().__init__(function)
+        self._cache_file = _Files(self.cache_path, f"{function.__module__}.{function.__name__}")
+
+    def load_overload(self, signature: Any, target_context: Any) -> Any:
+        # Numba would first set up its whole compiler, which takes longer than a small job.
+        return self._load_overload(signature, target_context)
+
+
 def enable_cache(dispatcher: Any) -> None:
-    function = dispatcher.py_func
-    try:
-        cache = FunctionCache(function)
-    except RuntimeError:  # no folder is writable, so each process compiles for itself
-        return
-    cache._cache_file = _Files(cache.cache_path, f"{function.__module__}.{function.__name__}")
-    dispatcher._cache = cache
+    # With no writable folder, each process compiles for itself.
+    with contextlib.suppress(RuntimeError):
+        dispatcher._cache = _Cache(dispatcher.py_func)

@@ -3,8 +3,10 @@
 Encoded rows are stored as *panels*, shaped (panels, columns, lanes), so that one load fetches one
 column of many rows. A tile spreads each of ROWS rows across the lanes of another set's panel.
 
-Kernels take a *metric*, ``(tag, parameters)``, and *operands*, ``(values, extra)``. The tag's Numba
-type names the formula, so each kernel is written once and compiled for the formulas in use.
+Kernels take *operands*, ``(values, extra)``, and a *metric*: its parameters, as records whose one
+field is named after the formula. The formula is thus part of the argument's type, so each kernel is
+written once and compiled for the formulas in use. (Numba takes 100 microseconds a call to recognise
+a type of our own, and none to recognise this.)
 """
 
 import functools
@@ -15,7 +17,7 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import NativeValue, intrinsic, models, register_model, unbox
+from numba.extending import intrinsic
 
 from covey._backend.arrays import HostArray
 from covey.kernels import _formulas
@@ -30,24 +32,19 @@ PAIRS = 4  # how many unrelated pairs `pair_distances` takes at once
 NO_EXTRA = np.empty(0)
 
 
-class _FormulaType(types.Opaque):
-    def __init__(self, formula: Formula) -> None:
-        self.formula = formula
-        super().__init__("Formula_{}_{}_{}".format(*formula))
-
-
-register_model(_FormulaType)(models.OpaqueModel)
-unbox(_FormulaType)(lambda _kind, _value, c: NativeValue(c.context.get_dummy_value()))
-
-
 @functools.cache
-class _Tag:
-    def __init__(self, formula: Formula) -> None:
-        self._numba_type_ = _FormulaType(formula)
+def _naming(formula: Formula) -> np.dtype[Any]:
+    return np.dtype([("{}_{:d}_{}".format(*formula), np.float64)])
 
 
-def compiled(metric: Metric) -> tuple[Any, HostArray]:
-    return _Tag(metric.formula), metric.parameters
+def _named_formula(metric: Any) -> Formula:
+    (field,) = metric.dtype.fields
+    name, weighted, whole_power = field.split("_")
+    return Formula(name, weighted == "1", int(whole_power))
+
+
+def compiled(metric: Metric) -> HostArray:
+    return metric.parameters.view(_naming(metric.formula))
 
 
 def stored(rows: Rows) -> tuple[HostArray, HostArray]:
@@ -64,10 +61,11 @@ class _Side:
             context.make_array(kind[i])(context, builder, builder.extract_value(operand, i))
             for i in range(2)
         )
+        self.stored = element_type(kind[0].dtype)
         self.columns = builder.extract_value(self.values.shape, 1)
 
-    def scalar(self, array: Any, offset: Any) -> Any:
-        value = self.builder.load(self.builder.gep(array.data, [offset]))
+    def scalar(self, data: Any, offset: Any) -> Any:
+        value = self.builder.load(self.builder.gep(data, [offset]))
         return vectors.convert(self.builder, value, self.element)
 
     def column(self, index: Any) -> Vectors:
@@ -108,7 +106,7 @@ class _SpreadSide(_Side):
 
     def _spread(self, array: Any, offset: Any) -> Vectors:
         b = self.builder
-        scalars = (self.scalar(array, b.add(offset, I64(row))) for row in range(ROWS))
+        scalars = (self.scalar(array.data, b.add(offset, I64(row))) for row in range(ROWS))
         return Vectors(b, [vectors.splat(b, scalar, self.count) for scalar in scalars])
 
     def column(self, index: Any) -> Vectors:
@@ -128,7 +126,7 @@ class _GatheredSide(_Side):
 
     def _gather(self, array: Any, offset: Callable[[Any, int], Any]) -> Vectors:
         parts = (
-            [self.scalar(array, offset(row, lane)) for lane, row in enumerate(rows)]
+            [self.scalar(array.data, offset(row, lane)) for lane, row in enumerate(rows)]
             for rows in self.rows
         )
         return Vectors(self.builder, [vectors.collect(self.builder, part) for part in parts])
@@ -136,6 +134,13 @@ class _GatheredSide(_Side):
     def entries(self, columns: list[Any]) -> Vectors:
         b = self.builder
         return self._gather(self.values, lambda row, i: b.add(b.mul(row, self.columns), columns[i]))
+
+    def run_from(self, column: Any) -> Vectors:
+        """Neighbouring entries, where all lanes read the same row."""
+        b, data = self.builder, self.values.data
+        starts = (b.gep(data, [b.add(b.mul(rows[0], self.columns), column)]) for rows in self.rows)
+        runs = [vectors.load(b, start, self.stored, self.count) for start in starts]
+        return Vectors(b, runs).astype(self.element)
 
     def column(self, index: Any) -> Vectors:
         return self.entries([index] * self.count)
@@ -151,8 +156,9 @@ class _Pair:
 
     def __init__(self, context: Any, kind: Any, metric: Any, x: _Side, y: _Side, rows: int) -> None:
         self.builder = b = x.builder
-        self.formula, self.x, self.y = kind[0].formula, x, y
-        self.parameters = context.make_array(kind[1])(context, b, b.extract_value(metric, 1))
+        self.formula, self.x, self.y = _named_formula(kind), x, y
+        records = context.make_array(kind)(context, b, metric).data
+        self.parameters = b.bitcast(records, F64.as_pointer())
         self.zero = Vectors(b, [ir.VectorType(y.element, y.count)(None)] * rows)
 
     def parameter(self, position: Any) -> Vectors:
@@ -167,10 +173,21 @@ class _Pair:
         return self.x.extra(), self.y.extra()
 
     def entry(self) -> Vectors:
-        assert isinstance(self.x, _GatheredSide)
+        b, x, count = self.builder, self.x, self.y.count
+        assert isinstance(x, _GatheredSide)
         (numbers,) = self.y.column(I64(0)).astype(I32).parts
-        lanes = (self.builder.extract_element(numbers, I32(i)) for i in range(self.y.count))
-        return self.x.entries([self.builder.zext(lane, I64) for lane in lanes])
+        columns = [b.zext(b.extract_element(numbers, I32(lane)), I64) for lane in range(count)]
+        if isinstance(self.y, _GatheredSide):
+            return x.entries(columns)
+        run = b.add(vectors.shuffle(b, numbers, [0] * count), numbers.type(list(range(count))))
+        scattered = vectors.bits(b, b.icmp_signed("!=", numbers, run))
+        read, write = self._variable(self.zero)
+        with b.if_else(b.icmp_signed("!=", scattered, I64(0))) as (gather, load):
+            with gather:
+                write(x.entries(columns))
+            with load:
+                write(x.run_from(columns[0]))
+        return read()
 
     def _variable(self, initial: Vectors) -> tuple[Callable[[], Vectors], Callable[..., None]]:
         b = self.builder
@@ -261,7 +278,7 @@ def score_tile(_: Any, metric: Any, queries: Any, row: Any, points: Any, panel: 
 
     def emit(context: Any, b: Any, _signature: Any, values: Any) -> Any:
         x: _Side
-        if metric[0].formula.name == "precomputed":
+        if _named_formula(metric).name == "precomputed":
             x = _GatheredSide(context, b, queries, values[1], lanes)
             last = b.sub(b.extract_value(x.values.shape, 0), I64(1))
             rows = (b.add(values[2], I64(offset)) for offset in range(ROWS))

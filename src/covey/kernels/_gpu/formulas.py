@@ -172,7 +172,7 @@ def _haversine(pair: tl.tuple) -> tl.tensor:
     turn = tl.abs(_column(x, 1, zero) - _column(y, 1, zero)) * half
     rise, across = _sin(tl.abs(x_lat - y_lat) * half), _sin(turn)
     near = rise * rise + cosines * (across * across)
-    rise, across = _sin(tl.abs(x_lat + y_lat) * half), _sin(PI / 2 - turn)
+    rise, across = _sin(tl.abs(x_lat + y_lat) * half), _sin(-turn + PI / 2)
     far = rise * rise + cosines * (across * across)
     return tl.load(parameters + DIAMETER) * _angle(tl.sqrt(near), tl.sqrt(far))
 

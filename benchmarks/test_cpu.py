@@ -1,0 +1,76 @@
+"""covey beside its peers on the CPU."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from measure import installed, peak_megabytes, timed
+from workloads import ROWS, blobs, pam
+
+import covey
+
+ROUNDS = 4
+pytestmark = pytest.mark.filterwarnings("ignore")  # peers warn of this and that
+
+
+def run_row(name, peer=None):
+    row = ROWS[name]
+    (row.peers[peer] if peer else row.covey)(*row.data())
+
+
+@pytest.mark.parametrize("name", ROWS)
+def test_beside_peers(benchmark, record, name):
+    row = ROWS[name]
+    data, peers = row.data(), {peer: run for peer, run in row.peers.items() if installed(peer)}
+    if not peers:
+        pytest.skip("no peer is installed")
+    seconds, agreement, ours = {}, {}, row.covey(*data)
+
+    def time_peers():
+        """Turn and turn about, so that a noisy spell falls on all. The far slower drop out."""
+        for peer, run in peers.items():
+            if seconds.get(peer, 0) <= 3 * min(seconds.values(), default=0):
+                elapsed, theirs = timed(run, *data)
+                seconds[peer] = min(elapsed, seconds.get(peer, elapsed))
+                agreement[peer] = row.agreement(ours, theirs)
+        timed(int)
+
+    benchmark.pedantic(lambda: row.covey(*data), setup=time_peers, rounds=ROUNDS)
+    best, fastest = benchmark.stats["min"], min(seconds, key=seconds.get)
+    figures = {
+        "Row": name,
+        "covey, s": f"{best:.2f}",
+        "Fastest peer, s": f"{fastest} {seconds[fastest]:.2f}",
+        "Ratio": f"{seconds[fastest] / best:.1f}x",
+        "Agreement": agreement[fastest],
+        "Peak MB, covey": peak_megabytes(run_row, name),
+        "Peak MB, peer": peak_megabytes(run_row, name, fastest),
+    }
+    record("CPU, beside peers", figures)
+
+
+def pam_within_a_budget():
+    with covey.config(memory="500MB"):
+        pam(blobs(50_000, 16), 20)
+
+
+def test_pam_within_a_budget(benchmark, record):
+    peak = benchmark.pedantic(peak_megabytes, [pam_within_a_budget])
+    job = 'PAM on 50,000 x 16, k=20, `memory="500MB"`'
+    record("Whole processes", {"Job": job, "Result": f"{benchmark.stats['min']:.1f} s, {peak} MB"})
+
+
+def test_start_up(benchmark, record, tmp_path):
+    penguins = Path(__file__).parents[1] / "examples" / "penguins.csv"
+    command = [sys.executable, "-m", "covey", "cluster", penguins, "-k3", "-o", tmp_path / "o.csv"]
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+
+    def run():
+        subprocess.run(command, env=environment, check=True, capture_output=True)
+
+    first, _ = timed(run)
+    benchmark.pedantic(run, rounds=ROUNDS)
+    result = f"{first:.1f} s the first time, then {benchmark.stats['min']:.1f} s"
+    record("Whole processes", {"Job": "`covey cluster` on the penguins", "Result": result})

@@ -1,0 +1,130 @@
+"""The benchmark rows: their data, covey's call, each peer's call, and how answers are compared.
+
+Every contender goes through its public interface, so validation and preprocessing are timed too.
+Peers are imported inside their functions, so that a process measures only what it uses.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+
+class Row(NamedTuple):
+    data: Callable[[], tuple]
+    covey: Callable[..., Any]
+    peers: dict[str, Callable[..., Any]]
+    agreement: Callable[[Any, Any], str]
+
+
+def noise(n, d, dtype="f4"):
+    return np.random.default_rng(0).standard_normal((n, d), dtype)
+
+
+def blobs(n, d, dtype="f4", centers=100):
+    rng, reach = np.random.default_rng(1), 32 if d <= 3 else 4
+    X = noise(n, d, dtype)
+    X += rng.uniform(-reach, reach, (centers, d)).astype(dtype)[rng.integers(centers, size=n)]
+    return X
+
+
+def embedding(n, d):
+    rng, X = np.random.default_rng(1), noise(n, d)
+    X += rng.standard_normal((100, d), "f4")[rng.integers(100, size=n)]
+    rotation, _ = np.linalg.qr(rng.normal(size=(d, d)))
+    return X @ (rotation / np.sqrt(np.arange(1, d + 1))[:, None]).astype("f4")
+
+
+def split(X, queries):
+    return X[:queries], X[queries:]
+
+
+def load(path):
+    module, _, name = path.rpartition(".")
+    return getattr(__import__(module, fromlist=[name]), name)
+
+
+def estimators(run, name, **others):
+    """`run` with covey's class of this name, and with each peer's."""
+    peers = {
+        "scikit-learn": partial(run, f"sklearn.{name}"),
+        "intelex": partial(run, f"sklearnex.{name}"),
+    }
+    return partial(run, f"covey.{name}"), peers | others
+
+
+def kmeans(path, X, k):
+    return load(path)(k, init=X[:k], n_init=1, max_iter=20, tol=0).fit(X).labels_
+
+
+def faiss_kmeans(X, k):
+    model = load("faiss.Kmeans")(X.shape[1], k, niter=20, max_points_per_centroid=len(X))
+    model.train(X, init_centroids=X[:k])
+    return model.assign(X)[1]
+
+
+def knn(path, queries, points, k):
+    return load(path)(n_neighbors=k).fit(points).kneighbors(queries)[1]
+
+
+def faiss_knn(queries, points, k):
+    return load("faiss.knn")(queries, points, k)[1]
+
+
+def pairwise(path, metric, X, Y):
+    return load(path)(X, Y, metric=metric)
+
+
+def faiss_pairwise(metric, X, Y):
+    import faiss
+
+    if metric == "manhattan":
+        return faiss.pairwise_distances(X, Y, faiss.METRIC_L1)
+    squares = faiss.pairwise_distances(X, Y)
+    return np.sqrt(squares, out=squares)
+
+
+def pam(X, k):
+    return load("covey.cluster.KMedoids")(k, random_state=0).fit(X).inertia_
+
+
+def rust_pam(X, k):
+    matrix = load("sklearn.metrics.pairwise_distances")(X)
+    return load("kmedoids.fasterpam")(matrix.T, k, random_state=0).loss  # 4x as fast transposed
+
+
+def same_share(ours, theirs):
+    return f"{float((ours == theirs).mean()):.2%} same"
+
+
+def largest_gap(ours, theirs):
+    return f"within {float(abs(theirs[:100] / ours[:100] - 1).max()):.0e}"
+
+
+def total_ratio(ours, theirs):
+    return f"total {ours / theirs - 1:+.2%}"
+
+
+KMEANS = *estimators(kmeans, "cluster.KMeans", faiss=faiss_kmeans), same_share
+KNN = *estimators(knn, "neighbors.NearestNeighbors", faiss=faiss_knn), same_share
+
+
+def pairwise_row(metric):
+    peers = {
+        "scikit-learn": partial(pairwise, "sklearn.metrics.pairwise_distances", metric),
+        "faiss": partial(faiss_pairwise, metric),
+    }
+    ours = partial(pairwise, "covey.kernels.pairwise_distances", metric)
+    return Row(lambda: split(noise(20_000, 64), 10_000), ours, peers, largest_gap)
+
+
+ROWS = {
+    "kmeans-narrow": Row(lambda: (blobs(1_000_000, 16), 64), *KMEANS),
+    "kmeans-wide": Row(lambda: (embedding(100_000, 128), 1024), *KMEANS),
+    "knn-wide": Row(lambda: (*split(embedding(110_000, 128), 10_000), 10), *KNN),
+    "knn-noise": Row(lambda: (*split(noise(110_000, 32), 10_000), 10), *KNN),
+    "pairwise-l2": pairwise_row("euclidean"),
+    "pairwise-l1": pairwise_row("manhattan"),
+    "pam": Row(lambda: (blobs(15_000, 16), 20), pam, {"kmedoids": rust_pam}, total_ratio),
+}

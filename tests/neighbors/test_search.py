@@ -1,0 +1,96 @@
+import pickle
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from support import oracle
+from support.backends import QUICK
+from support.data import METRICS, rows_for
+
+import covey
+from covey._backend import memory
+from covey.neighbors import NearestNeighbors
+
+quick = pytest.mark.backends(*QUICK)
+
+
+@pytest.mark.parametrize("metric", METRICS)
+def test_radius_search(screened, rng, metric):
+    X, Q = rows_for(metric, rng, 140), rows_for(metric, rng, 9)
+    D = oracle.distances(Q, X, metric, **METRICS[metric])
+    radius = np.quantile(D, 0.05) * (1 + 1e-9)
+    search = NearestNeighbors(radius=radius, metric=metric, **METRICS[metric]).fit(screened(X))
+    for row, distances, indices in zip(D, *search.radius_neighbors(screened(Q)), strict=True):
+        assert_array_equal(screened.get(indices), np.flatnonzero(row <= radius))
+        oracle.assert_close(screened.get(distances), row[row <= radius])
+
+
+@quick
+@pytest.mark.parametrize("radius", [0, 1, np.inf])
+@pytest.mark.parametrize("precomputed", [False, True])
+def test_sorted_radius_search_of_the_training_rows(screened, rng, radius, precomputed):
+    X = rng.integers(0, 5, (60, 2))
+    D = oracle.distances(X, X)
+    search = NearestNeighbors(metric="precomputed" if precomputed else "euclidean")
+    search.fit(screened(D if precomputed else X))
+    with covey.config(memory="30kB"):
+        found = search.radius_neighbors(radius=radius, return_distance=False, sort_results=True)
+    for row, indices in enumerate(found):
+        expected = [j for j in np.argsort(D[row], stable=True) if D[row, j] <= radius and j != row]
+        assert_array_equal(screened.get(indices), expected)
+
+
+@quick
+def test_graphs(backend):
+    search = NearestNeighbors(1, radius=2).fit(backend([[0.0], [1], [3]]))
+    for graph, expected in [
+        (search.kneighbors_graph(), [[0, 1, 0], [1, 0, 0], [0, 1, 0]]),
+        (search.kneighbors_graph(backend([[5.0]]), 2, "distance"), [[0, 4, 2]]),
+        (search.radius_neighbors_graph(mode="distance"), [[0, 1, 0], [1, 0, 2], [0, 2, 0]]),
+    ]:
+        assert graph.format == "csr"
+        assert graph.toarray().tolist() == expected
+
+
+def test_a_searched_model_pickles_without_its_encodings(rng):
+    X = rng.normal(size=(5000, 40))
+    search = NearestNeighbors(3).fit(X)
+    expected = search.kneighbors(X[:50])
+    saved = pickle.dumps(search)
+    assert len(saved) < 1.01 * X.nbytes
+    assert_array_equal(pickle.loads(saved).kneighbors(X[:50]), expected)
+
+
+@quick
+def test_results_return_to_where_the_queries_are(backend):
+    search = NearestNeighbors(1).fit(backend([[0.0], [4]]))
+    distances, indices = search.kneighbors(np.array([[3.0]]))
+    assert (type(indices), distances.tolist(), indices.tolist()) == (np.ndarray, [[1]], [[1]])
+
+
+def test_p_alone_chooses_the_minkowski_metric():
+    distances, _ = NearestNeighbors(1, p=1).fit([[0, 0]]).kneighbors([[3, 4]])
+    assert_allclose(distances, 7)
+
+
+def test_the_square_root_rule():
+    assert NearestNeighbors("sqrt").fit(np.eye(60)).kneighbors(return_distance=False).shape == (
+        60,
+        8,
+    )
+
+
+def test_a_search_whose_result_outgrows_memory_stops(monkeypatch):
+    monkeypatch.setattr(memory, "_free_bytes", lambda place: 10**8)
+    with pytest.raises(MemoryError, match="smaller radius"):
+        NearestNeighbors().fit(np.zeros((20_000, 1))).radius_neighbors()
+
+
+def test_bad_requests():
+    search = NearestNeighbors(4).fit(np.eye(4))
+    with pytest.raises(ValueError, match=r"n_neighbors=4 is more than the 3 points"):
+        search.kneighbors()
+    with pytest.raises(ValueError, match="radius must be a non-negative number, not nan"):
+        search.radius_neighbors(radius=np.nan)
+    with pytest.raises(ValueError, match="one of 'sqrt', not 'auto'"):
+        NearestNeighbors("auto").fit(np.eye(4))

@@ -1,0 +1,29 @@
+"""Published answers, read in place from beside the checkout. Tests skip without them."""
+
+import json
+
+import pandas as pd
+import pytest
+
+from support.data import REFERENCE
+
+
+def cases(topic, keep=lambda case: True):
+    path = REFERENCE / "expected" / f"{topic}.json"
+    if not path.exists():
+        skipped = pytest.param(None, marks=pytest.mark.skip(reason=f"{path} is absent"))
+        return pytest.mark.parametrize("case", [skipped])
+    chosen = [case for case in json.loads(path.read_text()) if keep(case)]
+    return pytest.mark.parametrize("case", chosen, ids=lambda case: case["id"])
+
+
+def table(case):
+    return pd.read_csv(REFERENCE / case["data"], keep_default_na=False, na_values=[""])
+
+
+def rows(case):
+    return table(case)[case["columns"]].to_numpy(float)
+
+
+def numeric(case):
+    return case["params"]["metric"] != "gower"

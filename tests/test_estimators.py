@@ -1,0 +1,111 @@
+"""What every estimator owes to scikit-learn, and to ``device=``."""
+
+import array_api_strict as strict
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from sklearn.base import clone
+from sklearn.model_selection import GridSearchCV, KFold
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
+from support.backends import FAST
+from support.data import blobs
+
+from covey._backend import devices
+from covey._backend.arrays import HOST, Place
+from covey.cluster import KMeans, KMedoids
+from covey.neighbors import KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors
+
+PREDICTORS = [
+    KMeans(3, random_state=0),
+    KMedoids(3, random_state=0),
+    KNeighborsClassifier(),
+    KNeighborsRegressor(),
+]
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@parametrize_with_checks(
+    [
+        *(KMeans(init=init) for init in ("k-means++", "k-means||", "random", "uniform")),
+        *(KMedoids(method=method) for method in ("fasterpam", "pam", "alternate", "clara")),
+        NearestNeighbors(),
+        NearestNeighbors(metric="precomputed"),
+        KNeighborsClassifier(),
+        KNeighborsClassifier("auto", weights="distance"),
+        KNeighborsClassifier(metric="precomputed"),
+        KNeighborsRegressor(),
+        KNeighborsRegressor("auto", weights="distance"),
+    ]
+)
+def test_scikit_learn_conventions(estimator, check):
+    check(estimator)
+
+
+def test_grid_search_over_a_pipeline(rng):
+    X = blobs(rng, 200, centers=5, spread=30) * [1, 1e6]
+    y = KMeans(5, random_state=0).fit_predict(StandardScaler().fit_transform(X))
+    pipeline = make_pipeline(StandardScaler(), KMeans(random_state=0), KNeighborsClassifier())
+    grid = {"kmeans__n_clusters": [1, 5], "kneighborsclassifier__n_neighbors": [3, 150]}
+    search = GridSearchCV(pipeline, grid, cv=4, error_score="raise").fit(X, y)
+    assert list(search.best_params_.values()) == [5, 3]
+    assert search.best_score_ > 0.95
+
+
+@pytest.mark.backends(*FAST)
+@pytest.mark.parametrize("model", PREDICTORS, ids=repr)
+def test_grid_search_scores_device_arrays(backend, rng, model):
+    X, y = blobs(rng, 60), rng.integers(2, size=60)
+    grid = {"n_clusters" if hasattr(model, "n_clusters") else "n_neighbors": [2, 3]}
+    search = GridSearchCV(model, grid, cv=KFold(2), error_score="raise")
+    expected = search.fit(X, y).best_score_
+    assert search.fit(backend(X), y).best_score_ == pytest.approx(expected)
+
+
+@pytest.fixture
+def second_device(monkeypatch):
+    """The GPU, or without one a device that is just as unreachable from the host."""
+    if not devices.why_no_gpu():
+        return devices.gpu_place()
+    place = Place(strict, strict.Device("device1"))
+    monkeypatch.setattr(devices, "why_no_gpu", lambda: None)
+    monkeypatch.setattr(devices, "gpu_place", lambda: place)
+    return place
+
+
+@pytest.mark.parametrize("model", PREDICTORS, ids=repr)
+def test_host_input_computed_on_a_gpu_returns_to_the_host(second_device, rng, model):
+    X, y = blobs(rng, 60), rng.integers(2, size=60)
+    away = clone(model).set_params(device="cuda").fit(X, y)
+    predicted = away.predict(X)
+    assert isinstance(predicted, np.ndarray)
+    np.testing.assert_allclose(predicted, clone(model).fit(X, y).predict(X))
+    assert not any(hasattr(v, "device") and v.device != "cpu" for v in vars(away).values())
+
+
+def test_auto_takes_the_gpu_only_for_large_work(second_device):
+    assert devices.compute_place("auto", HOST, 1e6) == HOST
+    assert devices.compute_place("auto", HOST, 1e13) == second_device
+    assert devices.compute_place("auto", second_device, 1e6) == second_device
+    assert devices.compute_place("cpu", second_device, 1e13) == HOST
+
+
+@pytest.mark.parametrize("model", [*PREDICTORS, NearestNeighbors()], ids=repr)
+def test_asking_for_an_absent_gpu(monkeypatch, model):
+    monkeypatch.setattr(devices, "why_no_gpu", lambda: "CuPy is not installed; install it")
+    with pytest.raises(
+        RuntimeError, match=r"CuPy is not installed; install it, or use device 'cpu'"
+    ):
+        clone(model).set_params(device="cuda").fit(np.eye(6), range(6))
+    assert devices.compute_place("auto", HOST, 1e13) == HOST
+
+
+@pytest.mark.parametrize("model", PREDICTORS, ids=repr)
+def test_a_failed_fit_leaves_the_model_as_it_was(rng, model):
+    X, y = blobs(rng, 60), rng.integers(2, size=60)
+    model = clone(model).fit(X, y)
+    expected = model.predict(X)
+    with pytest.raises(ValueError, match=r"n_samples=2|2 rows"):
+        model.fit(np.zeros((2, 5)), y)
+    assert_array_equal(model.predict(X), expected)
