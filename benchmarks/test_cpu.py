@@ -7,17 +7,10 @@ from pathlib import Path
 
 import pytest
 from measure import installed, peak_megabytes, timed
-from workloads import ROWS, blobs, pam
-
-import covey
+from workloads import ROWS, pam_within_a_budget, run_row
 
 ROUNDS = 4
 pytestmark = pytest.mark.filterwarnings("ignore")  # peers warn of this and that
-
-
-def run_row(name, peer=None):
-    row = ROWS[name]
-    (row.peers[peer] if peer else row.covey)(*row.data())
 
 
 @pytest.mark.parametrize("name", ROWS)
@@ -49,11 +42,6 @@ def test_beside_peers(benchmark, record, name):
         "Peak MB, peer": peak_megabytes(run_row, name, fastest),
     }
     record("CPU, beside peers", figures)
-
-
-def pam_within_a_budget():
-    with covey.config(memory="500MB"):
-        pam(blobs(50_000, 16), 20)
 
 
 def test_pam_within_a_budget(benchmark, record):

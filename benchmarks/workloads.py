@@ -128,3 +128,13 @@ ROWS = {
     "pairwise-l1": pairwise_row("manhattan"),
     "pam": Row(lambda: (blobs(15_000, 16), 20), pam, {"kmedoids": rust_pam}, total_ratio),
 }
+
+
+def run_row(name, peer=None):
+    row = ROWS[name]
+    (row.peers[peer] if peer else row.covey)(*row.data())
+
+
+def pam_within_a_budget():
+    with load("covey.config")(memory="500MB"):
+        pam(blobs(50_000, 16), 20)

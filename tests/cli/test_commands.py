@@ -126,7 +126,7 @@ def test_the_progress_bar_shows_on_a_terminal_only(capsys, monkeypatch):
         monkeypatch.setattr(sys.stderr, "isatty", lambda terminal=terminal: terminal)
         with progress.progress_bar():
             command.KMedoids(2, random_state=0).fit([[0], [1], [5]])
-        assert ("Choosing a start" in capsys.readouterr().err) == terminal
+        assert ("Swapping medoids" in capsys.readouterr().err) == terminal
 
 
 def test_info_says_why_there_is_no_gpu(covey, monkeypatch):

@@ -20,12 +20,14 @@ def progress_bar() -> Iterator[None]:
 
     columns = "{task.description}", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
     bars = Progress(*columns, console=Console(stderr=True), transient=True)
-    starts, step = bars.add_task("", visible=False), bars.add_task("")
+    starts, step = bars.add_task("", visible=False), bars.add_task("", visible=False)
     began = time.monotonic()
 
     def show(stage: str, done: int, total: int) -> None:
         bar = starts if stage == STARTS else step
-        bars.update(bar, description=stage, completed=done, total=total, visible=total > 1)
+        bars.update(
+            bar, description=stage, completed=done, total=total, visible=bar == step or total > 1
+        )
         if time.monotonic() - began >= _QUIET_SECONDS:
             bars.start()
 
