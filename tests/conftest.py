@@ -48,5 +48,11 @@ def screened(backend):
 
 
 @pytest.fixture
+def pruned(backend):
+    with backends.screening(backend, rows_for_a_tree=0):
+        yield backend
+
+
+@pytest.fixture
 def rng():
     return np.random.default_rng(0)

@@ -14,8 +14,24 @@ from support.data import blobs
 
 from covey._backend import devices
 from covey._backend.arrays import HOST, Place
-from covey.cluster import KMeans, KMedoids
+from covey.cluster import (
+    DBSCAN,
+    AgglomerativeClustering,
+    DivisiveClustering,
+    FuzzyCMeans,
+    GraphClustering,
+    KMeans,
+    KMedoids,
+    MergedKMeans,
+)
 from covey.neighbors import KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors
+from covey.outliers import (
+    ClusterOutliers,
+    DensityOutliers,
+    KNNOutliers,
+    LocalOutlierFactor,
+    SmallClusterOutliers,
+)
 
 PREDICTORS = [
     KMeans(3, random_state=0),
@@ -23,13 +39,42 @@ PREDICTORS = [
     KNeighborsClassifier(),
     KNeighborsRegressor(),
 ]
+OTHERS = [
+    DBSCAN(1.0),
+    GraphClustering(),
+    AgglomerativeClustering(3),
+    DivisiveClustering(3),
+    DivisiveClustering(3, method="bisecting", random_state=0),
+    MergedKMeans(3, random_state=0),
+    FuzzyCMeans(3, random_state=0),
+    KNNOutliers(),
+    DensityOutliers(),
+    LocalOutlierFactor(),
+    ClusterOutliers(3, method="membership", random_state=0),
+    SmallClusterOutliers(random_state=0),
+]
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.filterwarnings("ignore:n_neighbors=20 is more than")
 @parametrize_with_checks(
     [
         *(KMeans(init=init) for init in ("k-means++", "k-means||", "random", "uniform")),
         *(KMedoids(method=method) for method in ("fasterpam", "pam", "alternate", "clara")),
+        DBSCAN(),
+        GraphClustering(),
+        *(
+            AgglomerativeClustering(linkage=name)
+            for name in ("ward", "single", "average", "median")
+        ),
+        *(DivisiveClustering(method=method) for method in ("diana", "bisecting")),
+        MergedKMeans(),
+        FuzzyCMeans(),
+        KNNOutliers(),
+        DensityOutliers(),
+        LocalOutlierFactor(),
+        ClusterOutliers(),
+        SmallClusterOutliers(),
         NearestNeighbors(),
         NearestNeighbors(metric="precomputed"),
         KNeighborsClassifier(),
@@ -74,7 +119,7 @@ def second_device(monkeypatch):
     return place
 
 
-@pytest.mark.parametrize("model", PREDICTORS, ids=repr)
+@pytest.mark.parametrize("model", PREDICTORS + OTHERS, ids=repr)
 def test_host_input_computed_on_a_gpu_returns_to_the_host(second_device, rng, model):
     X, y = blobs(rng, 60), rng.integers(2, size=60)
     away = clone(model).set_params(device="cuda").fit(X, y)
@@ -91,7 +136,7 @@ def test_auto_takes_the_gpu_only_for_large_work(second_device):
     assert devices.compute_place("cpu", second_device, 1e13) == HOST
 
 
-@pytest.mark.parametrize("model", [*PREDICTORS, NearestNeighbors()], ids=repr)
+@pytest.mark.parametrize("model", [*PREDICTORS, *OTHERS, NearestNeighbors()], ids=repr)
 def test_asking_for_an_absent_gpu(monkeypatch, model):
     monkeypatch.setattr(devices, "why_no_gpu", lambda: "CuPy is not installed; install it")
     with pytest.raises(

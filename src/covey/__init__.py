@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 from covey._backend.settings import config
 
 if TYPE_CHECKING:
-    from covey import cluster, kernels, neighbors
+    from covey import cluster, kernels, metrics, neighbors, outliers
 
 __version__ = "0.1.0"
-__all__ = ["cluster", "config", "kernels", "neighbors"]
+__all__ = ["cluster", "config", "kernels", "metrics", "neighbors", "outliers"]
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -14,8 +14,8 @@ from sklearn.utils import check_random_state
 
 from covey._backend.arrays import Array, Place, place_of
 from covey._backend.devices import DEVICES, compute_place
-from covey._backend.validation import as_matrix, as_weights, check_choice, finite_range
-from covey.kernels import Metric, Rows, check_square, prepare
+from covey._backend.validation import as_count, as_matrix, as_weights, check_choice, finite_range
+from covey.kernels import Metric, Rows, Screened, bind, check_square, prepare, tier_at
 
 
 class DistanceEstimator(BaseEstimator):
@@ -25,6 +25,8 @@ class DistanceEstimator(BaseEstimator):
     n_features_in_: int
 
     def _parse_metric(self, columns: int) -> Metric:
+        if not hasattr(self, "metric"):
+            return Metric("euclidean", columns)
         parameters = {"p": self.p, **(self.metric_params or {})}
         if unknown := set(parameters) - {"p", "w"}:
             raise ValueError(f"metric_params takes 'p' and 'w', not {sorted(unknown)}.")
@@ -82,6 +84,42 @@ class DistanceEstimator(BaseEstimator):
         precomputed = getattr(self, "metric", None) == "precomputed"
         tags.input_tags.pairwise = tags.input_tags.positive_only = precomputed
         return tags
+
+
+class StoredRows:
+    """Rows that a model searches later, and their encodings on the device that last did.
+
+    `numbers` picks some of the rows. The values are not copied unless they must move `home`.
+    """
+
+    def __init__(self, rows: Rows, home: Place, numbers: Array | None = None) -> None:
+        self._are_points = numbers is not None
+        rows = rows if numbers is None else rows.as_points()[numbers]
+        self.values, self.metric = home.put(rows.values), rows.metric
+        self._latest: tuple[Rows, Screened] | None = self._searchable(rows)
+
+    def _searchable(self, rows: Rows) -> tuple[Rows, Screened]:
+        return rows, Screened(rows if self._are_points else rows.as_points())
+
+    def at(self, place: Place) -> tuple[Rows, Screened]:
+        latest = self._latest
+        if latest is None or latest[0].place != place or latest[1].tier is not tier_at(place):
+            self._latest = latest = self._searchable(bind(place.put(self.values), self.metric))
+        return latest
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Encodings are laid out for one machine's registers.
+        return {**vars(self), "_latest": None}
+
+
+def checked_n_clusters(n_clusters: Any, rows: int, name: str = "n_clusters") -> int:
+    k = as_count(n_clusters, name)
+    if k > rows:
+        raise ValueError(
+            f"{name}={k} is more than the number of rows (n_samples={rows}). "
+            f"Ask for at most {rows} clusters, or provide more rows."
+        )
+    return k
 
 
 def _column_names(X: Any) -> list[str] | None:

@@ -15,8 +15,8 @@ from support import backends
 from support.data import METRICS, ROOT, rows_for
 
 from covey._backend.devices import why_no_gpu
-from covey.cluster import KMeans, KMedoids
-from covey.kernels import assign, knn, pairwise_distances
+from covey.cluster import DBSCAN, KMeans, KMedoids, linkage
+from covey.kernels import _encoding, assign, knn, pairwise_distances
 from covey.neighbors import NearestNeighbors
 
 pytest.importorskip("triton")
@@ -41,6 +41,10 @@ def use_every_kernel(on, sizes=(160, 20)):
     KMedoids(2, max_iter=0, random_state=0).fit(X)
     for metric in ("euclidean", "manhattan"):
         KMedoids(1, metric, random_state=0).fit(X)
+    DBSCAN(0.7).fit(X)
+    linkage(X[:40, :], "ward")
+    with mock.patch.object(_encoding, "_ROWS_FOR_A_TREE", 0):
+        knn(X[:m, :], X, 5)
     for metric, options in {**METRICS, "precomputed": {}, "minkowski": {"p": 1.5}}.items():
         weights = {} if metric.startswith(("haversine", "precomputed")) else {"w": np.ones(5)}
         rows = np.abs(rows_for(metric, rng, 5))
@@ -79,7 +83,7 @@ def test_every_kernel_compiles_within_the_chips_shared_memory(variants, capabili
     built = [json.loads(line) for line in done.stdout.splitlines()]
     assert {facts["kernel"] for facts in built} == {
         *("_encode", "_store", "_paired", "_minima", "_pick"),
-        *("_screen", "_decide", "_swap_sums", "_group_sums"),
+        *("_screen", "_decide", "_swap_sums", "_group_sums", "_walking"),
     }
     for facts in built:
         assert facts["cubin"] > 0

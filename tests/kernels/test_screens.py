@@ -122,7 +122,8 @@ def test_the_first_screen_settles_most_of_ordinary_data(screened, rng, monkeypat
 
 @pytest.mark.backends(*FAST)
 @pytest.mark.parametrize("kind", ["noise", "far clusters", "integers", "sorted"])
-def test_large_searches_with_a_probe_and_several_spans(backend, rng, kind):
+def test_large_searches_with_a_probe_and_several_spans(screened, rng, kind):
+    backend = screened
     X = HARD[kind](rng, 70_000, 4).astype("f4")
     distances, indices = backend.get(knn(backend(X[:1500]), backend(X), 4))
     oracle.assert_neighbors((distances[::30], indices[::30]), oracle.distances(X[:1500:30], X))

@@ -12,7 +12,7 @@ import pytest
 import covey
 from covey._backend.arrays import HOST, Place, place_of, to_host
 from covey._backend.devices import gpu_place, why_no_gpu
-from covey.kernels import _tiers
+from covey.kernels import _encoding, _tiers
 from support import interpreter
 
 # "interpreter" is the Triton tier on array-api-strict's arrays.
@@ -71,7 +71,10 @@ def _interpreted_gpu_tier():
 
 
 @contextlib.contextmanager
-def screening(backend):
-    """Send small inputs through the screens, which are otherwise kept for large ones."""
-    with mock.patch.object(_tiers.tier_at(backend.place), "SMALL_WORK", 0):
+def screening(backend, rows_for_a_tree=np.inf):
+    """Send small inputs through the screens, or a tree, which are otherwise kept for large ones."""
+    with (
+        mock.patch.object(_tiers.tier_at(backend.place), "SMALL_WORK", 0),
+        mock.patch.object(_encoding, "_ROWS_FOR_A_TREE", rows_for_a_tree),
+    ):
         yield

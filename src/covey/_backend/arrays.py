@@ -27,6 +27,11 @@ class Place(NamedTuple):
     def is_cuda(self) -> bool:
         return self.xp is not np and compat.is_cupy_namespace(self.xp)
 
+    @property
+    def scatters(self) -> bool:
+        """Whether arrays here can be assigned to by index, which the standard leaves out."""
+        return self.xp is np or self.is_cuda
+
     def active(self) -> AbstractContextManager[Any]:
         """CuPy computes on the current device, whichever device its arrays are on."""
         return type(self.device)(self.device.id) if self.is_cuda else nullcontext()
@@ -95,14 +100,39 @@ def blocks(count: int, size: int) -> Iterator[slice]:
 
 
 def set_rows(array: Array, rows: Array, values: Array) -> None:
-    """``array[rows] = values`` for distinct, ascending `rows`."""
+    """``array[rows] = values`` for distinct `rows`."""
     place = place_of(array)
-    if place is HOST or place.is_cuda:
+    if place.scatters:
         array[rows] = values
     elif rows.shape[0]:
         xp, everyone = place.xp, place.arange(array.shape[0])
+        order = xp.argsort(rows)
+        rows = xp.take(rows, order)
         slot = xp.clip(xp.searchsorted(rows, everyone), max=rows.shape[0] - 1)
-        array[xp.take(rows, slot) == everyone] = values
+        array[xp.take(rows, slot) == everyone] = xp.take(values, order, axis=0)
+
+
+def group_minima(groups: Array, values: Array, count: int) -> Array:
+    """The least of the float64 `values` in each of `count` groups; infinity for an empty one."""
+    place = place_of(values)
+    xp, least = place.xp, place.full(count, np.inf, values.dtype)
+    if place.scatters:
+        xp.minimum.at(least, groups, values)
+    elif values.shape[0]:
+        order = xp.argsort(values)
+        order = xp.take(order, xp.argsort(xp.take(groups, order), stable=True))
+        sizes = count_labels(groups, count)
+        starts = xp.cumulative_sum(sizes) - sizes
+        least[sizes > 0] = xp.take(values, xp.take(order, starts[sizes > 0]))
+    return least
+
+
+def number_by_appearance(firsts: Array) -> Array:
+    """Labels 0, 1, ... in order of appearance, from the first row of each row's group."""
+    place = place_of(firsts)
+    xp = place.xp
+    leads = xp.astype(firsts == place.arange(firsts.shape[0]), xp.int64)
+    return xp.take(xp.cumulative_sum(leads) - 1, firsts)
 
 
 def ordered_sum(values: Array) -> Array:
@@ -140,7 +170,7 @@ def add_per_row(table: Array, columns: Array, amounts: Array) -> Array:
     place = place_of(table)
     rows = place.arange(table.shape[0])
     updated = table[rows, columns] + amounts
-    if place is HOST or place.is_cuda:
+    if place.scatters:
         table[rows, columns] = updated
     else:
         table[place.arange(table.shape[1]) == columns[:, None]] = updated

@@ -29,6 +29,15 @@ def check_result_fits(place: Place, size: int, what: str, remedy: str) -> None:
         )
 
 
+def check_working_matrix_fits(place: Place, size: int, what: str, remedy: str) -> None:
+    """For a method that needs a whole matrix: it may take the user's budget, or else what is free."""
+    if (limit := settings().memory) and size > limit:
+        raise MemoryError(
+            f"{what} needs {size / 1e9:,.3g} GB, but the budget is {limit / 1e9:,.3g} GB. {remedy}"
+        )
+    check_result_fits(place, size, what, remedy)
+
+
 def _free_bytes(place: Place) -> int:
     # Asking takes longer than a small job does, so an answer serves for a tenth of a second.
     return _ask_free_bytes(place.device.id if place.is_cuda else None, int(time.monotonic() * 10))

@@ -2,7 +2,7 @@
 
 import math
 import sys
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -131,6 +131,14 @@ def as_count(value: Any, name: str, at_least: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < at_least:
         raise ValueError(f"{name} must be a whole number of at least {at_least}, not {value!r}.")
     return int(value)
+
+
+def as_amount(value: Any, name: str) -> float:
+    if getattr(value, "shape", None) == ():  # such as one entry of an array of distances
+        value = float(value)
+    if not (isinstance(value, Real) and float(value) >= 0):
+        raise ValueError(f"{name} must be a non-negative number, not {value!r}.")
+    return float(value)
 
 
 def as_row_numbers(values: Any, name: str, rows: int) -> HostArray:

@@ -7,6 +7,7 @@ square of their sum. A medoid never leaves its cluster, so results are often wor
 import numpy as np
 
 from covey._backend.arrays import HostArray, to_host
+from covey._backend.labels import members_by_label
 from covey._backend.progress import report
 from covey.cluster._seeding import TIE, first_best
 from covey.kernels import Assigner, Rows, Swaps, distances_to
@@ -22,8 +23,7 @@ def alternate(rows: Rows, medoids: HostArray, max_iter: int) -> tuple[HostArray,
         labels[medoids] = np.arange(len(medoids))
         moved = labels != earlier
         changed = np.setdiff1d(np.union1d(labels[moved], earlier[moved]), [-1])
-        order = np.argsort(labels, stable=True)
-        clusters = np.split(order, np.cumsum(np.bincount(labels))[:-1])
+        clusters = members_by_label(labels)
         for position, label in enumerate(changed):
             report(f"Updating medoids, pass {done + 1}", position, len(changed))
             medoids[label] = _best_medoid(rows, clusters[label], medoids[label])

@@ -7,9 +7,8 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, Transfor
 from sklearn.exceptions import ConvergenceWarning
 
 from covey._backend.arrays import Array, place_of
-from covey._backend.validation import as_count
 from covey._estimator import DistanceEstimator, row_weights
-from covey.kernels import Assigner, Rows, bind, distance_matrix, distances_to, result_dtype
+from covey.kernels import Assigner, Metric, Rows, bind, distance_matrix, distances_to, result_dtype
 
 
 class CenterClusterer(
@@ -20,24 +19,6 @@ class CenterClusterer(
     labels_: Array
     inertia_: float
     _n_features_out: int
-
-    def _checked_n_clusters(self, rows: Rows) -> int:
-        k = as_count(self.n_clusters, "n_clusters")
-        if k > len(rows):
-            raise ValueError(
-                f"n_clusters={k} is more than the number of rows (n_samples={len(rows)}). "
-                f"Ask for at most {len(rows)} clusters, or provide more rows."
-            )
-        return k
-
-    def _warn_of_empty_clusters(self, filled: int) -> None:
-        if filled < self.n_clusters:
-            warnings.warn(
-                f"Only {filled} distinct clusters were found, fewer than n_clusters="
-                f"{self.n_clusters}: X has too few distinct rows. The other clusters are empty.",
-                ConvergenceWarning,
-                stacklevel=3,
-            )
 
     def _centers_for(self, rows: Rows) -> Rows:
         return bind(rows.place.put(self.cluster_centers_), rows.metric)
@@ -75,3 +56,18 @@ class CenterClusterer(
 
 def weighted_sum(values: Array, weights: Array | None) -> float:
     return float(place_of(values).xp.sum(values if weights is None else values * weights))
+
+
+def squared(rows: Rows) -> Rows:
+    """Euclidean rows under the squared metric, which is what methods with means minimise."""
+    return Rows(rows.values, Metric("sqeuclidean", rows.columns))
+
+
+def warn_of_empty_clusters(filled: int, n_clusters: int) -> None:
+    if filled < n_clusters:
+        warnings.warn(
+            f"Only {filled} distinct clusters were found, fewer than n_clusters={n_clusters}: "
+            "X has too few distinct rows. The other clusters are empty.",
+            ConvergenceWarning,
+            stacklevel=3,
+        )

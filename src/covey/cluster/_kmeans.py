@@ -1,15 +1,13 @@
 """The k-means estimator."""
 
-import dataclasses
 from collections.abc import Iterator
-from numbers import Real
 from typing import Any, Self
 
 from covey._backend.arrays import Array, place_of
 from covey._backend.progress import STARTS, report
-from covey._backend.validation import as_count, as_matrix, check_choice
-from covey._estimator import random_generator, row_weights
-from covey.cluster._centers import CenterClusterer, weighted_sum
+from covey._backend.validation import as_amount, as_count, as_matrix, check_choice
+from covey._estimator import checked_n_clusters, random_generator, row_weights
+from covey.cluster._centers import CenterClusterer, squared, warn_of_empty_clusters
 from covey.cluster._lloyd import Solution, lloyd
 from covey.cluster._seeding import (
     TIE,
@@ -18,7 +16,7 @@ from covey.cluster._seeding import (
     parallel_plus_plus,
     uniform_positions,
 )
-from covey.kernels import Assigner, Metric, Rows, distances_to, group_means, prepare
+from covey.kernels import Assigner, Rows, mean_and_scatter, prepare
 
 _DEFAULT_STARTS = {"k-means++": 1, "k-means||": 1, "random": 10, "uniform": 10}
 
@@ -86,13 +84,12 @@ class KMeans(CenterClusterer):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster the rows of `X`. `y` is ignored."""
         max_iter = as_count(self.max_iter, "max_iter")
-        if not (isinstance(self.tol, Real) and float(self.tol) >= 0):
-            raise ValueError(f"tol must be a non-negative number, not {self.tol!r}.")
+        tol = as_amount(self.tol, "tol")
         with self._training_rows(X) as checked:
-            k, home = self._checked_n_clusters(checked), place_of(X)
-            rows = Rows(checked.values, dataclasses.replace(checked.metric, name="sqeuclidean"))
+            k, home = checked_n_clusters(self.n_clusters, len(checked)), place_of(X)
+            rows = squared(checked)
             assigner, weights = Assigner(rows), row_weights(sample_weight, len(rows), rows.place)
-            least_shift = self.tol and self.tol * _mean_variance(rows, weights)
+            least_shift = tol and tol * mean_variance(rows, weights)
             best: Solution | None = None
             for start in self._starts(assigner, weights, k):
                 found = lloyd(assigner, weights, start, max_iter, least_shift, self.keep_history)
@@ -103,20 +100,14 @@ class KMeans(CenterClusterer):
             self.inertia_, self.n_iter_, self._n_features_out = best.inertia, best.iterations, k
             history = [step._replace(centers=home.put(step.centers)) for step in best.history]
             self.history_ = history if self.keep_history else None
-        self._warn_of_empty_clusters(best.filled)
+        warn_of_empty_clusters(best.filled, k)
         return self
 
     def _starts(self, assigner: Assigner, weights: Array | None, k: int) -> Iterator[Array]:
         rows, xp = assigner.rows, assigner.rows.xp
         count = None if self.n_init == "auto" else as_count(self.n_init, "n_init")
         if not isinstance(self.init, str):
-            given = rows.place.put(as_matrix(self.init, "init"))
-            if given.shape != (k, rows.columns):
-                raise ValueError(
-                    f"init has shape {tuple(given.shape)}, but must hold n_clusters={k} centres of "
-                    f"{rows.columns} columns each."
-                )
-            yield prepare(xp.astype(given, xp.float64), rows.metric, "init").values
+            yield given_centers(self.init, rows, k)
             return
         check_choice(self.init, "init", tuple(_DEFAULT_STARTS))
         count = count or _DEFAULT_STARTS[self.init]
@@ -138,9 +129,6 @@ class KMeans(CenterClusterer):
         """Fit, and return `labels_`."""
         return self.fit(X, sample_weight=sample_weight).labels_
 
-    def _parse_metric(self, columns: int) -> Metric:
-        return Metric("euclidean", columns)
-
     def _cost(self, distances: Array) -> Array:
         return distances * distances
 
@@ -148,9 +136,16 @@ class KMeans(CenterClusterer):
         return rows * as_count(self.n_clusters, "n_clusters") * (30 if fitting else 1)
 
 
-def _mean_variance(rows: Rows, weights: Array | None) -> float:
-    place, xp = rows.place, rows.xp
-    labels, origin = place.full(len(rows), 0, xp.int32), xp.astype(rows.values[:1, :], xp.float64)
-    mean, total = group_means(rows.values, labels, weights, origin, place.full(1, True, xp.bool))
-    squares = weighted_sum(distances_to(rows, Rows(mean, rows.metric)), weights)
-    return squares / float(total[0]) / rows.columns
+def mean_variance(rows: Rows, weights: Array | None) -> float:
+    _, scatter, weight = mean_and_scatter(rows, weights)
+    return scatter / weight / rows.columns
+
+
+def given_centers(init: Any, rows: Rows, k: int) -> Array:
+    given = rows.place.put(as_matrix(init, "init"))
+    if given.shape != (k, rows.columns):
+        raise ValueError(
+            f"init has shape {tuple(given.shape)}, but must hold n_clusters={k} centres of "
+            f"{rows.columns} columns each."
+        )
+    return prepare(rows.xp.astype(given, rows.xp.float64), rows.metric, "init").values

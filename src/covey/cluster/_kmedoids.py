@@ -11,9 +11,9 @@ from sklearn.exceptions import ConvergenceWarning
 from covey._backend.arrays import Array, HostArray, count_labels, place_of
 from covey._backend.progress import STARTS, report
 from covey._backend.validation import as_count, as_row_numbers, check_choice
-from covey._estimator import random_generator
+from covey._estimator import checked_n_clusters, random_generator
 from covey.cluster._alternate import alternate
-from covey.cluster._centers import CenterClusterer
+from covey.cluster._centers import CenterClusterer, warn_of_empty_clusters
 from covey.cluster._pam import Medoids, build, swap_eagerly, swap_steepest
 from covey.cluster._seeding import TIE, RowSampler, greedy_plus_plus
 from covey.kernels import Assigner, Rows, Screened, Swaps, distances_to
@@ -109,7 +109,7 @@ class KMedoids(CenterClusterer):
         """Cluster the rows of `X`. `y` is ignored."""
         check_choice(self.method, "method", _METHODS)
         with self._training_rows(X) as rows:
-            k, home, xp = self._checked_n_clusters(rows), place_of(X), rows.xp
+            k, home, xp = checked_n_clusters(self.n_clusters, len(rows)), place_of(X), rows.xp
             if rows.metric.precomputed:
                 _check_diagonal(rows)
             best = self._best_of_starts(rows, k)
@@ -119,7 +119,7 @@ class KMedoids(CenterClusterer):
                 None if rows.metric.precomputed else home.put(rows[best.medoids].values)
             )
             filled = int(xp.count_nonzero(count_labels(best.labels, k)))
-        self._warn_of_empty_clusters(filled)
+        warn_of_empty_clusters(filled, k)
         if not best.finished and self.max_iter:
             message = f"KMedoids was still improving after max_iter={self.max_iter} passes."
             warnings.warn(message, ConvergenceWarning, stacklevel=2)

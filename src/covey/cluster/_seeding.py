@@ -10,7 +10,7 @@ import numpy as np
 
 from covey._backend.arrays import Array, HostArray, to_host
 from covey._backend.progress import report
-from covey.kernels import Assigner, Rows, Savings, Screened, bind, distances_to
+from covey.kernels import Assigner, Rows, Savings, Screened, distances_to, order_by_value
 
 # Sums that differ by less than this share are equal but for the order they were added in.
 TIE = 2.0**-42
@@ -27,7 +27,7 @@ class RowSampler:
 
     def __init__(self, rows: Rows, weights: Array | None, rng: np.random.Generator) -> None:
         self.rows, self.weights, self.rng = rows, weights, rng
-        self._order = _order_by_value(rows)
+        self._order = order_by_value(rows)
         self._weights = np.ones(len(rows)) if weights is None else to_host(weights)[self._order]
         self._stale: tuple[HostArray, HostArray] | None = None
 
@@ -68,18 +68,6 @@ class RowSampler:
             return self._order[:0]
         self._stale = then, cumulative
         return self._order[self._positions(cumulative, count)]
-
-
-def _order_by_value(rows: Rows) -> HostArray:
-    """Rows sorted by their distance to a fixed point in general position, then by row number."""
-    numbers = np.arange(len(rows))
-    if rows.metric.precomputed:
-        return numbers
-    landmark = np.arange(1, rows.columns + 1)[None, :] * math.e % 1
-    keys = to_host(distances_to(rows, bind(rows.place.put(landmark), rows.metric)))
-    # Non-negative floats sort as their bits do, and a plain sort is far quicker than argsort.
-    low_bits = (1 << len(rows).bit_length()) - 1
-    return np.sort(keys.view(np.int64) & ~low_bits | numbers) & low_bits
 
 
 def greedy_plus_plus(screened: Screened, sampler: RowSampler, k: int) -> HostArray:

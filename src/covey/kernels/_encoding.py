@@ -8,6 +8,9 @@ from covey._backend.threads import parallel_map
 from covey.kernels._rows import Rows
 from covey.kernels._screens import Encoded, Screen, exact_screen, screens_for
 from covey.kernels._tiers import Tier, tier_at
+from covey.kernels._tree import FEW_AXES, Tree, axes_of
+
+_ROWS_FOR_A_TREE = 12  # times 3 to the power of the axes, as a search meets that many leaves
 
 
 class Encoding:
@@ -51,7 +54,8 @@ class Screened:
         self.exact = exact_screen(rows.metric)
         self._ladder: list[Screen] = []
         self._encodings: dict[Screen, Encoding] = {}
-        self._kept_bytes = 0
+        self._kept_bytes = self._queries = 0
+        self._tree: Tree | None = None
 
     def screens(self, work: float) -> list[Screen]:
         """The screens worth trying on `work` column differences. The last one is exact."""
@@ -64,6 +68,17 @@ class Screened:
     def screen_resolving(self, distance: float, work: float) -> Screen:
         """The coarsest screen that tells distances of about this size apart."""
         return next(s for s in self.screens(work) if s.resolves(distance, self.rows.columns))
+
+    def tree_for(self, queries: int) -> Tree | None:
+        """A tree, if the rows have few enough columns and the queries so far repay building it."""
+        rows, axes = self.rows, axes_of(self.rows.metric)
+        self._queries += queries
+        if self._tree is None and self.tier.PRUNES and 0 < axes <= FEW_AXES:
+            fits = len(rows) * (32 * axes + 40) <= budget(rows.place)
+            large = len(rows) >= _ROWS_FOR_A_TREE * 3**axes
+            repaid = self._queries * min(len(rows), 1 << 15) * 8 >= self.tier.SMALL_WORK * 32
+            self._tree = Tree(rows) if fits and large and repaid else None
+        return self._tree
 
     def encoding(self, screen: Screen, pieces: int = 1, *, keep: bool = True) -> Encoding:
         if encoding := self._encodings.get(screen):

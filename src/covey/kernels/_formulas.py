@@ -132,6 +132,13 @@ def haversine(pair: Pair) -> Value:
     return pair.parameter(DIAMETER) * xp.atan2(xp.sqrt(near), xp.sqrt(far))
 
 
+def ward(pair: Pair) -> Value:
+    """Not a public metric: the squared height at which Ward's method would merge two centroids,
+    whose extras are one over their sizes."""
+    x_share, y_share = pair.extras()
+    return 2.0 * sqeuclidean(pair) / (x_share + y_share)
+
+
 def precomputed(pair: Pair) -> Value:
     return pair.entry()
 
@@ -140,7 +147,7 @@ _FORMULAS = {
     formula.__name__: formula
     for formula in (
         *(sqeuclidean, euclidean, manhattan, chebyshev, minkowski),
-        *(hamming, cosine, haversine, precomputed),
+        *(hamming, cosine, haversine, ward, precomputed),
     )
 }
 

@@ -6,7 +6,7 @@ without that proof go on to a longer list, then to a finer screen, and at last t
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from covey._backend.arrays import Array, DType, blocks, namespace, place_of, set_rows
@@ -19,6 +19,7 @@ from covey.kernels._problems import Problems
 from covey.kernels._rows import Rows
 from covey.kernels._screens import Screen
 from covey.kernels._tiers import tier_at
+from covey.kernels._tree import Packets, Tree
 
 _PROBE_QUERIES = 64
 _FEW_VALUES = 1 << 18
@@ -116,13 +117,20 @@ def neighbors(
     distances, indices = place.empty((m, k), dtype), place.empty((m, k), xp.int64)
     work = len(points.rows) * points.rows.columns
 
-    def attempt(numbers: Array, encoding: Encoding, length: int) -> Array:
-        """Answer these queries. Returns those whose answer is not proven."""
-        found, ids, proven = _search(queries[numbers], encoding, wanted, length)
+    def record(numbers: Array, found: Array, ids: Array) -> None:
         if exclude_self:
             found, ids = without_self(numbers, found, ids)
         set_rows(distances, numbers, round_up(found, dtype))
         set_rows(indices, numbers, ids)
+
+    if wanted <= tier.WALK_NEIGHBORS and (tree := points.tree_for(m)):
+        _walk(tree, queries, wanted, record, queries is points.rows)
+        return distances, indices
+
+    def attempt(numbers: Array, encoding: Encoding, length: int) -> Array:
+        """Answer these queries. Returns those whose answer is not proven."""
+        found, ids, proven = _search(queries[numbers], encoding, wanted, length)
+        record(numbers, found, ids)
         return numbers[:0] if proven is None else numbers[~proven]
 
     def attempt_all(numbers: Array, encoding: Encoding, length: int) -> Array:
@@ -149,6 +157,21 @@ def neighbors(
         if pending.shape[0] == 0:
             break
     return distances, indices
+
+
+def _walk(tree: Tree, queries: Rows, k: int, record: Callable[..., None], own: bool) -> None:
+    """With few columns, boxes exclude far more than a screen does."""
+    place, tier, count = queries.place, tree.tier, len(queries)
+    order, packets = (tree.ids, tree.own()) if own else tree.locate(queries)
+    caps, workers = place.full(1, math.inf, place.xp.float64), tier.workers(count * 2000)
+
+    def search(block: slice) -> None:
+        some = Packets(packets.rows[block], packets.coordinates[block, :], packets.homes[block])
+        record(order[block], *tier.walk_nearest(tree, some, k, caps, None))
+
+    most = min(16 * tier.BLOCK_QUERIES, -(-count // workers))
+    tree.encoded, tree.id_ranges  # noqa: B018 - made once, before the threads need them
+    parallel_map(search, blocks(count, rows_within_budget(place, 80 * k * workers, most)), workers)
 
 
 def _ladder(points: Screened, k: int, work: float) -> Iterator[tuple[Screen, int]]:

@@ -1,6 +1,9 @@
 """The mean of each group of rows."""
 
 from covey._backend.arrays import Array, place_of
+from covey.kernels._metric import Metric
+from covey.kernels._prepare import distances_to
+from covey.kernels._rows import Rows
 from covey.kernels._tiers import tier_at
 
 
@@ -35,3 +38,18 @@ def _offset_sums(
     sums = tier_at(place).group_sums(values, labels, weights, origins, wanted)
     totals = place.xp.where(wanted, sums[:, -1], 0.0)
     return sums[:, :-1], totals, place.xp.where(totals > 0, totals, 1.0)[:, None]
+
+
+def mean_and_scatter(rows: Rows, weights: Array | None = None) -> tuple[Array, float, float]:
+    """The weighted mean, as one row; the weighted sum of squared distances to it; and the weight."""
+    place, xp = rows.place, rows.xp
+    labels, origin = place.full(len(rows), 0, xp.int32), xp.astype(rows.values[:1, :], xp.float64)
+    mean, total = group_means(rows.values, labels, weights, origin, place.full(1, True, xp.bool))
+    metric = Metric("sqeuclidean", rows.columns)
+    squares = distances_to(Rows(rows.values, metric), Rows(mean, metric))
+    return mean, float(xp.sum(squares if weights is None else squares * weights)), float(total[0])
+
+
+def shared_sums(values: Array, shares: Array, origin: Array) -> Array:
+    """``shares @ (values - origin)`` in float64, where each row has a share in every group."""
+    return tier_at(place_of(values)).shared_sums(values, shares, origin)

@@ -2,18 +2,40 @@
 
 import dataclasses
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
 from covey._backend.arrays import Array, DType, blocks, place_of
 from covey._backend.memory import rows_within_budget
-from covey._backend.validation import finite_range
+from covey._backend.validation import as_matrix, finite_range
 from covey.kernels._metric import Metric
 from covey.kernels._rows import Rows
 from covey.kernels._tiers import tier_at
 
 _SQUARING = ("euclidean", "sqeuclidean", "cosine")
+
+
+@contextmanager
+def checked_rows(X: Any, metric: str = "euclidean", p: float = 2, w: Any = None) -> Iterator[Rows]:
+    """A data set as the user gave it to a function, with its device made current."""
+    values = as_matrix(X, "X")
+    with place_of(values).active():
+        parsed = Metric.parse(metric, values.shape[1], p, w)
+        rows = prepare(values, parsed, "X", getattr(X, "columns", None))
+        if parsed.precomputed:
+            check_square(*values.shape)
+        yield rows
+
+
+def check_square(rows: int, columns: int) -> None:
+    if rows != columns:
+        raise ValueError(
+            f"With metric='precomputed', X must be the square matrix of distances between the "
+            f"rows, but has shape ({rows}, {columns})."
+        )
 
 
 def prepare(values: Array, metric: Metric, name: str = "X", columns: Any = None) -> Rows:

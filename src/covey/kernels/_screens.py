@@ -17,7 +17,7 @@ last "screen" is the float64 definition itself.
 
 import enum
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -81,7 +81,7 @@ class Screen:
     metric: Metric  # what a direct tile evaluates
     center: HostArray | None = None  # None leaves the values as they are stored
     scale: HostArray | None = None  # per column, with the weights folded in
-    order: float = 2
+    order: float = 1  # of the norm that a score stands for; with 2, the score is its square
     blur: float = 0.0
     relative: float = 0.0
     noise: float = 0.0  # what the float64 embedding itself may be off by
@@ -96,7 +96,7 @@ class Screen:
         error = first.error + second_error + self.noise
         if self.precision is Precision.PRODUCT:
             error /= math.sqrt(2)  # its score is half the squared distance
-        root = 2.0 if self.order == 2 and not self.exact else 1.0
+        root = 2.0 if self.order == 2 else 1.0
         return Bounds(root, self.blur, self.relative, error, self.unit, float(self.power))
 
     def resolves(self, distance: float, columns: int) -> bool:
@@ -157,3 +157,10 @@ def screens_for(rows: Rows, product_error: float) -> list[Screen]:
         blur = 2 + product_error * (columns + 8) * (1.02 * BALL) ** 2
         ladder.insert(0, screen(Precision.PRODUCT, blur, slack, unit / math.sqrt(2)))
     return ladder
+
+
+def unrooted_screen(metric: Metric) -> Screen:
+    """The definition, short of the Euclidean root: that is left for the few pairs that matter."""
+    if metric.name != "euclidean":
+        return exact_screen(metric)
+    return Screen(Precision.DOUBLE, replace(metric, name="sqeuclidean"), order=2, relative=2.0**-50)

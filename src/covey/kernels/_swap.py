@@ -17,6 +17,7 @@ from covey._backend.memory import check_result_fits, rows_within_budget
 from covey._backend.validation import as_row_numbers
 from covey.kernels._encoding import Screened, typical
 from covey.kernels._pairwise import distance_matrix
+from covey.kernels._prepare import check_square
 from covey.kernels._problems import Problems
 from covey.kernels._rows import Rows
 from covey.kernels._screens import Screen
@@ -72,14 +73,6 @@ def swap_costs(
         return (out,)
 
     return problems.solve(one, lambda b, D: (_costs_in_matrices(D, place.put(numbers[b])),))[0]
-
-
-def check_square(rows: int, columns: int) -> None:
-    if rows != columns:
-        raise ValueError(
-            f"With metric='precomputed', X must be the square matrix of distances between the "
-            f"rows, but has shape ({rows}, {columns})."
-        )
 
 
 def _costs_in_matrices(matrices: Array, medoids: Array) -> Array:
@@ -150,18 +143,22 @@ class Swaps:
 
     def gains(self, closest: Array, candidates: HostArray) -> HostArray:
         """By how much adding each candidate as a medoid would lower the total distance."""
-        return -self._one_group(closest, closest, candidates)
+        parts = self.costs(TwoNearest(self._one_group(), closest, closest), 1, candidates)
+        return -np.concatenate([to_host(costs[0, :]) for _, costs in parts])
 
     def distance_sums(self) -> HostArray:
         """The total distance from all rows to each row."""
-        place, n = self.rows.place, len(self.rows)
-        bounds = (place.full(n, value, place.xp.float64) for value in (0.0, math.inf))
-        return self._one_group(next(bounds), next(bounds), np.arange(n))
+        parts = self.group_distance_sums(self._one_group(), 1)
+        return np.concatenate([to_host(sums[0, :]) for _, sums in parts])
 
-    def _one_group(self, closest: Array, runner_up: Array, candidates: HostArray) -> HostArray:
-        labels = self.rows.place.full(len(self.rows), 0, self.rows.xp.int32)
-        parts = self.costs(TwoNearest(labels, closest, runner_up), 1, candidates)
-        return np.concatenate([to_host(costs[0, :]) for _, costs in parts])
+    def group_distance_sums(self, labels: Array, groups: int) -> Iterator[tuple[slice, Array]]:
+        """The total distance from each group's rows to each row, a block of rows at a time."""
+        place, xp, n = self.rows.place, self.rows.xp, len(self.rows)
+        unclipped = (place.full(n, value, xp.float64) for value in (0.0, math.inf))
+        return self.costs(TwoNearest(xp.astype(labels, xp.int32), *unclipped), groups, np.arange(n))
+
+    def _one_group(self) -> Array:
+        return self.rows.place.full(len(self.rows), 0, self.rows.xp.int32)
 
     def promising(
         self, nearest: TwoNearest, k: int, total: float, candidates: HostArray

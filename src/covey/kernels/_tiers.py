@@ -5,13 +5,24 @@ import importlib
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Protocol, cast
 
-from covey._backend.arrays import HOST, Array, Place
+from covey._backend.arrays import HOST, Array, HostArray, Place
 from covey._backend.settings import settings
 from covey.kernels._rows import Rows
 from covey.kernels._screens import Bounds, Encoded, Screen
 
 if TYPE_CHECKING:
     from covey.kernels._encoding import Encoding
+    from covey.kernels._tree import Packets, Tree
+
+
+class MergeMatrix(Protocol):
+    """The distances between clusters as they merge. Clusters are slot numbers, on the host."""
+
+    def nearest(self, slots: HostArray) -> tuple[HostArray, HostArray]:
+        """The distance to each of these clusters' nearest other, and its slot."""
+
+    def merge(self, kept: HostArray, gone: HostArray, weights: tuple[HostArray, HostArray]) -> None:
+        """Merge disjoint pairs, by the Lance-Williams rule with these `weights` for the two sides."""
 
 
 class Tier(Protocol):
@@ -22,6 +33,9 @@ class Tier(Protocol):
     # screens, and smaller problems of a batch are merged.
     SMALL_WORK: float
     PRODUCT_ERROR: float | None  # see `screens_for`; None if the tier has no screens
+    PRUNES: bool  # whether its walks use a tree's boxes
+    SCREENS_WALKS: bool  # whether they heed `Tree.screen`
+    WALK_NEIGHBORS: int  # the largest k worth a walk
     BLOCK_QUERIES: int  # the most queries worth searching for at once
 
     def workers(self, work: float) -> int:
@@ -79,6 +93,41 @@ class Tier(Protocol):
         """Per group, the float64 weighted sum of ``row - origin`` and, in a last column, the total
         weight. Groups that are not `wanted` may be skipped."""
 
+    def shared_sums(self, values: Array, shares: Array, origin: Array) -> Array:
+        """``shares @ (values - origin)``, in float64."""
+
+    def merge_matrix(self, distances: Array, farthest: bool) -> "MergeMatrix":
+        """Take over a square float64 matrix, for complete linkage or else a mean one."""
+
+    def spatial_order(self, coordinates: Array, stretch: Array, leaf: int) -> Array:
+        """Row numbers in k-d order: each node of a `Tree` is split along its widest axis."""
+
+    def boxes(self, coordinates: Array, leaf: int, leaves: int) -> tuple[Array, Array]:
+        """The least and greatest float64 coordinates in each node. Empty nodes hold nothing: their
+        least is infinity, and their greatest minus that."""
+
+    def walk_nearest(
+        self, tree: "Tree", queries: "Packets", k: int, caps: Array, labels: Array | None
+    ) -> tuple[Array, Array]:
+        """The distances to each query's `k` nearest points, and their `Tree.ids`; infinity and -1
+        where there are too few.
+
+        Without `labels`, only points within ``caps[0]`` count. With the points' labels, only those
+        with another label than the query, within ``caps[query's label]``. If the queries say that
+        they are `rivals`, a query may be left out once another with its label has found better."""
+
+    def walk_count(
+        self, tree: "Tree", queries: "Packets", radius: float, enough: float, weights: Array | None
+    ) -> Array:
+        """Whether the points within `radius` of each query weigh `enough`."""
+
+    def walk_link(self, tree: "Tree", radius: float, members: Array) -> Array:
+        """For each of the tree's points, the lowest position among the `members` that chains of
+        members, each within `radius` of the next, join it to. Other points keep their own."""
+
+    def components(self, count: int, first: Array, second: Array) -> Array:
+        """For each of `count` nodes, the lowest node that the edges connect it to."""
+
 
 def tier_at(place: Place) -> Tier:
     if settings().tier == "tuned":
@@ -87,6 +136,10 @@ def tier_at(place: Place) -> Tier:
         if place.is_cuda and not why_no_triton(int(place.device.compute_capability)):
             return _load("_gpu")
     return _load("_portable")
+
+
+def portable_tier() -> Tier:
+    return cast(Tier, importlib.import_module("covey.kernels._portable"))
 
 
 @functools.cache
@@ -107,3 +160,13 @@ def why_no_triton(capability: int) -> str | None:
     if tuple(map(int, triton.__version__.split(".")[:2])) < (3, 6):
         return f"Triton {triton.__version__} is installed; upgrade to 3.6 or later"
     return None
+
+
+def merge_table(first: HostArray, second: HostArray) -> HostArray:
+    """SciPy's linkage matrix, less its heights, for a tree's edges taken in this order.
+
+    Each step depends on the last, so this runs on the host whatever the device.
+    """
+    from covey.kernels._cpu import forest
+
+    return forest.merge_table(first, second)

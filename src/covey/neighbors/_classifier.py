@@ -1,6 +1,5 @@
 """Classification by the vote of the nearest neighbours."""
 
-import contextlib
 import warnings
 from collections.abc import Iterator
 from typing import Any, Self
@@ -10,6 +9,7 @@ from sklearn.base import ClassifierMixin
 from sklearn.exceptions import DataConversionWarning
 
 from covey._backend.arrays import HOST, Array, HostArray, add_per_row, namespace, place_of, to_host
+from covey._backend.labels import as_labels, encode_labels
 from covey._estimator import row_weights
 from covey.neighbors._predictor import KNeighborsPredictor, check_target_count
 
@@ -50,7 +50,8 @@ class KNeighborsClassifier(ClassifierMixin, KNeighborsPredictor):
 
     def fit(self, X: Any, y: Any) -> Self:
         """Remember the rows of `X` and their labels `y`."""
-        classes, codes = _encode(_as_labels(self._require(y)))
+        classes, codes = encode_labels(_as_labels(self._require(y)), "y")
+        _check_discrete(classes, codes)
         self._fit(X, codes)
         self.classes_ = place_of(y).put(classes)
         return self
@@ -108,49 +109,25 @@ class KNeighborsClassifier(ClassifierMixin, KNeighborsPredictor):
         """The share of rows that are labelled correctly."""
         predicted, truth = to_host(self.predict(X)), _as_labels(y)
         check_target_count(truth.shape, len(predicted))
+        encode_labels(truth, "y")  # for its checks
         right = predicted == truth
         return float(np.average(right, weights=row_weights(sample_weight, len(right), HOST)))
 
 
 def _as_labels(y: Any) -> HostArray:
-    # NumPy would turn a list's numbers into text if any label were text, and tuples into rows.
-    kinds = set(map(type, y)) if isinstance(y, list | tuple) else set()
-    mixed = tuple in kinds or (len(kinds) > 1 and str in kinds)
-    labels = np.fromiter(y, object) if mixed else to_host(y)
+    labels = as_labels(y)
     if labels.ndim == 2 and labels.shape[1] == 1:
         message = "A column-vector y was passed when a 1d array was expected: use y.ravel()."
         warnings.warn(message, DataConversionWarning, stacklevel=3)
-        labels = labels[:, 0]
-    if labels.ndim != 1:
-        raise ValueError(f"y must hold one label for each row, but has shape {labels.shape}.")
+        return labels[:, 0]
     return labels
 
 
-def _encode(labels: HostArray) -> tuple[HostArray, HostArray]:
-    """The classes, and each label's position among them."""
-    if labels.dtype == object:
-        distinct = list(dict.fromkeys(labels))
-        with contextlib.suppress(TypeError):  # labels of mixed types stay in order of appearance
-            distinct = sorted(distinct)
-        code_of = {label: code for code, label in enumerate(distinct)}
-        classes = np.fromiter(distinct, object)
-        codes = np.fromiter(map(code_of.get, labels), np.int64)
-    else:
-        classes, codes = np.unique(labels, return_inverse=True)
+def _check_discrete(classes: HostArray, codes: HostArray) -> None:
     for code, label in enumerate(classes.tolist()):
-        _check_label(label, code, codes)
-    return classes, codes.astype(np.int64)
-
-
-def _check_label(label: Any, code: int, codes: HostArray) -> None:
-    # pandas's NA compares as neither equal nor unequal to itself.
-    if label is None or not isinstance(same := label == label, bool | np.bool_) or not same:
-        raise ValueError(
-            f"y contains a missing label (NaN or None) at row {np.argmax(codes == code)}. "
-            "Drop the rows that have no label."
-        )
-    if isinstance(label, float | complex) and not (isinstance(label, float) and label.is_integer()):
-        raise ValueError(
-            f"Unknown label type: y is continuous, with {label} at row {np.argmax(codes == code)}. "
-            "Use KNeighborsRegressor, or turn the values into text if they do name classes."
-        )
+        if isinstance(label, complex) or (isinstance(label, float) and not label.is_integer()):
+            raise ValueError(
+                f"Unknown label type: y is continuous, with {label} at row "
+                f"{np.argmax(codes == code)}. Use KNeighborsRegressor, or turn the values into "
+                "text if they do name classes."
+            )

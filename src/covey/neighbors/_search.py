@@ -3,44 +3,22 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from numbers import Real
 from typing import Any, Self
 
 import numpy as np
 
 from covey._backend.arrays import Array, HostArray, Place, place_of, sparse_rows, to_host
-from covey._backend.validation import as_count, check_choice
-from covey._estimator import DistanceEstimator
+from covey._backend.validation import as_amount, as_count, check_choice
+from covey._estimator import DistanceEstimator, StoredRows
 from covey.kernels import (
     Neighborhoods,
     Rows,
     Screened,
-    bind,
     check_k,
     neighbors,
     result_dtype,
-    tier_at,
     within_radius,
 )
-
-
-class _Index:
-    """The training rows, and their encodings on the device that last searched them."""
-
-    def __init__(self, values: Array, rows: Rows) -> None:
-        self.values, self.metric = values, rows.metric
-        self._latest: tuple[Rows, Screened] | None = rows, Screened(rows.as_points())
-
-    def at(self, place: Place) -> tuple[Rows, Screened]:
-        latest = self._latest
-        if latest is None or latest[0].place != place or latest[1].tier is not tier_at(place):
-            rows = bind(place.put(self.values), self.metric)
-            self._latest = latest = rows, Screened(rows.as_points())
-        return latest
-
-    def __getstate__(self) -> dict[str, Any]:
-        # Encodings are laid out for one machine's registers.
-        return {**vars(self), "_latest": None}
 
 
 class KNeighborsSearch(DistanceEstimator):
@@ -58,7 +36,7 @@ class KNeighborsSearch(DistanceEstimator):
         return round(math.sqrt(n)) if self.n_neighbors == "sqrt" else None
 
     def _remember(self, X: Any, rows: Rows, k: int) -> None:
-        self._index = _Index(place_of(X).put(rows.values), rows)
+        self._index = StoredRows(rows, place_of(X))
         self.n_samples_fit_, self.n_neighbors_ = len(rows), k
 
     def _work(self, rows: int, fitting: bool) -> float:
@@ -162,13 +140,13 @@ class NearestNeighbors(KNeighborsSearch):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Remember the rows of `X`. `y` is ignored."""
-        _check_radius(self.radius)
+        as_amount(self.radius, "radius")
         with self._training_rows(X) as rows:
             self._remember(X, rows, self._fixed_k(len(rows)) or 1)
         return self
 
     def _within(self, X: Any, radius: float | None, ordered: bool) -> tuple[Neighborhoods, Place]:
-        radius = _check_radius(self.radius if radius is None else radius)
+        radius = as_amount(self.radius if radius is None else radius, "radius")
         with self._searching(X) as (queries, points, home):
             dtype = result_dtype(queries, points.rows)
             options = {"exclude_self": X is None, "by_distance": ordered}
@@ -205,14 +183,6 @@ class NearestNeighbors(KNeighborsSearch):
         found, home = self._within(X, radius, sort_results)
         with home.active():
             return self._graph(home, found, mode)
-
-
-def _check_radius(radius: Any) -> float:
-    if getattr(radius, "shape", None) == ():  # such as one entry of an array of distances
-        radius = float(radius)
-    if not (isinstance(radius, Real) and float(radius) >= 0):
-        raise ValueError(f"radius must be a non-negative number, not {radius!r}.")
-    return float(radius)
 
 
 def _split(flat: Array, ends: list[int]) -> HostArray:

@@ -6,30 +6,44 @@
 import numba
 
 from covey.kernels._cpu.encode import encode, span_rows
+from covey.kernels._cpu.forest import components
 from covey.kernels._cpu.lanes import PANEL_BYTES
+from covey.kernels._cpu.merging import merge_matrix
 from covey.kernels._cpu.nearest import nearest
 from covey.kernels._cpu.shortlist import shortlist, shortlist_bytes, smallest
 from covey.kernels._cpu.store import paired, store, workers
-from covey.kernels._cpu.sums import group_sums, swap_sums
+from covey.kernels._cpu.sums import group_sums, shared_sums, swap_sums
+from covey.kernels._cpu.tree import boxes, spatial_order
+from covey.kernels._cpu.walks import walk_count, walk_link, walk_nearest
 from covey.kernels._cpu.within import savings, within
 
 NAME = f"tuned, by Numba {numba.__version__}, on {PANEL_BYTES * 4}-bit vectors"
 SMALL_WORK = 2e6
 PRODUCT_ERROR = 0.0  # integer products are exact
 BLOCK_QUERIES = 512
+PRUNES = SCREENS_WALKS = True
+WALK_NEIGHBORS = 256
 
 __all__ = [
+    "boxes",
+    "components",
     "encode",
     "group_sums",
+    "merge_matrix",
     "nearest",
     "paired",
     "savings",
+    "shared_sums",
     "shortlist",
     "shortlist_bytes",
     "smallest",
     "span_rows",
+    "spatial_order",
     "store",
     "swap_sums",
+    "walk_count",
+    "walk_link",
+    "walk_nearest",
     "within",
     "workers",
 ]

@@ -15,6 +15,7 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 
 from covey.kernels._cpu import vectors
 from covey.kernels._cpu.vectors import Vectors
+from covey.kernels._tree import PACKET
 
 
 def _register_bytes() -> int:
@@ -104,6 +105,13 @@ def zeros_for(_: Any, panels: Any) -> Any:
     """Zeros of the type and count of one column of a panel."""
     result = panel_lanes(panels.dtype)
     return result(panels), lambda context, *_: context.get_value_type(result)(None)
+
+
+@intrinsic
+def packet_zeros(_: Any) -> Any:
+    """A float64 zero for each query of a packet."""
+    result = Lanes(types.float64, PACKET)
+    return result(), lambda context, *_: context.get_value_type(result)(None)
 
 
 @intrinsic

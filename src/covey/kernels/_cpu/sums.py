@@ -118,3 +118,19 @@ def _group_sums(
             for column in range(columns):
                 total[column] += weight * (value[column] - origin[column])
             total[columns] += weight
+
+
+def shared_sums(values: HostArray, shares: HostArray, origin: HostArray) -> HostArray:
+    # BLAS would be quicker on wide rows, but its order of addition depends on its threads.
+    sums = np.zeros((len(shares), values.shape[1]))
+    _shared_sums(frozen(values), np.ascontiguousarray(shares), origin, sums)
+    return sums
+
+
+@kernel
+def _shared_sums(values: HostArray, shares: HostArray, origin: HostArray, sums: HostArray) -> None:
+    for row in range(values.shape[0]):
+        for group in range(shares.shape[0]):
+            share = shares[group, row]
+            for column in range(values.shape[1]):
+                sums[group, column] += share * (values[row, column] - origin[column])

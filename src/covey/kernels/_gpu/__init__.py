@@ -11,6 +11,10 @@ from covey.kernels._gpu.nearest import nearest
 from covey.kernels._gpu.shortlist import shortlist, shortlist_bytes, smallest
 from covey.kernels._gpu.store import paired, store, within
 from covey.kernels._gpu.sums import group_sums, swap_sums
+from covey.kernels._gpu.walks import walk_count, walk_link, walk_nearest
+from covey.kernels._portable.merging import merge_matrix
+from covey.kernels._portable.reducers import shared_sums
+from covey.kernels._portable.walks import boxes, components, spatial_order
 
 NAME = f"tuned, by Triton {triton.__version__}"
 SMALL_WORK = 1e9
@@ -18,6 +22,8 @@ SMALL_WORK = 1e9
 # float32 for each column and for each block of four or more. This allows two for each column.
 PRODUCT_ERROR = 2.0**-22
 BLOCK_QUERIES = 1 << 16
+PRUNES, SCREENS_WALKS = True, False
+WALK_NEIGHBORS = 32  # a thread keeps them in registers
 
 
 def workers(work: float) -> int:
@@ -25,16 +31,24 @@ def workers(work: float) -> int:
 
 
 __all__ = [
+    "boxes",
+    "components",
     "encode",
     "group_sums",
+    "merge_matrix",
     "nearest",
     "paired",
+    "shared_sums",
     "shortlist",
     "shortlist_bytes",
     "smallest",
     "span_rows",
+    "spatial_order",
     "store",
     "swap_sums",
+    "walk_count",
+    "walk_link",
+    "walk_nearest",
     "within",
     "workers",
 ]

@@ -64,7 +64,7 @@ def product_depth(columns: int) -> tuple[int, int]:
 
 
 def reduction(
-    screen: Screen, kept: Encoded, streamed: Encoded, *, heavy: bool = False
+    screen: Screen, kept: Encoded, streamed: Encoded, *, heavy: bool = False, height: int = 0
 ) -> Reduction:
     """`heavy` asks for a smaller tile, for a reducer that needs many registers itself."""
     place, count, columns = kept.rows.place, len(kept.rows), kept.values.shape[1]
@@ -77,7 +77,7 @@ def reduction(
     else:
         wide, depth, width = columns > RUN, 0, 16
         # At most 64 registers of sums in a thread.
-        height = 128 if screen.exact else 256 if heavy or wide else 512
+        height = height or (128 if screen.exact else 256 if heavy or wide else 512)
         padded = triton.cdiv(count, height) * height
         values = place.full((columns, padded), 0.0, kept.values.dtype)
         values[:, :count] = kept.values.T

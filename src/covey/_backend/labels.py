@@ -1,0 +1,44 @@
+"""Labels of any type, as codes 0, 1, ... on the host."""
+
+import contextlib
+from typing import Any
+
+import numpy as np
+
+from covey._backend.arrays import HostArray, to_host
+
+
+def as_labels(values: Any) -> HostArray:
+    # NumPy would turn a list's numbers into text if any label were text, and tuples into rows.
+    kinds = set(map(type, values)) if isinstance(values, list | tuple) else set()
+    mixed = tuple in kinds or (len(kinds) > 1 and str in kinds)
+    return np.fromiter(values, object) if mixed else to_host(values)
+
+
+def encode_labels(labels: HostArray, name: str) -> tuple[HostArray, HostArray]:
+    """The distinct labels, sorted if they can be, and each label's position among them."""
+    if labels.ndim != 1:
+        raise ValueError(f"{name} must hold one label for each row, but has shape {labels.shape}.")
+    if labels.dtype == object:
+        distinct = list(dict.fromkeys(labels))
+        with contextlib.suppress(TypeError):  # labels of mixed types stay in order of appearance
+            distinct = sorted(distinct)
+        code_of = {label: code for code, label in enumerate(distinct)}
+        classes = np.fromiter(distinct, object)
+        codes = np.fromiter(map(code_of.get, labels), np.int64)
+    else:
+        classes = np.unique(labels)
+        codes = classes.searchsorted(labels)
+    for code, label in enumerate(classes.tolist() if classes.dtype.kind in "OfcmM" else []):
+        # pandas's NA compares as neither equal nor unequal to itself.
+        if label is None or not isinstance(same := label == label, bool | np.bool_) or not same:
+            raise ValueError(
+                f"{name} contains a missing label (NaN or None) at row {np.argmax(codes == code)}. "
+                "Drop the rows that have no label."
+            )
+    return classes, codes.astype(np.int64, copy=False)
+
+
+def members_by_label(codes: HostArray) -> list[HostArray]:
+    """Each code's row numbers, ascending."""
+    return np.split(np.argsort(codes, stable=True), np.cumsum(np.bincount(codes))[:-1])

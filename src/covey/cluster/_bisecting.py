@@ -1,0 +1,74 @@
+"""Bisecting k-means (Steinbach, Karypis and Kumar 2000): split the cluster with the largest SSE in
+two by k-means, until there are enough."""
+
+import heapq
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from covey._backend.arrays import HostArray, to_host
+from covey._backend.progress import report
+from covey.cluster._dendrogram import Merges, merges_within
+from covey.cluster._lloyd import lloyd
+from covey.cluster._seeding import RowSampler, first_best, greedy_plus_plus
+from covey.kernels import Assigner, Rows, mean_and_scatter
+
+_STARTS, _MAX_ITER, _TOLERANCE = 3, 100, 1e-4
+
+
+class Split(NamedTuple):
+    """Rows of group `kept` that are nearer to the second centre move to group `new`."""
+
+    kept: int
+    new: int
+    centers: HostArray
+
+
+def bisect(rows: Rows, k: int, rng: np.random.Generator) -> tuple[Merges, list[Split], HostArray]:
+    """The dendrogram, the splits in order, and each row's group. `rows` are under sqeuclidean.
+
+    A split's height is the root of twice its cluster's SSE, which for two rows is their distance.
+    """
+    groups, splits, merges = np.zeros(len(rows), np.int64), [], []
+    waiting = [(-mean_and_scatter(rows)[1], 0, np.arange(len(rows)))]
+    while waiting and len(splits) < k - 1 and waiting[0][0] < 0:
+        report("Splitting clusters", len(splits), k - 1)
+        negative_scatter, group, members = heapq.heappop(waiting)
+        cluster = rows[members]
+        assigner, sampler = Assigner(cluster), RowSampler(cluster, None, rng)
+        least_shift = -negative_scatter * _TOLERANCE / len(members) / rows.columns
+        starts = (greedy_plus_plus(assigner.screened, sampler, 2) for _ in range(_STARTS))
+        centers = (rows.xp.astype(cluster[seeds].values, rows.xp.float64) for seeds in starts)
+        solutions = [
+            lloyd(assigner, None, start, _MAX_ITER, least_shift, False) for start in centers
+        ]
+        best = solutions[first_best(-np.array([s.inertia for s in solutions]), -negative_scatter)]
+        if best.filled < 2:  # equal rows, whose mean was off by a rounding
+            continue
+        moves, new = to_host(best.labels) == 1, len(splits) + 1
+        groups[members[moves]] = new
+        splits.append(Split(group, new, to_host(best.centers)))
+        merges.append((members[~moves][0], members[moves][0], math.sqrt(-2 * negative_scatter)))
+        for number, side in ((group, members[~moves]), (new, members[moves])):
+            scatter = min(mean_and_scatter(rows[side])[1], -negative_scatter)
+            heapq.heappush(waiting, (-scatter, number, side))
+    first, second, heights = np.array(merges[::-1]).reshape(-1, 3).T
+    tops = Merges(first.astype(np.int64), second.astype(np.int64), heights)
+    return Merges.join(merges_within(groups), tops), splits, groups
+
+
+def descend(rows: Rows, splits: list[Split]) -> HostArray:
+    """The group that each row ends in."""
+    members, groups = {0: np.arange(len(rows))}, np.zeros(len(rows), np.int64)
+    for kept, new, centers in splits:
+        here = members[kept]
+        moves = np.zeros(0, bool)
+        if len(here):
+            nearest = Assigner(rows[here], once=True).labels(
+                Rows(rows.place.put(centers), rows.metric)
+            )
+            moves = to_host(nearest) == 1
+        members[kept], members[new] = here[~moves], here[moves]
+        groups[members[new]] = new
+    return groups

@@ -1,0 +1,53 @@
+"""What clusterers without centres share: a new row takes the label of the nearest stored row."""
+
+import math
+from typing import Any
+
+from sklearn.base import ClusterMixin
+
+from covey._backend.arrays import Array, Place, place_of
+from covey._estimator import DistanceEstimator, StoredRows
+from covey.kernels import Rows, neighbors
+
+
+class NeighborClusterer(ClusterMixin, DistanceEstimator):
+    labels_: Array
+
+    def _remember(
+        self,
+        rows: Rows,
+        home: Place,
+        labels: Array,
+        numbers: Array | None = None,
+        reach: float = math.inf,
+    ) -> None:
+        """New rows may join the rows with these `numbers`, or all, if they are within `reach`."""
+        self.labels_, self._reach = home.put(labels), reach
+        self.n_clusters_ = int(place_of(labels).xp.max(labels)) + 1
+        self._stored_labels = (
+            self.labels_ if numbers is None else home.put(rows.xp.take(labels, numbers))
+        )
+        self._stored = StoredRows(rows, home, numbers) if self._stored_labels.shape[0] else None
+
+    def predict(self, X: Any) -> Array:
+        """A label for each new row; see the class for the rule. The clusters do not change."""
+        with self._new_rows(X) as rows:
+            place, xp = rows.place, rows.xp
+            if self._stored is None:
+                return place_of(X).put(place.full(len(rows), -1, xp.int64))
+            distances, nearest = neighbors(rows, self._stored.at(place)[1], 1, xp.float64)
+            labels = xp.take(place.put(self._stored_labels), nearest[:, 0])
+            return place_of(X).put(xp.where(distances[:, 0] <= self._reach, labels, -1))
+
+    def _work(self, rows: int, fitting: bool) -> float:
+        return rows * (rows if fitting else self._stored_labels.shape[0])
+
+
+def number_clusters(firsts: Array, counted: Array) -> Array:
+    """Labels 0, 1, ... from each row's first fellow, for the clusters whose first row is `counted`;
+    -1 for the rest."""
+    place = place_of(firsts)
+    xp = place.xp
+    leads = counted & (firsts == place.arange(firsts.shape[0]))
+    numbers = xp.cumulative_sum(xp.astype(leads, xp.int64)) - 1
+    return xp.take(xp.where(leads, numbers, -1), firsts)

@@ -1,0 +1,157 @@
+"""Reducible linkages, in rounds: all pairs of clusters that are each other's nearest merge at once.
+
+Under complete, average, weighted and Ward linkage, a merged cluster is never nearer to a third than
+the nearer of its parts was. So such a pair would merge sooner or later whatever else happened, and
+a cluster's nearest stays that until it is merged (Bruynooghe 1977; Murtagh 1983).
+"""
+
+from typing import Protocol
+
+import numpy as np
+
+from covey._backend.arrays import HostArray, lookup, set_rows, to_host
+from covey._backend.memory import check_working_matrix_fits
+from covey._backend.progress import report
+from covey.cluster._dendrogram import Merges
+from covey.kernels import (
+    FEW_AXES,
+    Metric,
+    Rows,
+    Screened,
+    distance_matrix,
+    neighbors,
+    tier_at,
+    without_self,
+)
+
+_LEAST_QUERIES = 64
+
+
+class Clusters(Protocol):
+    """A cluster's slot is the number of one of its rows."""
+
+    def nearest(self, slots: HostArray) -> tuple[HostArray, HostArray]: ...
+
+    def merge(
+        self, kept: HostArray, gone: HostArray, weights: tuple[HostArray, HostArray]
+    ) -> None: ...
+
+
+def merge_reciprocals(clusters: Clusters, sizes: HostArray, by_size: bool) -> Merges:
+    """Without `by_size`, the two sides of a merge count alike."""
+    n, sizes = len(sizes), sizes.astype(np.float64)
+    distance, nearest, height = np.zeros(n), np.zeros(n, np.int64), np.zeros(n)
+    alive, stale, quota, rounds = np.arange(n), np.ones(n, bool), n, []
+    while len(alive) > 1:
+        report("Merging clusters", n - len(alive), n - 1)
+        asking = alive[stale[alive]]
+        if len(asking) > quota:
+            # Where one cluster is everyone's nearest, asking all again for each merge would be cubic.
+            # Those at the end of a chain go first, and then the lowest old distances: lower bounds.
+            wanted = np.isin(asking, nearest[alive[~stale[alive]]])
+            asking = np.sort(asking[np.lexsort((distance[asking], ~wanted))[:quota]])
+        if len(asking):
+            distance[asking], nearest[asking] = clusters.nearest(asking)
+            stale[asking] = False
+
+        kept, gone, heights = _pairs(alive[~stale[alive]], distance, nearest, stale)
+        quota = max(_LEAST_QUERIES, 8 * len(kept))
+        if len(kept):
+            ones = np.ones(len(kept))
+            clusters.merge(kept, gone, (sizes[kept], sizes[gone]) if by_size else (ones, ones))
+            # Rounding must not put a merge below one of its parts.
+            height[kept] = np.maximum(heights, np.maximum(height[kept], height[gone]))
+            rounds.append(Merges(kept, gone, height[kept]))
+            sizes[kept] += sizes[gone]
+            sizes[gone] = 0
+            merged = np.zeros(n, bool)
+            merged[kept] = merged[gone] = True
+            alive = alive[sizes[alive] > 0]
+            stale[alive] |= merged[alive] | merged[nearest[alive]]
+    return Merges.join(*rounds).by_height()
+
+
+def _pairs(fresh: HostArray, distance: HostArray, nearest: HostArray, stale: HostArray) -> Merges:
+    """Disjoint pairs in which neither has anything nearer. Among ties, that is more than the pairs
+    that name each other."""
+    other = nearest[fresh]
+    named = ~stale[other] & (nearest[other] == fresh)
+    first, second = fresh[named & (fresh < other)], other[named & (fresh < other)]
+    tied = ~stale[other] & ~named & (distance[fresh] <= distance[other])
+    if tied.any():
+        taken, more = set(fresh[named].tolist()), []
+        for pair in zip(fresh[tied].tolist(), other[tied].tolist(), strict=True):
+            if taken.isdisjoint(pair):
+                taken.update(pair)
+                more.append(pair)
+        ones, twos = np.array(more, np.int64).reshape(-1, 2).T
+        first, second = np.concatenate([first, ones]), np.concatenate([second, twos])
+    return Merges(np.minimum(first, second), np.maximum(first, second), distance[first])
+
+
+def matrix_clusters(rows: Rows, method: str) -> Clusters:
+    n = len(rows)
+    check_working_matrix_fits(
+        rows.place,
+        8 * n * n,
+        f"The {n:,} x {n:,} matrix for {method} linkage",
+        "Ward, single, centroid and median linkage need none, and MergedKMeans takes any linkage.",
+    )
+    distances = distance_matrix(rows, rows.as_points(), rows.xp.float64)
+    return tier_at(rows.place).merge_matrix(distances, farthest=method == "complete")
+
+
+class WardClusters:
+    """Centroids and sizes, with no matrix. Distances are squared heights."""
+
+    def __init__(self, centroids: Rows, sizes: HostArray) -> None:
+        self.centroids, self.sizes = centroids, sizes.astype(np.float64)
+        self._lengths = (4, 16, 128) if centroids.columns <= FEW_AXES else (8,)
+
+    def nearest(self, slots: HostArray) -> tuple[HostArray, HostArray]:
+        place, xp, (alive,) = self.centroids.place, self.centroids.xp, np.nonzero(self.sizes)
+        plain, shares = self.centroids[alive], place.put(1 / self.sizes[alive])
+        distance, nearest = np.empty(len(slots)), np.empty(len(slots), np.int64)
+        pending, positions, points = (
+            np.arange(len(slots)),
+            alive.searchsorted(slots),
+            Screened(plain),
+        )
+
+        # Plain neighbours are far quicker to find. The best of a few stands if even the smallest
+        # cluster, placed at the last of them, would be worse.
+        for length in self._lengths:
+            if len(pending) < 256 or len(alive) < 64 * length:
+                break
+            own = place.put(positions[pending])
+            squares, ids = without_self(own, *neighbors(plain[own], points, length + 1, xp.float64))
+            own_share = xp.take(shares, own)[:, None]
+            costs = 2 * squares / (own_share + lookup(shares, ids))
+            least = xp.min(costs, axis=1, keepdims=True)
+            distance[pending] = to_host(least[:, 0])
+            nearest[pending] = to_host(xp.min(xp.where(costs == least, ids, len(alive)), axis=1))
+            proven = to_host(least < 2 * squares[:, -1:] / (own_share + xp.max(shares)))[:, 0]
+            pending = pending[~proven]
+            if plain.columns > FEW_AXES and proven.mean() < 0.3:
+                self._lengths = ()
+
+        if len(pending):
+            weighted, own = (
+                Rows(plain.values, Metric("ward", plain.columns), shares),
+                place.put(positions[pending]),
+            )
+            found = neighbors(weighted[own], Screened(weighted), 2, xp.float64, once=True)
+            distance[pending], nearest[pending] = (
+                to_host(a[:, 0]) for a in without_self(own, *found)
+            )
+        return distance, alive[nearest]
+
+    def merge(self, kept: HostArray, gone: HostArray, weights: tuple[HostArray, HostArray]) -> None:
+        place, (a, b) = (
+            self.centroids.place,
+            (self.centroids[slots].values for slots in (kept, gone)),
+        )
+        share = place.put(weights[1] / (weights[0] + weights[1]))[:, None]
+        set_rows(self.centroids.values, place.put(kept), a + (b - a) * share)
+        self.sizes[kept] += self.sizes[gone]
+        self.sizes[gone] = 0

@@ -1,0 +1,42 @@
+"""Ordering rows by their values, and finding the copies among them."""
+
+import math
+
+import numpy as np
+
+from covey._backend.arrays import HostArray, to_host
+from covey.kernels._metric import Metric
+from covey.kernels._prepare import distances_to
+from covey.kernels._rows import Rows
+
+
+def order_by_value(rows: Rows) -> HostArray:
+    """Rows sorted by their distance to a fixed point in general position, then by row number."""
+    return np.arange(len(rows)) if rows.metric.precomputed else _sorted_keys(rows)[0]
+
+
+def _sorted_keys(rows: Rows) -> tuple[HostArray, HostArray]:
+    metric = Metric("sqeuclidean", rows.columns)
+    landmark = rows.place.put(np.arange(1, rows.columns + 1)[None, :] * math.e % 1)
+    keys = to_host(distances_to(Rows(rows.values, metric), Rows(landmark, metric)))
+    # Non-negative floats sort as their bits do, and a plain sort is far quicker than argsort.
+    low_bits = (1 << len(rows).bit_length()) - 1
+    packed = np.sort(keys.view(np.int64) & ~low_bits | np.arange(len(rows)))
+    return packed & low_bits, packed & ~low_bits
+
+
+def first_copies(rows: Rows) -> HostArray:
+    """For each row, the first row that equals it. A precomputed matrix has no copies."""
+    firsts = np.arange(len(rows))
+    if rows.metric.precomputed:
+        return firsts
+    order, keys = _sorted_keys(rows)
+    shared = np.pad(keys[1:] == keys[:-1], 1)
+    suspects = order[shared[1:] | shared[:-1]]
+    if len(suspects):
+        # Equal rows have equal keys, and so stand in row order. Adding 0 makes -0 equal 0.
+        values = np.ascontiguousarray(to_host(rows[suspects].values) + 0)
+        records = values.view(np.dtype((np.void, values[0].nbytes)))[:, 0]
+        _, leaders, groups = np.unique(records, return_index=True, return_inverse=True)
+        firsts[suspects] = suspects[leaders[groups]]
+    return firsts

@@ -1,0 +1,169 @@
+"""What the tree-walking reducers share: the packet, the order of nodes, and scanning a leaf.
+
+A packet is up to 32 queries, one to a lane, and a set of them is a bit mask. Each query has a
+*reach*, and an interval of *tags* that it ignores: a node whose points all have such tags is passed
+over however near it is. Tags are labels, ids or positions, as the reducer needs.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from covey._backend.arrays import HostArray
+from covey.kernels._cpu.encode import encode, panels_of, rows_of
+from covey.kernels._cpu.jit import frozen, helper, inline
+from covey.kernels._cpu.lanes import ROWS, bits, load, lowest_bit, packet_zeros, store
+from covey.kernels._cpu.tiles import compiled, pair_distances, score_tile, stored
+from covey.kernels._cpu.vectors import maximum
+from covey.kernels._tree import FEW_AXES, PACKET, Packets, Tree
+
+# Rows of a packet's float64 table. The coordinates follow.
+REACH, IGNORE_FROM, IGNORE_TO, COORDINATES = range(4)
+_HOME_SPREAD = 16  # leaves over which the queries of one walk may lie
+
+
+class Walker:
+    """Makes the two arguments that every walking kernel takes."""
+
+    def __init__(self, tree: Tree, tags: tuple[HostArray, HostArray]) -> None:
+        self.tree, self.points = tree, tree.encoded
+        spread = _HOME_SPREAD if 0 < tree.axes <= FEW_AXES else tree.leaves
+        sizes = tree.depth, tree.leaf, len(tree), spread
+        self.nodes = tree.low, tree.high, *tags, tree.stretch, tuple(tree.geometry), sizes
+        self._panels = panels_of(tree.screen, self.points)
+
+    def packets(self, queries: Packets, block: slice) -> tuple[Any, ...]:
+        tree, screen, rows = self.tree, self.tree.screen, queries.rows[block]
+        panels, lanes = self._panels[0], self._panels[0].shape[2]
+        if queries.rows is tree.points:  # they are encoded already
+            encoded, first = self.points, block.start
+            operand = panels[first // lanes :], self._panels[1][first:]
+        else:
+            encoded = encode(screen, rows)
+            operand = rows_of(encoded)
+        bounds = tuple(screen.bounds(encoded, self.points.error))
+        worst = float(np.iinfo(np.int32).max) if panels.dtype == np.int32 else np.inf
+        tiles = compiled(screen.metric), operand, self._panels, bounds, worst
+        exact = compiled(rows.metric), stored(rows), stored(tree.points), np.zeros((2, 1), np.int64)
+        scratch = (
+            np.zeros((COORDINATES + tree.axes, PACKET)),
+            np.zeros(PACKET, panels.dtype),  # the greatest score that each query cares about
+            np.zeros((PACKET, PACKET), panels.dtype),  # the scores of the last scan
+            np.zeros(PACKET, np.int64),  # and for each query, the points that passed
+        )
+        return scratch, tiles, exact, frozen(queries.coordinates[block]), queries.homes[block]
+
+
+@helper
+def begin_packet(packets: Any, first: int) -> int:
+    """Load the queries from `first` on. Returns them as a mask."""
+    table, coordinates, count = packets[0][0], packets[3], min(PACKET, packets[4].size - first)
+    for lane in range(count):
+        table[IGNORE_FROM, lane], table[IGNORE_TO, lane] = np.inf, -np.inf
+        for axis in range(coordinates.shape[1]):
+            table[COORDINATES + axis, lane] = coordinates[first + lane, axis]
+    return (1 << count) - 1
+
+
+@helper
+def take_group(nodes: Any, packets: Any, first: int, waiting: int) -> tuple[int, int]:
+    """The first waiting queries that are near enough to walk together, and their home node."""
+    homes, (depth, _, _, spread) = packets[4], nodes[6]
+    start = stop = lowest_bit(waiting)
+    while waiting >> stop and homes[first + stop] - homes[first + start] <= spread:
+        stop += 1
+    return waiting & ((1 << stop) - 1), (1 << depth) + homes[first + (start + stop) // 2]
+
+
+@inline
+def set_reach(nodes: Any, packets: Any, lane: int, distance: float) -> None:
+    """From now on the query cares only for points within `distance`."""
+    order, power, factor, slack = nodes[5]
+    gap = (np.sqrt(distance) if power == 2 else distance) * factor + slack
+    packets[0][0][REACH, lane] = gap * gap if order == 2 else gap
+    (root, blur, relative, error, unit, power), worst = packets[1][3], packets[1][4]
+    length = ((np.sqrt(distance) if power == 2 else distance) * unit + error) * (1 + 2 * relative)
+    packets[0][1][lane] = min((length * length if root == 2 else length) + blur, worst)
+
+
+@inline
+def reaching(nodes: Any, packets: Any, node: int) -> int:
+    """The queries that have reason to look into `node`."""
+    low, high, low_tag, high_tag, stretch, geometry, _ = nodes
+    table, zero = packets[0][0], packet_zeros()
+    total = zero
+    for axis in range(low.shape[1]):
+        x = load(table, (COORDINATES + axis) * PACKET, zero)
+        gap = (
+            maximum(maximum(zero + low[node, axis] - x, x - high[node, axis]), 0.0) * stretch[axis]
+        )
+        if geometry[0] == 2:
+            total = total + gap * gap
+        else:
+            total = total + gap if geometry[0] == 1 else maximum(total, gap)
+    below = load(table, IGNORE_FROM * PACKET, zero) > low_tag[node, 0]
+    above = load(table, IGNORE_TO * PACKET, zero) < high_tag[node, 0]
+    return bits((total <= load(table, REACH * PACKET, zero)) & (below | above))
+
+
+@inline
+def advance(step: int, height: int) -> tuple[int, int]:
+    """The step after a node and all below it; 0 after the last.
+
+    Steps number the nodes as if the home leaf were the leftmost: a step's node is
+    ``step ^ (home's leaf number >> height)``. Left to right then means from home outward.
+    """
+    climb = lowest_bit(step + 1)
+    step = (step + 1) >> climb
+    return (step if step > 1 else 0), height + climb
+
+
+@helper
+def next_leaf(nodes: Any, packets: Any, home: int, step: int, height: int, group: int) -> Any:
+    """The next leaf that any of `group` reach: its points' range, those queries, and the step and
+    height to go on from. No queries means that the walk is over."""
+    depth, leaf, count, _ = nodes[6]
+    while step:
+        node = step ^ ((home - (1 << depth)) >> height)
+        active = group & reaching(nodes, packets, node)
+        if active and height:
+            step, height = 2 * step, height - 1
+            continue
+        step, height = advance(step, height)
+        if active:
+            start = (node - (1 << depth)) * leaf
+            return start, min(start + leaf, count), active, step, height
+    return 0, 0, 0, 0, 0
+
+
+@helper
+def scan(packets: Any, first: int, active: int, start: int, stop: int) -> int:
+    """Score the `active` queries against up to 32 points. Returns the queries for which any passed."""
+    (_, limits, scores, passed), (metric, queries, points, _, _) = packets[0], packets[1]
+    lanes, found, real = points[0].shape[2], 0, (1 << min(PACKET, stop - start)) - 1
+    panel_count, first_panel = (min(PACKET, stop - start) + lanes - 1) // lanes, start // lanes
+    waiting = active
+    while waiting:
+        row = lowest_bit(waiting) & -ROWS
+        waiting &= -1 << (row + ROWS)
+        for r in range(ROWS):
+            passed[row + r] = 0
+        for panel in range(panel_count):
+            tile = score_tile(metric, queries, first + row, points, first_panel + panel)
+            for r in range(ROWS):
+                store(scores, (row + r) * PACKET + panel * lanes, tile[r])
+                passed[row + r] |= real & (bits(tile[r] <= limits[row + r]) << (panel * lanes))
+        for r in range(ROWS):
+            found |= np.int64(passed[row + r] != 0) << (row + r)
+    return found & active
+
+
+@inline
+def decide(packets: Any, first: int, lane: int, start: int, slot: int) -> float:
+    """The exact distance of a pair that the last scan passed."""
+    scores = packets[0][2]
+    if scores.itemsize == 8:
+        return np.sqrt(scores[lane, slot]) if packets[1][3][0] == 2 else scores[lane, slot]
+    metric, queries, points, pair = packets[2]
+    pair[0, 0], pair[1, 0] = first + lane, start + slot
+    return pair_distances(metric, queries, pair[0], points, pair[1], 0, 1)[0]

@@ -1,0 +1,141 @@
+"""Questions about one set of rows that need no list of its neighbours: who has enough company, what
+chains of close rows join, and the shortest tree that joins them all."""
+
+import math
+
+from covey._backend.arrays import Array, group_minima, number_by_appearance, place_of, set_rows
+from covey._backend.progress import report
+from covey.kernels._encoding import Screened, typical
+from covey.kernels._knn import neighbors
+from covey.kernels._rows import Rows
+from covey.kernels._screens import unrooted_screen
+from covey.kernels._tiers import tier_at
+from covey.kernels._tree import FEW_AXES, Tree
+
+_SCOUT_STRIDE = 64
+
+
+def connected_components(count: int, first: Array, second: Array) -> Array:
+    """For each of `count` nodes, the lowest node that the int64 edges connect it to."""
+    return tier_at(place_of(first)).components(count, first, second)
+
+
+class Proximity:
+    """Arguments and results are in the rows' own order."""
+
+    def __init__(self, rows: Rows) -> None:
+        self._tree, self._screened = Tree(rows), Screened(rows)
+        self._place, self._xp = rows.place, rows.xp
+
+    def _tuned_to(self, distance: float) -> Tree:
+        tree = self._tree
+        if tree.tier.SCREENS_WALKS and not 0 < tree.axes <= FEW_AXES:
+            work = len(tree) ** 2 * tree.rows.columns
+            screen = self._screened.screen_resolving(distance, work)
+            tree.screen = unrooted_screen(screen.metric) if screen.exact else screen
+        return tree
+
+    def _sorted(self, values: Array) -> Array:
+        return self._xp.take(values, self._tree.ids)
+
+    def _unsorted(self, values: Array) -> Array:
+        return self._xp.take(values, self._tree.positions)
+
+    def crowded(self, radius: float, enough: float, weights: Array | None = None) -> Array:
+        """Whether the rows within `radius` of each row, itself included, weigh `enough`."""
+        tree, weights = self._tuned_to(radius), None if weights is None else self._sorted(weights)
+        return self._unsorted(tree.tier.walk_count(tree, tree.own(), radius, enough, weights))
+
+    def chains(self, radius: float, members: Array) -> Array:
+        """For each member, the first row among those that steps of at most `radius`, from member to
+        member, lead to. Other rows get themselves."""
+        xp, tree = self._xp, self._tuned_to(radius)
+        roots = tree.tier.walk_link(tree, radius, self._sorted(members))
+        firsts = group_minima(roots, xp.astype(tree.ids, xp.float64), len(tree))
+        return xp.astype(xp.take(firsts, self._unsorted(roots)), xp.int64)
+
+    def nearest_member(self, radius: float, members: Array) -> Array:
+        """Each row's nearest member within `radius`, or -1. A member gets itself."""
+        xp, tree = self._xp, self._tuned_to(radius)
+        labels, found = xp.astype(self._sorted(members), xp.int64), xp.asarray(tree.ids, copy=True)
+        (others,) = xp.nonzero(labels == 0)
+        if others.shape[0]:
+            queries = tree.own(others)._replace(labels=xp.zeros_like(others))
+            caps = self._place.full(1, radius, xp.float64)
+            set_rows(found, others, tree.tier.walk_nearest(tree, queries, 1, caps, labels)[1][:, 0])
+        return self._unsorted(found)
+
+    def _nearest_foreign(self, positions: Array, labels: Array, caps: Array) -> tuple[Array, Array]:
+        """Each of these points' nearest with another label, unless that beats neither its label's cap
+        nor its rivals. The caps fall to what is found."""
+        xp, tree, count = self._xp, self._tree, caps.shape[0]
+        own = xp.take(labels, positions)
+        # A few scouts first find caps that spare the rest most of their search.
+        if positions.shape[0] > _SCOUT_STRIDE * count:
+            scouts = slice(0, positions.shape[0], _SCOUT_STRIDE)
+            self._nearest_foreign(xp.asarray(positions[scouts], copy=True), labels, caps)
+        queries = tree.own(positions)._replace(labels=own, rivals=True)
+        distances, ids = (
+            found[:, 0] for found in tree.tier.walk_nearest(tree, queries, 1, caps, labels)
+        )
+        caps[...] = xp.minimum(caps, group_minima(own, distances, count))
+        return distances, ids
+
+    def _tune_to_neighbors(self) -> None:
+        xp, tree, n = self._xp, self._tree, len(self._tree)
+        if tree.tier.SCREENS_WALKS and not 0 < tree.axes <= FEW_AXES and n > 1:
+            sample = tree.rows[0 : n : max(1, n // 16)]
+            distances, _ = neighbors(sample, Screened(tree.points), 2, xp.float64, once=True)
+            self._tuned_to(typical(distances[:, 1]))
+
+    def separations(self, labels: Array, count: int) -> Array:
+        """For each of `count` groups, the least distance from one of its rows to any other's."""
+        self._tune_to_neighbors()
+        caps = self._place.full(count, math.inf, self._xp.float64)
+        self._nearest_foreign(self._place.arange(len(self._tree)), self._sorted(labels), caps)
+        return caps
+
+    def spanning_tree(self) -> tuple[Array, Array, Array]:
+        """The edges of a minimum spanning tree, as two ends and a length, by Boruvka's method.
+
+        In each round every component takes its shortest edge out. Equal lengths go by their ends'
+        row numbers, which keeps the choices free of cycles. Many equal rows make this slow.
+        """
+        place, xp, tree, n = self._place, self._xp, self._tree, len(self._tree)
+        self._tune_to_neighbors()
+        labels, count = place.arange(n), n
+        # A row's nearest foreigner stays that while it stays foreign, and afterwards bounds the next.
+        target, reach = place.arange(n), place.full(n, 0.0, xp.float64)
+        edges = [(labels[:0], labels[:0], reach[:0])]
+        while count > 1:
+            report("Joining components", (n // count).bit_length() - 1, n.bit_length())
+            known = xp.take(labels, target) != labels
+            caps = group_minima(labels, xp.where(known, reach, math.inf), count)
+            (asking,) = xp.nonzero(~known & (reach <= xp.take(caps, labels)))
+            if asking.shape[0]:
+                distances, ids = self._nearest_foreign(asking, labels, caps)
+                found = ids >= 0
+                at_least = xp.take(caps, xp.take(labels, asking))
+                set_rows(reach, asking, xp.where(found, distances, at_least))
+                positions = xp.take(tree.positions, xp.where(found, ids, 0))
+                set_rows(target, asking, xp.where(found, positions, asking))
+                set_rows(known, asking, found)
+
+            (ends,) = xp.nonzero(known & (reach == xp.take(caps, labels)))
+            others = xp.take(target, ends)
+            own, foreign = xp.take(labels, ends), xp.take(labels, others)
+            one, two = xp.take(tree.ids, ends), xp.take(tree.ids, others)
+            low, high = xp.minimum(one, two), xp.maximum(one, two)
+            key = xp.astype(low * n + high, xp.float64)
+            chosen = group_minima(own, key, count)
+            # An edge that both of its components chose is taken once.
+            take = (key == xp.take(chosen, own)) & (
+                (key != xp.take(chosen, foreign)) | (own < foreign)
+            )
+            (taken,) = xp.nonzero(take)
+            own, foreign, low, high = (xp.take(a, taken) for a in (own, foreign, low, high))
+            edges.append((low, high, xp.take(caps, own)))
+            merged = number_by_appearance(connected_components(count, own, foreign))
+            labels, count = xp.take(merged, labels), count - taken.shape[0]
+        first, second, lengths = (xp.concat(field) for field in zip(*edges, strict=True))
+        return first, second, lengths

@@ -1,0 +1,166 @@
+"""Spatial pruning: rows in k-d order, with a box around every node, so that tiles can be skipped.
+
+The tree is implicit. Node 1 is the root, node i has children 2i and 2i + 1, and leaf j, which is
+node ``leaves + j``, holds `Tree.leaf` consecutive rows. A *walk* takes a packet of nearby queries
+through it, from their own leaf outward, and passes over each node that none of them can reach.
+
+Boxes only exclude. Their gaps are lower bounds, so a walk returns what brute force would.
+"""
+
+import functools
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from covey._backend.arrays import Array, blocks, set_rows
+from covey._backend.threads import parallel_map
+from covey.kernels._metric import Metric, Norm
+from covey.kernels._rows import Rows
+from covey.kernels._screens import Encoded, Screen, unrooted_screen
+from covey.kernels._tiers import portable_tier, tier_at
+
+PACKET = 32
+FEW_AXES = 6  # up to here boxes prune so well that small leaves and exact tiles are quickest
+_MOST_AXES = 32  # and beyond this, even distinct clusters' boxes overlap
+
+
+class Geometry(NamedTuple):
+    """How a gap between boxes bounds a distance: all floats, for kernels.
+
+    The gap is the norm of the stretched coordinate gaps. No pair within a distance d has a gap
+    over ``d ** (1 / power) * factor + slack``.
+    """
+
+    order: float
+    power: float
+    factor: float
+    slack: float
+
+
+class Packets(NamedTuple):
+    """Queries for a walk, sorted so that neighbours in the list are neighbours in space."""
+
+    rows: Rows
+    coordinates: Array
+    homes: Array  # the leaf where each begins
+    labels: Array | None = None
+    rivals: bool = False
+
+
+def _bounding_norm(metric: Metric) -> Norm | None:
+    return Norm(math.inf) if metric.name == "minkowski" else metric.norm
+
+
+def axes_of(metric: Metric) -> int:
+    """How many coordinates a tree's boxes would have; 0 if it could have none."""
+    axes = 3 if metric.name == "haversine" else metric.columns
+    return axes if _bounding_norm(metric) and axes <= _MOST_AXES else 0
+
+
+class Tree:
+    """Everything but `ids` is in terms of *positions*: places in the sorted order."""
+
+    def __init__(self, rows: Rows) -> None:
+        place, metric = rows.place, rows.metric
+        self.tier = tier = tier_at(place)
+        if metric.precomputed and not tier.SCREENS_WALKS:  # its tiles cannot keep a matrix's rows
+            self.tier = tier = portable_tier()
+        self.axes = axes_of(metric) if tier.PRUNES else 0
+        self.leaf = PACKET if 0 < self.axes <= FEW_AXES else 8 * PACKET
+        self.depth = (-(-len(rows) // self.leaf) - 1).bit_length()
+
+        norm = _bounding_norm(metric) or Norm(1)
+        on_sphere = metric.name in ("cosine", "haversine")
+        slack = on_sphere * (self.axes + 8) * 2.0**-49 + 1e-150  # smaller gaps square to nothing
+        self.geometry = Geometry(
+            float(norm.order), float(norm.power), norm.factor * (1 + 1e-11), slack
+        )
+        weights = np.ones(self.axes) if metric.weights is None else metric.weights[: self.axes]
+        power = metric.p if metric.name == "minkowski" else norm.order
+        self.stretch = place.put(np.where(weights > 0, weights ** (1 / power), 0))
+
+        self.ids, self.rows = place.arange(len(rows)), rows
+        if self.axes:
+            self.ids = tier.spatial_order(self.coordinates_of(rows), self.stretch, self.leaf)
+            self.rows = rows[self.ids]
+        self.points, self.coordinates = self.rows.as_points(), self.coordinates_of(self.rows)
+        self.low, self.high = tier.boxes(self.coordinates, self.leaf, self.leaves)
+        self.screen = unrooted_screen(metric)
+        self._encoded: tuple[Screen, Encoded] | None = None
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def leaves(self) -> int:
+        return 1 << self.depth
+
+    @property
+    def encoded(self) -> Encoded:
+        """The points under `screen`, which a caller may set to a coarser one."""
+        if self._encoded is None or self._encoded[0] is not self.screen:
+            self._encoded = self.screen, self.tier.encode(self.screen, self.points)
+        return self._encoded[1]
+
+    @functools.cached_property
+    def positions(self) -> Array:
+        """The inverse of `ids`."""
+        positions = self.rows.xp.empty_like(self.ids)
+        set_rows(positions, self.ids, self.rows.place.arange(len(self)))
+        return positions
+
+    @functools.cached_property
+    def id_ranges(self) -> tuple[Array, Array]:
+        return self.ranges(self.ids)
+
+    def ranges(self, values: Array) -> tuple[Array, Array]:
+        """The least and greatest of a number per point, in each node."""
+        xp = self.rows.xp
+        return self.tier.boxes(xp.astype(values, xp.float64)[:, None], self.leaf, self.leaves)
+
+    def coordinates_of(self, rows: Rows) -> Array:
+        if not self.axes:
+            return rows.place.empty((len(rows), 0), rows.xp.float64)
+        values, factors = rows.embedding()
+        return values if factors is None else values * factors[:, None]
+
+    def own(self, positions: Array | None = None) -> Packets:
+        """The tree's own points as queries: all, or those at ascending `positions`."""
+        if positions is None:
+            homes = self.rows.place.arange(len(self)) // self.leaf
+            return Packets(self.rows, self.coordinates, homes)
+        rows = self.rows[positions]
+        return Packets(rows, self.coordinates_of(rows), positions // self.leaf)
+
+    def locate(self, queries: Rows) -> tuple[Array, Packets]:
+        """Other rows as queries, and the order that they were put in."""
+        place, xp, count = queries.place, queries.xp, len(queries)
+        axis, edge = self._splits
+
+        def descend(block: slice) -> Array:
+            flat = xp.reshape(self.coordinates_of(queries[block]), (-1,))
+            starts = place.arange(block.stop - block.start) * self.axes
+            node = xp.ones_like(starts)
+            for _ in range(self.depth):
+                beyond = xp.take(flat, starts + xp.take(axis, node)) > xp.take(edge, node)
+                node = 2 * node + xp.astype(beyond, xp.int64)
+            return node - self.leaves
+
+        parts = blocks(count, 32 * self.tier.BLOCK_QUERIES)
+        homes = xp.concat(parallel_map(descend, parts, self.tier.workers(100 * count)))
+        keys = xp.sort(homes * count + place.arange(count), stable=False)
+        order = keys % count
+        rows = queries[order]
+        return order, Packets(rows, self.coordinates_of(rows), keys // count)
+
+    @functools.cached_property
+    def _splits(self) -> tuple[Array, Array]:
+        """For each inner node, an axis and a value that part its children."""
+        xp = self.rows.xp
+        left, right = self.high[0::2, :], self.low[1::2, :]
+        filled = right[:, 0] < math.inf
+        left, right = (xp.where(filled[:, None], side, 0.0) for side in (left, right))
+        axis = xp.argmax(xp.where(self.stretch > 0, right - left, -math.inf), axis=1)
+        edge = xp.take_along_axis(left, axis[:, None], axis=1)[:, 0]
+        return axis, xp.where(filled, edge, math.inf)

@@ -1,0 +1,131 @@
+"""Boxes may only exclude what brute force would."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.sparse import csgraph
+from support import oracle
+from support.backends import FAST, TUNED
+from support.data import HARD, METRICS, blobs, rows_for
+
+import covey
+from covey.kernels import Metric, Proximity, connected_components, knn, pairwise_distances, prepare
+from covey.kernels._tree import Tree
+
+
+def firsts(graph):
+    _, labels = csgraph.connected_components(graph, directed=False)
+    return np.unique(labels, return_index=True)[1][labels]
+
+
+def check_all_walks(on, X, rng, metric="euclidean", **options):
+    # The definition is checked against the oracle elsewhere. It judges here, so that ties are exact.
+    D = pairwise_distances(X.astype(float), metric=metric, **options)
+    half = len(X) // 2
+    oracle.assert_neighbors(
+        on.get(knn(on(X[:half:3]), on(X[half:]), 4, metric=metric, **options)), D[:half:3, half:]
+    )
+    own = on.get(knn(on(X), None, 2, metric=metric, exclude_self=True, **options))
+    oracle.assert_neighbors(own, D + np.diag([np.inf] * len(X)))
+
+    near = Proximity(prepare(on(X), Metric.parse(metric, X.shape[1], **options)))
+    radius = float(np.sort(D[rng.integers(len(X))])[rng.choice([2, 6, half])])
+    within, weights = radius >= D, rng.integers(0, 4, len(X)).astype(float)
+    assert_array_equal(on.get(near.crowded(radius, 5)), within.sum(1) >= 5)
+    assert_array_equal(on.get(near.crowded(radius, 7, on(weights))), within @ weights >= 7)
+
+    members = rng.random(len(X)) < rng.choice([0.3, 0.9])
+    assert_array_equal(
+        on.get(near.chains(radius, on(members))), firsts(within & np.outer(members, members))
+    )
+    to_members = np.where(within & members, D, np.inf)
+    expected = np.where(
+        members, np.arange(len(X)), np.where(to_members.min(1) < np.inf, to_members.argmin(1), -1)
+    )
+    assert_array_equal(on.get(near.nearest_member(radius, on(members))), expected)
+
+    first, second, lengths = on.get(near.spanning_tree())
+    assert_array_equal(lengths, D[first, second])
+    assert_array_equal(np.sort(lengths), prim(D))
+    assert_array_equal(connected_components(len(X), first, second), 0)
+
+
+def prim(D):
+    closest, outside, lengths = D[0].copy(), np.arange(len(D)) > 0, []
+    while outside.any():
+        joining = np.where(outside, closest, np.inf).argmin()
+        lengths.append(closest[joining])
+        closest, outside[joining] = np.minimum(closest, D[joining]), False
+    return np.sort(lengths)
+
+
+@pytest.mark.backends(*FAST)
+@settings(max_examples=150)
+@given(
+    seed=st.integers(0, 2**32),
+    kind=st.sampled_from(list(HARD)),
+    rows=st.integers(20, 1300),
+    columns=st.sampled_from([1, 2, 3, 5, 9, 40]),
+    metric=st.sampled_from(["euclidean", "euclidean", "manhattan", "cosine"]),
+    threads=st.sampled_from([1, 3]),
+)
+def test_walks_are_exact(pruned, seed, kind, rows, columns, metric, threads):
+    rng = np.random.default_rng(seed)
+    with covey.config(threads=threads):
+        check_all_walks(pruned, HARD[kind](rng, rows, columns), rng, metric)
+
+
+@pytest.mark.backends("numpy", "strict", "cupy")
+@pytest.mark.parametrize(
+    "metric", ["sqeuclidean", "chebyshev", "minkowski", "hamming", "haversine_km"]
+)
+def test_other_metrics_and_weights(pruned, rng, metric):
+    weights = {} if metric == "haversine_km" else {"w": [0.01, 0, 50]}
+    check_all_walks(
+        pruned, rows_for(metric, rng, 300, 3), rng, metric, **METRICS[metric], **weights
+    )
+
+
+@pytest.mark.backends("interpreter", "strict")
+@pytest.mark.parametrize(("kind", "columns"), [("noise", 2), ("integers", 2), ("far clusters", 33)])
+def test_small_cases_on_the_slow_back_ends(pruned, rng, kind, columns):
+    check_all_walks(pruned, HARD[kind](rng, 40 if columns > 2 else 101, columns).astype("f4"), rng)
+
+
+@pytest.mark.backends(*TUNED)
+def test_the_order_makes_small_boxes(backend, rng):
+    """Without this, an order that pruned nothing would pass every other test."""
+    tree = Tree(prepare(backend(rng.random((4096, 2)) * [1, 100]), Metric.parse("euclidean", 2)))
+    sides = backend.get(tree.high - tree.low)[tree.leaves :]
+    assert sides.prod(1).sum() < 100
+    assert sides.max() < 2
+    assert_array_equal(np.sort(backend.get(tree.ids)), np.arange(4096))
+
+
+@pytest.mark.backends(*FAST)
+def test_a_search_among_many_copies(backend):
+    X = np.zeros((300_000, 2))
+    assert_array_equal(backend.get(knn(backend(X), None, 3))[1], np.tile([0, 1, 2], (len(X), 1)))
+
+
+@pytest.mark.backends(*FAST)
+def test_a_large_spanning_tree_is_the_same_on_any_threads(backend, rng):
+    rows, trees = (
+        prepare(backend(blobs(rng, 60_000, 2, 30, 60).round(2)), Metric.parse("euclidean", 2)),
+        [],
+    )
+    for threads in (1, 6):
+        with covey.config(threads=threads):
+            trees.append(np.unique(backend.get(Proximity(rows).spanning_tree()), axis=1))
+    assert_allclose(*trees, rtol=0)
+
+
+def test_connected_components(backend, rng):
+    first, second = rng.integers(200, size=(2, 150))
+    graph = np.zeros((200, 200))
+    graph[first, second] = 1
+    assert_array_equal(
+        backend.get(connected_components(200, backend(first), backend(second))), firsts(graph)
+    )
