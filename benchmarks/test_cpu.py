@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from measure import installed, peak_megabytes, timed
-from workloads import ROWS, pam_within_a_budget, run_row
+from workloads import LARGE_JOBS, ROWS, run_row
 
 ROUNDS = 4
 pytestmark = pytest.mark.filterwarnings("ignore")  # peers warn of this and that
@@ -44,9 +44,9 @@ def test_beside_peers(benchmark, record, name):
     record("CPU, beside peers", figures)
 
 
-def test_pam_within_a_budget(benchmark, record):
-    peak = benchmark.pedantic(peak_megabytes, [pam_within_a_budget])
-    job = 'PAM on 50,000 x 16, k=20, `memory="500MB"`'
+@pytest.mark.parametrize("job", LARGE_JOBS)
+def test_large_jobs(benchmark, record, job):
+    peak = benchmark.pedantic(peak_megabytes, [LARGE_JOBS[job]])
     record("Whole processes", {"Job": job, "Result": f"{benchmark.stats['min']:.1f} s, {peak} MB"})
 
 

@@ -72,6 +72,10 @@ def faiss_knn(queries, points, k):
     return load("faiss.knn")(queries, points, k)[1]
 
 
+def scipy_knn(queries, points, k):
+    return load("scipy.spatial.KDTree")(points).query(queries, k, workers=-1)[1]
+
+
 def pairwise(path, metric, X, Y):
     return load(path)(X, Y, metric=metric)
 
@@ -94,12 +98,40 @@ def rust_pam(X, k):
     return load("kmedoids.fasterpam")(matrix.T, k, random_state=0).loss  # 4x as fast transposed
 
 
+def dbscan(path, X, eps):
+    return load(path)(eps=eps, min_samples=10).fit(X).labels_
+
+
+def grid_dbscan(X, eps):
+    return load("dbscan.DBSCAN")(X, eps=eps, min_samples=10)[0]
+
+
+def heights(path, X, method):
+    return load(path)(X, method)[:, 2]
+
+
+def spanning_lengths(X, _method):
+    return np.sort(load("quitefastmst.mst_euclid")(X)[0])
+
+
+def silhouette(path, X):
+    return load(path)(X, np.arange(len(X)) % 10)
+
+
+def lof(path, X):
+    return load(path)(n_neighbors=20).fit(X).negative_outlier_factor_
+
+
+def same_clusters(ours, theirs):
+    return f"ARI {load('covey.metrics.adjusted_rand_score')(ours, theirs):.4f}"
+
+
 def same_share(ours, theirs):
     return f"{float((ours == theirs).mean()):.2%} same"
 
 
 def largest_gap(ours, theirs):
-    return f"within {float(abs(theirs[:100] / ours[:100] - 1).max()):.0e}"
+    return f"within {float(abs(np.ravel(theirs)[-100_000:] / np.ravel(ours)[-100_000:] - 1).max()):.0e}"
 
 
 def total_ratio(ours, theirs):
@@ -108,6 +140,15 @@ def total_ratio(ours, theirs):
 
 KMEANS = *estimators(kmeans, "cluster.KMeans", faiss=faiss_kmeans), same_share
 KNN = *estimators(knn, "neighbors.NearestNeighbors", faiss=faiss_knn), same_share
+
+
+TREES = {"intelex": KNN[1]["intelex"], "scipy": scipy_knn}
+DBSCAN = estimators(dbscan, "cluster.DBSCAN")
+
+
+def linkage_row(n, d, method, peers):
+    ours = partial(heights, "covey.cluster.linkage")
+    return Row(lambda: (blobs(n, d, "f8"), method), ours, peers, largest_gap)
 
 
 def pairwise_row(metric):
@@ -124,9 +165,35 @@ ROWS = {
     "kmeans-wide": Row(lambda: (embedding(100_000, 128), 1024), *KMEANS),
     "knn-wide": Row(lambda: (*split(embedding(110_000, 128), 10_000), 10), *KNN),
     "knn-noise": Row(lambda: (*split(noise(110_000, 32), 10_000), 10), *KNN),
+    "knn-narrow": Row(
+        lambda: (*split(blobs(1_000_000, 3), 500_000), 10), KNN[0], TREES, same_share
+    ),
     "pairwise-l2": pairwise_row("euclidean"),
     "pairwise-l1": pairwise_row("manhattan"),
     "pam": Row(lambda: (blobs(15_000, 16), 20), pam, {"kmedoids": rust_pam}, total_ratio),
+    "dbscan-narrow": Row(
+        lambda: (blobs(1_000_000, 2, "f8"), 0.05), DBSCAN[0], {"dbscan": grid_dbscan}, same_clusters
+    ),
+    "dbscan-wide": Row(lambda: (blobs(50_000, 16, "f8"), 3.5), *DBSCAN, same_clusters),
+    "ward": linkage_row(
+        20_000, 16, "ward", {"fastcluster": partial(heights, "fastcluster.linkage_vector")}
+    ),
+    "average": linkage_row(
+        15_000, 16, "average", {"fastcluster": partial(heights, "fastcluster.linkage")}
+    ),
+    "single": linkage_row(500_000, 3, "single", {"quitefastmst": spanning_lengths}),
+    "silhouette": Row(
+        lambda: (blobs(30_000, 32),),
+        partial(silhouette, "covey.metrics.silhouette_score"),
+        {"scikit-learn": partial(silhouette, "sklearn.metrics.silhouette_score")},
+        largest_gap,
+    ),
+    "lof": Row(
+        lambda: (blobs(50_000, 16),),
+        partial(lof, "covey.outliers.LocalOutlierFactor"),
+        estimators(lof, "neighbors.LocalOutlierFactor")[1],
+        largest_gap,
+    ),
 }
 
 
@@ -138,3 +205,20 @@ def run_row(name, peer=None):
 def pam_within_a_budget():
     with load("covey.config")(memory="500MB"):
         pam(blobs(50_000, 16), 20)
+
+
+def dense_dbscan():
+    X = blobs(1_000_000, 2, "f8")
+    for eps in (0.05, 2, 1000):
+        dbscan("covey.cluster.DBSCAN", X, eps)
+
+
+def large_ward():
+    heights("covey.cluster.linkage", blobs(100_000, 16, "f8"), "ward")
+
+
+LARGE_JOBS = {
+    'PAM on 50,000 x 16, k=20, `memory="500MB"`': pam_within_a_budget,
+    "DBSCAN on 1M x 2 at eps 0.05, 2 and 1,000": dense_dbscan,
+    "Ward on 100,000 x 16": large_ward,
+}

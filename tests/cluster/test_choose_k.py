@@ -19,8 +19,17 @@ from covey.metrics import silhouette_score
         lambda rng: np.exp(rng.normal(size=(600, 3)) @ np.tri(3) / 2),
         lambda rng: rng.poisson(1.5, (600, 3)),
         lambda rng: rng.exponential(size=(600, 1)),
+        lambda rng: rng.uniform(size=(2000, 2)) @ [[3, 3], [-1, 1]],
     ],
-    ids=["uniform", "normal", "lognormal", "correlated lognormal", "counts", "one column"],
+    ids=[
+        "uniform",
+        "normal",
+        "lognormal",
+        "correlated lognormal",
+        "counts",
+        "one column",
+        "slanted",
+    ],
 )
 def test_noise_has_no_structure(rng, make):
     choice = choose_k(make(rng), max_k=6)
@@ -32,6 +41,19 @@ def test_clusters_along_one_column(rng):
     X = rng.normal(size=(600, 4))
     X[:, 2] += 7 * rng.integers(3, size=600)
     assert choose_k(X, max_k=6).k == 3
+
+
+def test_one_clustered_column_among_many_standardised_ones(rng):
+    X = rng.normal(size=(600, 30))
+    X[:, 17] += 6 * rng.integers(2, size=600)
+    choice = choose_k(X / X.std(0), max_k=4)
+    assert (choice.k, choice.column) == (2, 17)
+
+
+def test_bent_clusters_count_as_one_each(rng):
+    angles, ring = rng.uniform(0, 2 * np.pi, 1500), rng.integers(2, size=1500)
+    X = (1 + 3 * ring + rng.normal(0, 0.2, 1500))[:, None] * np.c_[np.cos(angles), np.sin(angles)]
+    assert choose_k(X).k == 2
 
 
 def test_penguins():

@@ -66,7 +66,7 @@ def test_threads_and_memory_change_no_bit(rng):
 
 def test_bad_parameters_and_stopping_early(rng):
     X = rng.normal(size=(50, 2))
-    with pytest.raises(ValueError, match="m must be greater than 1.*KMeans"):
+    with pytest.raises(ValueError, match=r"m must be greater than 1.*KMeans"):
         FuzzyCMeans(2, m=1).fit(X)
     with pytest.warns(ConvergenceWarning, match="max_iter=1"):
         model = FuzzyCMeans(2, max_iter=1, random_state=0).fit(X)

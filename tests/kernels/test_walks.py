@@ -22,7 +22,7 @@ def firsts(graph):
 
 def check_all_walks(on, X, rng, metric="euclidean", **options):
     # The definition is checked against the oracle elsewhere. It judges here, so that ties are exact.
-    D = pairwise_distances(X.astype(float), metric=metric, **options)
+    D = on.get(pairwise_distances(on(X, float), metric=metric, **options))
     half = len(X) // 2
     oracle.assert_neighbors(
         on.get(knn(on(X[:half:3]), on(X[half:]), 4, metric=metric, **options)), D[:half:3, half:]

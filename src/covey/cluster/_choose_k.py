@@ -7,28 +7,44 @@ from scipy.special import stdtrit
 
 from covey._backend.arrays import HostArray, count_labels, to_host
 from covey._backend.progress import STARTS, report
-from covey._backend.validation import as_amount, as_count
+from covey._backend.validation import as_amount, as_count, as_floats
 from covey._estimator import random_generator
 from covey._table import ResultTable
 from covey.cluster._centers import squared
 from covey.cluster._lloyd import Solution, lloyd
 from covey.cluster._null import UnimodalNull
 from covey.cluster._seeding import RowSampler, greedy_plus_plus
-from covey.kernels import Assigner, Rows, checked_rows, distances_to, first_copies, mean_and_scatter
+from covey.cluster._valleys import count_groups
+from covey.kernels import (
+    Assigner,
+    Metric,
+    Rows,
+    checked_rows,
+    distances_to,
+    first_copies,
+    mean_and_scatter,
+)
 from covey.metrics import adjusted_rand_score, silhouette_score
 
+_FINER, _ROWS_PER_CELL = (1.3, 1.6, 2, 2.5, 3), 10
 _STARTS, _MAX_ITER, _TOLERANCE, _RESAMPLES = 2, 30, 1e-3, 5
 
 
 class ChoiceOfK(NamedTuple):
-    """The recommended `k`, and the `table` that it was read from."""
+    """The recommended `k`, and the `table` that it was read from.
+
+    If the clusters show only in one column taken alone, `column` is its number, and the table is
+    for that column.
+    """
 
     k: int
     table: ResultTable
+    column: int | None = None
 
     def __repr__(self) -> str:
         verdict = "No structure found: k=1" if self.k == 1 else f"Recommended: k={self.k}"
-        return f"{verdict}\n{self.table!r}"
+        where = "" if self.column is None else f", along column {self.column} alone"
+        return f"{verdict}{where}\n{self.table!r}"
 
 
 def choose_k(
@@ -42,10 +58,14 @@ def choose_k(
 ) -> ChoiceOfK:
     """Compare k-means for each k with k-means on like data that has no clusters.
 
-    The gap (Tibshirani, Walther and Hastie 2001) is how much lower the log of the SSE is than on the
-    reference data. That data keeps each column's skew and the correlations, but has one peak. If no
-    gap stands out the answer is 1; otherwise it is the smallest k whose gap is within one standard
-    deviation of the largest. Scale the columns first, as you would for k-means.
+    There is structure only if two tests agree. The *gap* (Tibshirani, Walther and Hastie 2001), by
+    which the log of the SSE is lower than on reference data, must stand out; that data keeps each
+    column's skew and the correlations, but has one peak. And the rows must thin out between some
+    k-means cells, leaving at least two *groups*. Otherwise the answer is 1.
+
+    Where the gap and the silhouette favour the same k, and most of its cells are groups of their
+    own, that k is recommended. Otherwise it is the number of groups that recurs most as k grows,
+    and the clusters may have shapes that k-means cannot follow. Scale the columns first.
 
     Parameters
     ----------
@@ -63,7 +83,7 @@ def choose_k(
     -------
     ChoiceOfK
         Its table has the columns ``k``; ``sse`` and ``smallest`` (that cluster's size), over all
-        rows; ``silhouette``; ``gap``, ``gap_sd`` and ``significant``; and ``stability``, the mean
+        rows; ``silhouette``; ``gap``, ``gap_sd`` and ``significant``; ``groups``; and ``stability``, the mean
         adjusted Rand index between the clustering and those of bootstrap resamples.
 
     Examples
@@ -75,35 +95,70 @@ def choose_k(
     if not 0 < as_amount(alpha, "alpha") < 1:
         raise ValueError(f"alpha must lie between 0 and 1, not {alpha!r}.")
     draws, rng = as_count(n_references, "n_references", 3), random_generator(random_state)
-    with checked_rows(X) as checked:
-        rows, xp = squared(checked), checked.xp
+    max_k = as_count(max_k, "max_k")
+    with checked_rows(X) as rows:
         size = min(len(rows), as_count(sample_size, "sample_size", 2))
-        sample = rows[np.sort(rng.choice(len(rows), size, replace=False))]
-        sample = Rows(xp.astype(sample.values, xp.float64), rows.metric)
-        most = max(
-            1, min(as_count(max_k, "max_k"), len(np.unique(first_copies(sample))), size // 2)
-        )
-        ks = np.arange(1, most + 1)
+        sampled = np.sort(rng.choice(len(rows), size, replace=False))
+        choice, null = _compare(squared(rows), sampled, max_k, alpha, draws, rng)
+        if choice.k == 1 and rows.columns > 1:
+            # Among many columns of equal spread, k-means seldom finds the one that has clusters.
+            column = int(null.departures.argmax())
+            alone = Rows(
+                as_floats(rows.values[:, column : column + 1], "X"), Metric("sqeuclidean", 1)
+            )
+            narrow, _ = _compare(alone, sampled, max_k, alpha / rows.columns, draws, rng)
+            if narrow.k > 1:
+                return narrow._replace(column=column)
+    return choice
 
-        fits = _fit_each(sample, ks, rng, 5 * _STARTS)
-        null = UnimodalNull(to_host(sample.values), rng) if most > 1 else None
-        references = np.zeros((draws, most))
-        for draw in range(draws if null else 0):
-            report(STARTS, draw, draws)
-            drawn = Rows(rows.place.put(null.draw()), rows.metric)
-            references[draw] = _log_shares(_fit_each(drawn, ks, rng, _STARTS))
-        gap, sd = (
-            references.mean(0) - _log_shares(fits),
-            references.std(0, ddof=1) * np.sqrt(1 + 1 / draws),
-        )
-        significant = (gap > sd * stdtrit(draws - 1, 1 - alpha / max(1, most - 1))) & (ks > 1)
-        k = 1
-        if significant.any():
-            best = np.where(significant, gap, -np.inf).argmax()
-            k = int(ks[significant & (gap >= gap[best] - sd[best])][0])
-        table = ResultTable(k=ks, **_describe(rows, sample, fits, rng))
-    table.update(gap=gap, gap_sd=sd, significant=significant)
-    return ChoiceOfK(k, table)
+
+def _compare(
+    rows: Rows, sampled: HostArray, max_k: int, alpha: float, draws: int, rng: np.random.Generator
+) -> tuple[ChoiceOfK, UnimodalNull]:
+    size, sample = (
+        len(sampled),
+        Rows(rows.xp.astype(rows[sampled].values, rows.xp.float64), rows.metric),
+    )
+    limit = max(1, min(len(np.unique(first_copies(sample))), size // 2))
+    ks = np.arange(1, min(max_k, limit) + 1)
+    # Bent clusters show as groups only once the cells are small.
+    finer = (max(max_k, 10) * np.array(_FINER)).astype(int)
+    finer = finer[finer <= min(limit, size // _ROWS_PER_CELL)]
+
+    fits, null = (
+        _fit_each(sample, ks, rng, 5 * _STARTS),
+        UnimodalNull(to_host(sample.values), rng),
+    )
+    references = np.zeros((draws, len(ks)))
+    for draw in range(draws):
+        report(STARTS, draw, draws)
+        drawn = Rows(rows.place.put(null.draw()), rows.metric)
+        references[draw] = _log_shares(_fit_each(drawn, ks, rng, _STARTS))
+    gap, sd = (
+        references.mean(0) - _log_shares(fits),
+        references.std(0, ddof=1) * np.sqrt(1 + 1 / draws),
+    )
+    significant = gap > sd * stdtrit(draws - 1, 1 - alpha / max(1, len(ks) - 1))
+    cells = [*fits, *_fit_each(sample, finer, rng, _STARTS)] if len(finer) else fits
+    groups = np.array(
+        [count_groups(null.spread, to_host(fit.labels), to_host(fit.centers)) for fit in cells]
+    )
+    table = ResultTable(k=ks, **_describe(rows, sample, fits, rng))
+    table.update(gap=gap, gap_sd=sd, significant=significant, groups=groups[: len(ks)])
+    return ChoiceOfK(_recommend(table, groups), table), null
+
+
+def _recommend(table: ResultTable, groups: HostArray) -> int:
+    """`groups` goes on beyond the table, to finer clusterings."""
+    ks, gap, significant = table["k"], table["gap"], table["significant"]
+    if not significant.any() or groups.max() < 2:
+        return 1
+    best = np.where(significant, gap, -np.inf).argmax()
+    by_gap = np.argmax(significant & (gap >= gap[best] - table["gap_sd"][best]))
+    if by_gap == np.nanargmax(table["silhouette"]) and 2 * groups[by_gap] > ks[by_gap]:
+        return int(ks[by_gap])
+    votes = np.bincount(np.minimum(groups[groups > 1], ks[-1]))
+    return int(np.flatnonzero(votes == votes.max())[-1])
 
 
 def _fit_each(rows: Rows, ks: HostArray, rng: np.random.Generator, starts: int) -> list[Solution]:
@@ -129,7 +184,7 @@ def _fit_each(rows: Rows, ks: HostArray, rng: np.random.Generator, starts: int) 
 def _log_shares(fits: list[Solution]) -> HostArray:
     """The log of the share of the scatter that each k leaves. Less than rounding counts as that."""
     totals = np.array([fit.inertia for fit in fits])
-    return np.log(np.maximum(totals / (totals[0] or 1), 2.0**-52)) if totals[0] else 0 * totals
+    return np.log(np.maximum(totals / totals[0], 2.0**-52)) if totals[0] else 0 * totals
 
 
 def _describe(

@@ -124,22 +124,6 @@ class FuzzyCMeans(CenterClusterer):
         # A centre that starts on a row is held there by that row's full membership.
         return xp.astype(lloyd(assigner, weights, seeds, 3, 0, False).centers, xp.float64)
 
-    def _in_blocks(
-        self, rows: Rows, centers: Array, use: Callable[[slice, Array, Array], Result]
-    ) -> list[Result]:
-        """`use` each block's (k, rows) memberships and squared distances. Blocks depend on the
-        sizes alone, and so does the order of sums."""
-        tier, k = tier_at(rows.place), centers.shape[0]
-
-        def run(block: slice) -> Result:
-            squares = distance_matrix(Rows(centers, rows.metric), rows[block], rows.xp.float64)
-            return use(block, memberships_from(squares, self.m), squares)
-
-        size = max(64, 128 * tier.BLOCK_QUERIES // max(k, rows.columns // 8))
-        return parallel_map(
-            run, blocks(len(rows), size), tier.workers(len(rows) * k * (rows.columns + 32))
-        )
-
     def _step(self, rows: Rows, weights: Array | None, centers: Array) -> Array:
         xp, origin = rows.xp, rows.xp.mean(centers, axis=0)
 
@@ -150,7 +134,7 @@ class FuzzyCMeans(CenterClusterer):
             sums = shared_sums(rows.values[block, :], shares, origin)
             return xp.concat([sums, xp.sum(shares, axis=1, keepdims=True)], axis=1)
 
-        sums = functools.reduce(operator.add, self._in_blocks(rows, centers, add_up))
+        sums = functools.reduce(operator.add, map_memberships(rows, centers, self.m, add_up))
         mass = sums[:, -1:]
         return xp.where(mass > 0, origin + sums[:, :-1] / xp.where(mass > 0, mass, 1.0), centers)
 
@@ -162,7 +146,7 @@ class FuzzyCMeans(CenterClusterer):
             terms = xp.stack([memberships**self.m * squares, memberships * memberships])
             return xp.sum(terms if weights is None else terms * weights[block], axis=(1, 2))
 
-        totals = ordered_sum(xp.stack(self._in_blocks(rows, centers, add_up)))
+        totals = ordered_sum(xp.stack(map_memberships(rows, centers, self.m, add_up)))
         return float(totals[0]), float(totals[1])
 
     def _memberships(self, rows: Rows, centers: Array) -> Array:
@@ -172,7 +156,7 @@ class FuzzyCMeans(CenterClusterer):
         def write(block: slice, memberships: Array, _: Array) -> None:
             out[block, :] = memberships.T
 
-        self._in_blocks(rows, centers, write)
+        map_memberships(rows, centers, self.m, write)
         return out
 
     def predict_proba(self, X: Any) -> Array:
@@ -204,7 +188,24 @@ class FuzzyCMeans(CenterClusterer):
         return rows * as_count(self.n_clusters, "n_clusters") * (400 if fitting else 8)
 
 
-def memberships_from(squares: Array, m: float) -> Array:
+def map_memberships(
+    rows: Rows, centers: Array, m: float, use: Callable[[slice, Array, Array], Result]
+) -> list[Result]:
+    """`use` each block's (k, rows) memberships and squared distances. Blocks depend on the
+    sizes alone, and so does the order of sums."""
+    tier, k = tier_at(rows.place), centers.shape[0]
+
+    def run(block: slice) -> Result:
+        squares = distance_matrix(Rows(centers, rows.metric), rows[block], rows.xp.float64)
+        return use(block, _memberships_from(squares, m), squares)
+
+    size = max(64, 128 * tier.BLOCK_QUERIES // max(k, rows.columns // 8))
+    return parallel_map(
+        run, blocks(len(rows), size), tier.workers(len(rows) * k * (rows.columns + 32))
+    )
+
+
+def _memberships_from(squares: Array, m: float) -> Array:
     """From squared distances, with one centre to a row. Ratios to the least cannot overflow."""
     xp = namespace(squares)
     least = xp.min(squares, axis=0)

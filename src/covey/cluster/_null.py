@@ -24,8 +24,9 @@ class UnimodalNull:
         self._grids = [_grid(column) for column in sample.T]
         # Counts and ratings have a peak at every value. Spreading them hides those but no others.
         steps = np.array([0 if grid is None else np.diff(grid).min() for grid in self._grids])
-        spread = sample + steps * rng.uniform(-0.5, 0.5, sample.shape)
-        self._quantiles = [_single_peaked(np.sort(column)) for column in spread.T]
+        self.spread = sample + steps * rng.uniform(-0.5, 0.5, sample.shape)
+        self._quantiles, moves = zip(*map(_single_peaked, np.sort(self.spread.T)), strict=True)
+        self.departures = np.array(moves)  # how far each column is from having one peak
         scores = ndtri(rankdata(sample, axis=0) / (count + 1))
         scores -= scores.mean(axis=0)
         lengths = np.sqrt((scores**2).sum(axis=0))
@@ -53,11 +54,11 @@ def _grid(column: HostArray) -> HostArray | None:
     return values if 1 < len(values) <= len(column) / 2 else None
 
 
-def _single_peaked(values: HostArray) -> HostArray:
+def _single_peaked(values: HostArray) -> tuple[HostArray, float]:
     """The nearest sorted values whose spacing first only narrows and then only widens.
 
     That is Grenander's estimator on each side of a mode. The mode is the one that moves the
-    distribution function least.
+    distribution function least; that move, in rows, is returned too.
     """
     gaps, ranks, best, least = np.diff(values), np.arange(len(values)), values, np.inf
     for mode in np.unique(np.linspace(0, len(gaps), _MODES_TRIED).astype(int)):
@@ -66,4 +67,4 @@ def _single_peaked(values: HostArray) -> HostArray:
         candidate = values[0] + np.concatenate([[0], *fitted]).cumsum()
         if (moved := np.abs(np.interp(values, candidate, ranks) - ranks).max()) < least:
             best, least = candidate, moved
-    return best
+    return best, least if values[0] < values[-1] else 0.0

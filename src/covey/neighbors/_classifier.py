@@ -124,8 +124,10 @@ def _as_labels(y: Any) -> HostArray:
 
 
 def _check_discrete(classes: HostArray, codes: HostArray) -> None:
+    if classes.dtype.kind == "c":
+        raise ValueError("Complex data not supported as labels: turn y into text.")
     for code, label in enumerate(classes.tolist()):
-        if isinstance(label, complex) or (isinstance(label, float) and not label.is_integer()):
+        if isinstance(label, float) and not label.is_integer():
             raise ValueError(
                 f"Unknown label type: y is continuous, with {label} at row "
                 f"{np.argmax(codes == code)}. Use KNeighborsRegressor, or turn the values into "

@@ -22,6 +22,8 @@ from covey._backend.memory import rows_within_budget
 from covey._backend.validation import as_amount, as_count, check_choice
 from covey._estimator import checked_n_clusters, random_generator
 from covey.cluster import FuzzyCMeans, KMeans
+from covey.cluster._centers import squared
+from covey.cluster._fuzzy import map_memberships
 from covey.kernels import Assigner, Rows, distances_to
 from covey.outliers._detector import Detector
 
@@ -135,10 +137,8 @@ class ClusterOutliers(_ClusterDetector):
                     f"method='membership' needs 2 clusters of at least {least} rows, and n_clusters="
                     f"{k} gave 1 from n_samples={len(rows)}. Use method='relative'."
                 )
-            self._fuzzy = FuzzyCMeans(len(centers), self.m, centers.values).fit(ordinary.values)
-            centers = Rows(self._fuzzy.cluster_centers_, rows.metric)
-            self._fuzzy.cluster_centers_ = home.put(centers.values)
-            del self._fuzzy.membership_, self._fuzzy.labels_
+            fuzzy = FuzzyCMeans(len(centers), self.m, centers.values).fit(ordinary.values)
+            centers = Rows(fuzzy.cluster_centers_, rows.metric)
         self.cluster_centers_ = home.put(centers.values)
         self._spreads = _median_distances(
             *map(to_host, self._nearest(ordinary, centers)), len(centers)
@@ -158,7 +158,11 @@ class ClusterOutliers(_ClusterDetector):
 
     def _scores(self, rows: Rows) -> Array:
         if self.method == "membership":
-            return 1 - rows.xp.max(self._fuzzy.predict_proba(rows.values), axis=1)
+            centers = self._centers(rows).values
+            weakness = map_memberships(
+                squared(rows), centers, self.m, lambda _, u, __: 1 - rows.xp.max(u, axis=0)
+            )
+            return rows.xp.concat(weakness)
         distances, labels = self._nearest(rows, self._centers(rows))
         if self.method == "distance":
             return distances

@@ -167,7 +167,7 @@ def _walking(
         node = step ^ (home >> height)
         low_tag, high_tag = tl.load(nodes.low_tag + node), tl.load(nodes.high_tag + node)
         if REDUCER == "count":
-            wanted = (own < enough) & (low_tag <= high_tag)
+            wanted = own < tl.where(low_tag <= high_tag, enough, 0.0)
         elif REDUCER == "least":
             wanted = low_tag < own
         else:
