@@ -28,7 +28,7 @@ def lint(session):
 def bench(session):
     """Time covey beside its peers. Run nothing else meanwhile."""
     session.install(".[bench]")
-    session.run("pytest", "benchmarks/test_cpu.py", *session.posargs)
+    session.run("pytest", "benchmarks", *session.posargs)
 
 
 @nox.session

@@ -1,10 +1,25 @@
 """covey on a GPU, with the data already there, beside its own CPU path and PyTorch if installed."""
 
 import importlib.util
+from functools import partial
 
 import pytest
 from measure import timed
-from workloads import blobs, kmeans, largest_gap, noise, pam, same_share, split, total_ratio
+from sklearn.datasets import make_blobs
+from workloads import (
+    blobs,
+    dbscan,
+    heights,
+    kmeans,
+    largest_gap,
+    noise,
+    pam,
+    same_clusters,
+    same_share,
+    silhouette,
+    split,
+    total_ratio,
+)
 
 from covey._backend.arrays import to_host
 from covey._backend.devices import describe_gpu, gpu_place, why_no_gpu
@@ -49,6 +64,16 @@ def medium(*rest):
     return lambda: (blobs(51_200, 16, centers=256), *rest)
 
 
+def spread(n, d, eps):
+    options = {"centers": 50, "center_box": (-30, 30), "random_state": 0}
+    return lambda: (make_blobs(n, d, **options)[0].astype("f4"), eps)
+
+
+def linkage_row(n, method, target):
+    run = partial(heights, "covey.cluster.linkage")
+    return lambda: (blobs(n, 32, centers=256), method), run, None, largest_gap, target
+
+
 # name: data, covey's call, PyTorch's, comparison with the CPU, target in ms on an H100
 ROWS = {
     "assign": (wide(1024), labels, torch_labels, same_share, 1.1),
@@ -60,6 +85,31 @@ ROWS = {
     "pairwise": (medium(), lambda X: pairwise_distances(X)[:1, 1:], None, largest_gap, 6),
     "swap-costs": (medium(), lambda X: swap_costs(X, range(50))[:, 50:], None, largest_gap, 5),
     "pam": (medium(50), pam, None, total_ratio, 250),
+    "knn-narrow": (lambda: (noise(10**6, 3), None, 10), neighbors, None, same_share, 50),
+    "silhouette": (
+        medium(),
+        partial(silhouette, "covey.metrics.silhouette_score"),
+        None,
+        largest_gap,
+        3.8,
+    ),
+    "dbscan-narrow": (
+        spread(10**6, 2, 0.03),
+        partial(dbscan, "covey.cluster.DBSCAN"),
+        None,
+        same_clusters,
+        2.5,
+    ),
+    "dbscan-wide": (
+        spread(200_000, 16, 3.2),
+        partial(dbscan, "covey.cluster.DBSCAN"),
+        None,
+        same_clusters,
+        20,
+    ),
+    "ward": linkage_row(100_000, "ward", 100),
+    "single": linkage_row(100_000, "single", 100),
+    "average": linkage_row(30_000, "average", 400),
 }
 
 

@@ -131,7 +131,8 @@ def same_share(ours, theirs):
 
 
 def largest_gap(ours, theirs):
-    return f"within {float(abs(np.ravel(theirs)[-100_000:] / np.ravel(ours)[-100_000:] - 1).max()):.0e}"
+    ours, theirs = (np.ravel(values)[-100_000:] for values in (ours, theirs))
+    return f"within {float(abs(theirs / ours - 1).max()):.0e}"
 
 
 def total_ratio(ours, theirs):

@@ -65,7 +65,7 @@ def test_penguins():
 def test_the_table(backend, rng):
     truth = np.repeat([0, 1, 2], [150, 100, 50])
     X = 12 * np.eye(3)[truth] + rng.normal(size=(300, 3))
-    k, table = choose_k(backend(X), 4, n_references=8, sample_size=120)
+    k, table, _ = choose_k(backend(X), 4, n_references=8, sample_size=120)
     row = pd.DataFrame(table).set_index("k").loc[3]
     assert (k, row.smallest, row.stability, row.significant) == (3, 50, 1, True)
     assert row.sse == pytest.approx(KMeans(3, random_state=0).fit(X).inertia_, rel=0.05)

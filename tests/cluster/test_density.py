@@ -115,6 +115,7 @@ def test_graph_clustering(backend, rng, graph):
         (lambda X: DBSCAN(-1).fit(X), "eps must be a non-negative number"),
         (lambda X: DBSCAN(min_samples=0).fit(X), "min_samples must be a whole number"),
         (lambda X: DBSCAN(metric="haversine").fit(X * 50), "for degrees use metric='haversine_km'"),
+        (lambda X: DBSCAN(metric="precomputed").fit(np.triu(1 - X)), "not symmetric"),
         (lambda X: k_distances(X, 2), "k=2 is more than the 1 points"),
         (lambda X: GraphClustering("nearest").fit(X), "graph must be one of"),
     ],

@@ -112,6 +112,13 @@ def test_other_metrics_and_given_distances(backend, rng, method):
         assert_same_dendrogram(backend.get(linkage(backend(given_), method, metric)), expected)
 
 
+@pytest.mark.parametrize("method", LINKAGES[:4])
+def test_a_matrix_that_is_symmetric_only_up_to_rounding(rng, method):
+    X = np.indices((9, 9)).reshape(2, -1).T
+    D = oracle.distances(X, X) * (1 + 1e-15 * rng.normal(size=(81, 81)))
+    assert_always_merges_a_closest_pair(linkage(D, method, "precomputed"), X, method)
+
+
 def test_column_weights(rng):
     X = rng.normal(size=(30, 2))
     assert_same_dendrogram(linkage(X, "ward", w=[4, 9]), scipy.linkage(X * [2, 3], "ward"))
@@ -151,10 +158,9 @@ def test_a_deep_tree(method):
 @quick
 @pytest.mark.parametrize("method", ["complete", "median"])
 def test_cophenetic_correlation(backend, rng, method):
-    X = rng.normal(size=(70, 4))
+    X = rng.normal(size=(400, 4))
     Z = linkage(X, method)
-    with covey.config(memory="100kB"):
-        found = cophenetic_correlation(backend(Z), backend(X), metric="manhattan")
+    found = cophenetic_correlation(backend(Z), backend(X), metric="manhattan")
     assert found == pytest.approx(scipy.cophenet(Z, pdist(X, "cityblock"))[0], rel=1e-12)
 
 
@@ -220,6 +226,13 @@ def test_bisecting_k_means(backend, rng):
     assert Z[-1, 2] == pytest.approx(np.sqrt(2 * 300 * X.var(0).sum()))
     assert_array_equal(cut(Z, 6), labels)
     assert_array_equal(backend.get(model.predict(backend(X[:3, :]))), labels[:3])
+
+
+def test_bisecting_large_clusters_does_not_miss_a_few_far_rows(rng):
+    truth = np.r_[rng.integers(2, size=200_000), 2]
+    X = np.array([0, 20, 1e6])[truth, None] + rng.normal(size=(len(truth), 2))
+    labels = DivisiveClustering(3, method="bisecting", random_state=0).fit_predict(X)
+    assert adjusted_rand_score(truth, labels) == 1
 
 
 @pytest.mark.parametrize(

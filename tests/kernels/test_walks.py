@@ -21,7 +21,7 @@ def firsts(graph):
 
 
 def check_all_walks(on, X, rng, metric="euclidean", **options):
-    # The definition is checked against the oracle elsewhere. It judges here, so that ties are exact.
+    # The definition is checked against the oracle elsewhere. It judges here, for exact ties.
     D = on.get(pairwise_distances(on(X, float), metric=metric, **options))
     half = len(X) // 2
     oracle.assert_neighbors(

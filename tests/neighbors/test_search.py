@@ -40,6 +40,15 @@ def test_sorted_radius_search_of_the_training_rows(screened, rng, radius, precom
         assert_array_equal(screened.get(indices), expected)
 
 
+def test_radius_search_through_a_tree_with_sparse_and_crowded_queries(pruned, rng):
+    X = np.r_[
+        rng.normal(size=(300, 2)) / 10, rng.normal(size=(30, 2)) / 4 + 3, rng.uniform(5, 9, (20, 2))
+    ]
+    found = NearestNeighbors().fit(pruned(X)).radius_neighbors(pruned(X[290:]), 1.0, False)
+    for row, indices in zip(oracle.distances(X[290:], X), found, strict=True):
+        assert_array_equal(pruned.get(indices), np.flatnonzero(row <= 1))
+
+
 @quick
 def test_graphs(backend):
     search = NearestNeighbors(1, radius=2).fit(backend([[0.0], [1], [3]]))

@@ -30,7 +30,7 @@ def check_result_fits(place: Place, size: int, what: str, remedy: str) -> None:
 
 
 def check_working_matrix_fits(place: Place, size: int, what: str, remedy: str) -> None:
-    """For a method that needs a whole matrix: it may take the user's budget, or else what is free."""
+    """For a method that needs a whole matrix: it may take the budget if set, or what is free."""
     if (limit := settings().memory) and size > limit:
         raise MemoryError(
             f"{what} needs {size / 1e9:,.3g} GB, but the budget is {limit / 1e9:,.3g} GB. {remedy}"

@@ -10,11 +10,11 @@ import numpy as np
 from covey._backend.arrays import HostArray, to_host
 from covey._backend.progress import report
 from covey.cluster._dendrogram import Merges, merges_within
-from covey.cluster._lloyd import lloyd
+from covey.cluster._lloyd import Solution, lloyd
 from covey.cluster._seeding import RowSampler, first_best, greedy_plus_plus
 from covey.kernels import Assigner, Rows, mean_and_scatter
 
-_STARTS, _MAX_ITER, _TOLERANCE = 3, 100, 1e-4
+_STARTS, _SAMPLE, _MAX_ITER, _TOLERANCE = 3, 4096, 100, 1e-4
 
 
 class Split(NamedTuple):
@@ -30,20 +30,13 @@ def bisect(rows: Rows, k: int, rng: np.random.Generator) -> tuple[Merges, list[S
 
     A split's height is the root of twice its cluster's SSE, which for two rows is their distance.
     """
-    groups, splits, merges = np.zeros(len(rows), np.int64), [], []
+    groups, merges = np.zeros(len(rows), np.int64), []
+    splits: list[Split] = []
     waiting = [(-mean_and_scatter(rows)[1], 0, np.arange(len(rows)))]
     while waiting and len(splits) < k - 1 and waiting[0][0] < 0:
         report("Splitting clusters", len(splits), k - 1)
         negative_scatter, group, members = heapq.heappop(waiting)
-        cluster = rows[members]
-        assigner, sampler = Assigner(cluster), RowSampler(cluster, None, rng)
-        least_shift = -negative_scatter * _TOLERANCE / len(members) / rows.columns
-        starts = (greedy_plus_plus(assigner.screened, sampler, 2) for _ in range(_STARTS))
-        centers = (rows.xp.astype(cluster[seeds].values, rows.xp.float64) for seeds in starts)
-        solutions = [
-            lloyd(assigner, None, start, _MAX_ITER, least_shift, False) for start in centers
-        ]
-        best = solutions[first_best(-np.array([s.inertia for s in solutions]), -negative_scatter)]
+        best = _two_means(rows[members] if splits else rows, -negative_scatter, rng)
         if best.filled < 2:  # equal rows, whose mean was off by a rounding
             continue
         moves, new = to_host(best.labels) == 1, len(splits) + 1
@@ -56,6 +49,27 @@ def bisect(rows: Rows, k: int, rng: np.random.Generator) -> tuple[Merges, list[S
     first, second, heights = np.array(merges[::-1]).reshape(-1, 3).T
     tops = Merges(first.astype(np.int64), second.astype(np.int64), heights)
     return Merges.join(merges_within(groups), tops), splits, groups
+
+
+def _two_means(rows: Rows, scatter: float, rng: np.random.Generator) -> Solution:
+    """The best of a few starts. A large cluster tries them on a sample first."""
+    xp, least_shift = rows.xp, scatter * _TOLERANCE / len(rows) / rows.columns
+
+    def best_on(some: Rows) -> Solution:
+        assigner, sampler = Assigner(some), RowSampler(some, None, rng)
+        seeds = (greedy_plus_plus(assigner.screened, sampler, 2) for _ in range(_STARTS))
+        starts = (xp.astype(some[pair].values, xp.float64) for pair in seeds)
+        found = [lloyd(assigner, None, start, _MAX_ITER, least_shift, False) for start in starts]
+        totals = np.array([solution.inertia for solution in found])
+        return found[first_best(-totals, totals.max())]
+
+    if len(rows) > 2 * _SAMPLE:
+        sample = rows[rng.choice(len(rows), _SAMPLE, replace=False)]
+        # A few far rows can hold most of the scatter, and a sample can miss them.
+        if mean_and_scatter(sample)[1] / _SAMPLE > scatter / len(rows) / 2:
+            start = xp.astype(best_on(sample).centers, xp.float64)
+            return lloyd(Assigner(rows), None, start, _MAX_ITER, least_shift, False)
+    return best_on(rows)
 
 
 def descend(rows: Rows, splits: list[Split]) -> HostArray:

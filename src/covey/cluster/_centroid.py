@@ -18,7 +18,7 @@ from covey.kernels import Rows, Screened, neighbors, tier_at
 
 
 def merge_closest(centroids: Rows, sizes: HostArray, by_size: bool) -> Merges:
-    """Changes `centroids`. Without `by_size`, a merged centroid is the midpoint. Heights are squared."""
+    """Changes `centroids`. Without `by_size`, a merge takes the midpoint. Heights are squared."""
     place, xp, n = centroids.place, centroids.xp, len(centroids)
     found = neighbors(centroids, Screened(centroids), 1, xp.float64, exclude_self=True)
     distances, others = (to_host(table[:, 0]).tolist() for table in found)
@@ -26,7 +26,8 @@ def merge_closest(centroids: Rows, sizes: HostArray, by_size: bool) -> Merges:
     notes = list(zip(distances, range(n), others, strict=True))
     heapq.heapify(notes)
     slot_of, cluster_in = dict(enumerate(range(n))), list(range(n))
-    row_of, size_of, merges = list(range(n)), sizes.tolist(), []
+    row_of, size_of = list(range(n)), sizes.tolist()
+    merges: list[tuple[int, int, float]] = []
     everyone, zeros = place.arange(n), place.full(n, 0, xp.int64)
 
     def note(cluster: int) -> None:

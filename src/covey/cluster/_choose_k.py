@@ -83,8 +83,8 @@ def choose_k(
     -------
     ChoiceOfK
         Its table has the columns ``k``; ``sse`` and ``smallest`` (that cluster's size), over all
-        rows; ``silhouette``; ``gap``, ``gap_sd`` and ``significant``; ``groups``; and ``stability``, the mean
-        adjusted Rand index between the clustering and those of bootstrap resamples.
+        rows; ``silhouette``; ``gap``, ``gap_sd`` and ``significant``; ``groups``; and
+        ``stability``, the mean adjusted Rand index against clusterings of bootstrap resamples.
 
     Examples
     --------

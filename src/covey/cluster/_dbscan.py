@@ -136,7 +136,7 @@ def eps_sweep(
     Returns
     -------
     ResultTable
-        Columns ``eps``, ``clusters``, ``noise`` and ``largest``. The last two are shares of all rows.
+        Columns ``eps`` and ``clusters``, and as shares of all rows ``noise`` and ``largest``.
 
     Examples
     --------

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from covey._backend.arrays import Array, HostArray, blocks, number_by_appearance, place_of, to_host
-from covey._backend.memory import rows_within_budget
 from covey._backend.threads import parallel_map
 from covey._backend.validation import as_amount
 from covey._estimator import checked_n_clusters
@@ -29,11 +28,13 @@ class Merges(NamedTuple):
         nothing = np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0)
         return cls(*map(np.concatenate, zip(nothing, *parts, strict=True)))
 
-    def by_height(self) -> "Merges":
-        """Equal heights keep their order."""
-        order = np.argsort(self.heights)
-        if not np.diff(self.heights[order]).all():
-            order = np.argsort(self.heights, stable=True)  # which takes four times as long
+    def by_height(self, tie_order: HostArray | None = None) -> "Merges":
+        """Equal heights go by `tie_order`, or else keep their order."""
+        order = np.argsort(self.heights)  # a stable sort takes four times as long
+        equal = np.pad(np.diff(self.heights[order]) == 0, 1)
+        tied = order[at := equal[1:] | equal[:-1]]
+        keys = tied if tie_order is None else tie_order[tied]
+        order[at] = tied[np.lexsort((keys, self.heights[tied]))]
         return Merges(*(field[order] for field in self))
 
     def matrix(self) -> HostArray:
@@ -66,8 +67,8 @@ def _checked_matrix(Z: Any) -> tuple[HostArray, HostArray]:
     )
     if not exists.all() or np.bincount(children.ravel()).max(initial=0) > 1:
         raise ValueError(
-            "Z is not a linkage matrix: each row must merge two clusters that exist and are not yet "
-            "merged. Pass the result of linkage."
+            "Z is not a linkage matrix: each row must merge two clusters that exist and are not "
+            "yet merged. Pass the result of linkage."
         )
     return children, matrix[:, 2]
 
@@ -122,7 +123,7 @@ def _leaf_order(children: HostArray) -> tuple[HostArray, HostArray]:
 def cophenetic_correlation(
     Z: Any, X: Any, *, metric: str = "euclidean", p: float = 2, w: Any = None
 ) -> float:
-    """The correlation, over all pairs of rows, between their distance and the height that joins them.
+    """The correlation, over all pairs of rows, of their distance and the height that joins them.
 
     It needs no matrix. It is NaN if all distances or all heights are equal.
 
@@ -163,9 +164,7 @@ def cophenetic_correlation(
             x, y = x[latest >= 0] / typical - 1, xp.take(levels, latest[latest >= 0])
             return [float(xp.sum(terms)) for terms in (x, y, x * x, y * y, x * y)]
 
-        size = rows_within_budget(
-            place, 64 * n * workers, max(1, 512 * tier_at(place).BLOCK_QUERIES // n)
-        )
+        size = 128 * tier_at(place).BLOCK_QUERIES // n  # not the budget: it fixes the order of sums
         parts = np.array(parallel_map(moments, blocks(n - 1, size), workers))
     x, y, xx, yy, xy = (math.fsum(column) / math.comb(n, 2) for column in parts.T)
     spread = (xx - x * x) * (yy - y * y)

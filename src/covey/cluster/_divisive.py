@@ -12,7 +12,7 @@ from covey.cluster._by_neighbor import NeighborClusterer
 from covey.cluster._centers import squared, warn_of_empty_clusters
 from covey.cluster._dendrogram import cut
 from covey.cluster._diana import diana
-from covey.cluster._linkage import check_symmetric
+from covey.kernels import symmetric
 
 
 class DivisiveClustering(NeighborClusterer):
@@ -77,15 +77,14 @@ class DivisiveClustering(NeighborClusterer):
             k, home = checked_n_clusters(self.n_clusters, len(rows)), place_of(X)
             coefficient, splits = None, None
             if self.method == "diana":
-                check_symmetric(rows)
-                merges, coefficient = diana(rows)
+                merges, coefficient = diana(symmetric(rows))
                 Z = merges.matrix()
                 self._remember(rows, home, cut(Z, k))
             else:
                 if rows.metric.name != "euclidean" or rows.metric.weights is not None:
                     raise ValueError(
-                        "Bisecting k-means is Euclidean, without column weights. Scale the columns, "
-                        "or use method='diana'."
+                        "Bisecting k-means is Euclidean, without column weights. Scale the "
+                        "columns, or use method='diana'."
                     )
                 merges, splits, groups = bisect(
                     squared(rows), k, random_generator(self.random_state)

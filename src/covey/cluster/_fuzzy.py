@@ -167,7 +167,7 @@ class FuzzyCMeans(CenterClusterer):
             )
 
     def overlapping(self, threshold: float, X: Any = None) -> Array:
-        """Whether each training row, or each row of `X`, has at least this membership in each cluster.
+        """Whether each training row, or row of `X`, has at least this membership in each cluster.
 
         A row can be in several clusters, or in none.
         """

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from covey._backend.arrays import Array, HostArray, blocks, place_of, to_host
+from covey._backend.arrays import Array, HostArray, place_of, to_host
 from covey._backend.validation import as_floats, check_choice
 from covey.cluster._centroid import merge_closest
 from covey.cluster._dendrogram import Merges, merges_within
 from covey.cluster._reciprocal import WardClusters, matrix_clusters, merge_reciprocals
-from covey.kernels import Proximity, Rows, checked_rows, first_copies
+from covey.kernels import Proximity, Rows, checked_rows, first_copies, symmetric
 
 LINKAGES = ("single", "complete", "average", "weighted", "ward", "centroid", "median")
 _ON_CENTROIDS = ("ward", "centroid", "median")
@@ -70,7 +70,7 @@ def agglomerate(rows: Rows, method: str, sizes: HostArray | None = None) -> Host
             f"{method} linkage needs rows under the Euclidean metric, not {rows.metric.name}. Use "
             "single, complete, average or weighted linkage."
         )
-    check_symmetric(rows)
+    rows = symmetric(rows)
     # Copies merge first under every linkage, and their ties would slow every method.
     firsts = first_copies(rows)
     (distinct,) = np.nonzero(firsts == np.arange(len(rows)))
@@ -87,10 +87,7 @@ def _merges(rows: Rows, method: str, sizes: HostArray) -> Merges:
         return Merges.join()
     if method == "single":
         first, second, heights = map(to_host, Proximity(rows).spanning_tree())
-        order = np.argsort(
-            first * len(rows) + second
-        )  # which edge came first depends on the device
-        return Merges(first[order], second[order], heights[order]).by_height()
+        return Merges(first, second, heights).by_height(first * len(rows) + second)
     by_size = method not in ("weighted", "median")
     if method not in _ON_CENTROIDS:
         return merge_reciprocals(matrix_clusters(rows, method), sizes, by_size)
@@ -109,19 +106,3 @@ def _merges(rows: Rows, method: str, sizes: HostArray) -> Merges:
     else:
         merges = merge_closest(centroids, sizes, by_size)
     return merges._replace(heights=np.sqrt(merges.heights))
-
-
-def check_symmetric(rows: Rows) -> None:
-    """Matrices from other libraries often differ from their transpose by rounding."""
-    if not rows.metric.precomputed:
-        return
-    xp, matrix = rows.xp, rows.values
-    tolerance = 1e-5 * float(xp.max(matrix))
-    for block in blocks(len(rows), 256):
-        gaps = xp.abs(matrix[block, : block.stop] - matrix[: block.stop, block].T)
-        if float(xp.max(gaps)) > tolerance:
-            row, column = divmod(int(xp.argmax(gaps)), block.stop)
-            raise ValueError(
-                f"The precomputed distances are not symmetric: X[{block.start + row}, {column}] "
-                "differs from its mirror image. Pass (X + X.T) / 2 if that is what you mean."
-            )

@@ -46,7 +46,7 @@ def merge_reciprocals(clusters: Clusters, sizes: HostArray, by_size: bool) -> Me
         report("Merging clusters", n - len(alive), n - 1)
         asking = alive[stale[alive]]
         if len(asking) > quota:
-            # Where one cluster is everyone's nearest, asking all again for each merge would be cubic.
+            # Where one cluster is everyone's nearest, asking all after each merge would be cubic.
             # Those at the end of a chain go first, and then the lowest old distances: lower bounds.
             wanted = np.isin(asking, nearest[alive[~stale[alive]]])
             asking = np.sort(asking[np.lexsort((distance[asking], ~wanted))[:quota]])
@@ -106,7 +106,7 @@ class WardClusters:
 
     def __init__(self, centroids: Rows, sizes: HostArray) -> None:
         self.centroids, self.sizes = centroids, sizes.astype(np.float64)
-        self._lengths = (4, 16, 128) if centroids.columns <= FEW_AXES else (8,)
+        self._lengths: tuple[int, ...] = (4, 16, 128) if centroids.columns <= FEW_AXES else (8,)
 
     def nearest(self, slots: HostArray) -> tuple[HostArray, HostArray]:
         place, xp, (alive,) = self.centroids.place, self.centroids.xp, np.nonzero(self.sizes)

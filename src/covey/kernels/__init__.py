@@ -29,6 +29,7 @@ from covey.kernels._prepare import checked_rows as checked_rows
 from covey.kernels._prepare import distances_to as distances_to
 from covey.kernels._prepare import prepare as prepare
 from covey.kernels._prepare import result_dtype as result_dtype
+from covey.kernels._prepare import symmetric as symmetric
 from covey.kernels._proximity import Proximity as Proximity
 from covey.kernels._proximity import connected_components as connected_components
 from covey.kernels._radius import Neighborhoods as Neighborhoods

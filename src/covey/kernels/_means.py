@@ -41,7 +41,7 @@ def _offset_sums(
 
 
 def mean_and_scatter(rows: Rows, weights: Array | None = None) -> tuple[Array, float, float]:
-    """The weighted mean, as one row; the weighted sum of squared distances to it; and the weight."""
+    """The weighted mean, as one row; the sum of squared distances to it; and the weight."""
     place, xp = rows.place, rows.xp
     labels, origin = place.full(len(rows), 0, xp.int32), xp.astype(rows.values[:1, :], xp.float64)
     mean, total = group_means(rows.values, labels, weights, origin, place.full(1, True, xp.bool))

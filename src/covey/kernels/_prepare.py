@@ -1,6 +1,7 @@
 """Checking input against a metric, and the dtype that distances come back in."""
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,7 +11,7 @@ import numpy as np
 
 from covey._backend.arrays import Array, DType, blocks, place_of
 from covey._backend.memory import rows_within_budget
-from covey._backend.validation import as_matrix, finite_range
+from covey._backend.validation import as_floats, as_matrix, finite_range
 from covey.kernels._metric import Metric
 from covey.kernels._rows import Rows
 from covey.kernels._tiers import tier_at
@@ -36,6 +37,27 @@ def check_square(rows: int, columns: int) -> None:
             f"With metric='precomputed', X must be the square matrix of distances between the "
             f"rows, but has shape ({rows}, {columns})."
         )
+
+
+def symmetric(rows: Rows) -> Rows:
+    """For methods that join rows: a precomputed matrix that equals its transpose exactly.
+
+    Matrices from other libraries often miss that by a rounding, which is enough to close a cycle.
+    """
+    if not rows.metric.precomputed:
+        return rows
+    xp, matrix, worst = rows.xp, rows.values, (0.0, 0, 0)
+    for down, across in itertools.combinations_with_replacement(blocks(len(rows), 512), 2):
+        gaps = xp.abs(matrix[down, across] - matrix[across, down].T)
+        row, column = divmod(int(xp.argmax(gaps)), gaps.shape[1])
+        worst = max(worst, (float(gaps[row, column]), down.start + row, across.start + column))
+    gap, row, column = worst
+    if gap and gap > 1e-4 * float(xp.max(matrix)):
+        raise ValueError(
+            f"The precomputed distances are not symmetric: X[{row}, {column}] differs from "
+            f"X[{column}, {row}]. Pass (X + X.T) / 2 if that is what you mean."
+        )
+    return Rows(as_floats(xp.maximum(matrix, matrix.T), "X"), rows.metric) if gap else rows
 
 
 def prepare(values: Array, metric: Metric, name: str = "X", columns: Any = None) -> Rows:

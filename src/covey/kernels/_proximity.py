@@ -7,6 +7,7 @@ from covey._backend.arrays import Array, group_minima, number_by_appearance, pla
 from covey._backend.progress import report
 from covey.kernels._encoding import Screened, typical
 from covey.kernels._knn import neighbors
+from covey.kernels._prepare import symmetric
 from covey.kernels._rows import Rows
 from covey.kernels._screens import unrooted_screen
 from covey.kernels._tiers import tier_at
@@ -24,12 +25,14 @@ class Proximity:
     """Arguments and results are in the rows' own order."""
 
     def __init__(self, rows: Rows) -> None:
-        self._tree, self._screened = Tree(rows), Screened(rows)
+        self._tree, self._screened = Tree(symmetric(rows)), Screened(rows)
         self._place, self._xp = rows.place, rows.xp
+        cheap_tiles = 0 < self._tree.axes <= FEW_AXES and rows.metric.name != "haversine"
+        self._screens_pay = self._tree.tier.SCREENS_WALKS and not cheap_tiles
 
     def _tuned_to(self, distance: float) -> Tree:
         tree = self._tree
-        if tree.tier.SCREENS_WALKS and not 0 < tree.axes <= FEW_AXES:
+        if self._screens_pay:
             work = len(tree) ** 2 * tree.rows.columns
             screen = self._screened.screen_resolving(distance, work)
             tree.screen = unrooted_screen(screen.metric) if screen.exact else screen
@@ -66,8 +69,8 @@ class Proximity:
         return self._unsorted(found)
 
     def _nearest_foreign(self, positions: Array, labels: Array, caps: Array) -> tuple[Array, Array]:
-        """Each of these points' nearest with another label, unless that beats neither its label's cap
-        nor its rivals. The caps fall to what is found."""
+        """Each of these points' nearest with another label, unless its label's cap or a rival
+        beats that. The caps fall to what is found."""
         xp, tree, count = self._xp, self._tree, caps.shape[0]
         own = xp.take(labels, positions)
         # A few scouts first find caps that spare the rest most of their search.
@@ -83,7 +86,7 @@ class Proximity:
 
     def _tune_to_neighbors(self) -> None:
         xp, tree, n = self._xp, self._tree, len(self._tree)
-        if tree.tier.SCREENS_WALKS and not 0 < tree.axes <= FEW_AXES and n > 1:
+        if self._screens_pay and n > 1:
             sample = tree.rows[0 : n : max(1, n // 16)]
             distances, _ = neighbors(sample, Screened(tree.points), 2, xp.float64, once=True)
             self._tuned_to(typical(distances[:, 1]))
@@ -104,7 +107,7 @@ class Proximity:
         place, xp, tree, n = self._place, self._xp, self._tree, len(self._tree)
         self._tune_to_neighbors()
         labels, count = place.arange(n), n
-        # A row's nearest foreigner stays that while it stays foreign, and afterwards bounds the next.
+        # A row's nearest foreigner stays that while it is foreign, and then bounds the next.
         target, reach = place.arange(n), place.full(n, 0.0, xp.float64)
         edges = [(labels[:0], labels[:0], reach[:0])]
         while count > 1:

@@ -22,7 +22,7 @@ class MergeMatrix(Protocol):
         """The distance to each of these clusters' nearest other, and its slot."""
 
     def merge(self, kept: HostArray, gone: HostArray, weights: tuple[HostArray, HostArray]) -> None:
-        """Merge disjoint pairs, by the Lance-Williams rule with these `weights` for the two sides."""
+        """Merge disjoint pairs, by the Lance-Williams rule with `weights` for the two sides."""
 
 
 class Tier(Protocol):

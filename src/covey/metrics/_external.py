@@ -143,7 +143,7 @@ def rand_score(labels_true: Any, labels_pred: Any, *, noise: str = "cluster") ->
 
 
 def adjusted_rand_score(labels_true: Any, labels_pred: Any, *, noise: str = "cluster") -> float:
-    """The Rand index corrected for chance (Hubert and Arabie 1985): 1 is perfect, and 0 is chance."""
+    """The Rand index corrected for chance (Hubert and Arabie 1985): 1 is perfect, 0 chance."""
     both, by_class, by_cluster, total = _pairs(labels_true, labels_pred, noise)
     chance = 2 * by_class * by_cluster
     most = total * (by_class + by_cluster) - chance

@@ -69,7 +69,7 @@ def silhouette_score(
     w: Any = None,
     noise: str = "exclude",
 ) -> float:
-    """The mean of `silhouette_samples`. Skewed noise scores high too: see `covey.cluster.choose_k`."""
+    """The mean of `silhouette_samples`. Skewed noise scores high too: see `choose_k`."""
     with partition(X, labels, noise, 2, metric, p, w) as part:
         return float(part.rows.xp.mean(_exact_silhouettes(part)))
 

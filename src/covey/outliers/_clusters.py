@@ -134,15 +134,14 @@ class ClusterOutliers(_ClusterDetector):
         if self.method == "membership":
             if len(centers) < 2:
                 raise ValueError(
-                    f"method='membership' needs 2 clusters of at least {least} rows, and n_clusters="
-                    f"{k} gave 1 from n_samples={len(rows)}. Use method='relative'."
+                    f"method='membership' needs 2 clusters of at least {least} rows, and "
+                    f"n_clusters={k} gave 1 from n_samples={len(rows)}. Use method='relative'."
                 )
             fuzzy = FuzzyCMeans(len(centers), self.m, centers.values).fit(ordinary.values)
             centers = Rows(fuzzy.cluster_centers_, rows.metric)
         self.cluster_centers_ = home.put(centers.values)
-        self._spreads = _median_distances(
-            *map(to_host, self._nearest(ordinary, centers)), len(centers)
-        )
+        distances, labels = self._nearest(ordinary, centers)
+        self._spreads = _median_distances(to_host(distances), to_host(labels), len(centers))
         return self._scores(rows)
 
     def _sound_centers(self, rows: Rows, k: int, least: int) -> tuple[Rows, Rows]:
@@ -182,8 +181,8 @@ class SmallClusterOutliers(_ClusterDetector):
     """Small clusters that lie far from all large ones: anomalies that come in groups.
 
     A row outside the large clusters scores its distance to the nearest large cluster's centre. A
-    member scores at most 0: minus how far it lies inside its cluster's radius. A new row is a member
-    if its nearest centre is a large cluster's, and it is within that cluster's radius.
+    member scores at most 0: minus how far it lies inside its cluster's radius. A new row is a
+    member if its nearest centre is a large cluster's, and it is within that cluster's radius.
 
     Parameters
     ----------
@@ -193,7 +192,7 @@ class SmallClusterOutliers(_ClusterDetector):
         Clusters of fewer rows, or of a smaller share, are small. By default a tenth of the mean
         size, and at least 3.
     min_distance : float or None
-        Flag the scores above this: the rows of small clusters that are this far from all large ones.
+        Flag the scores above this: the rows of small clusters this far from all large ones.
     contamination : float
         Without `min_distance`, flag this share of the training rows: those of small clusters first.
     random_state, device

@@ -24,13 +24,13 @@ class Detector(OutlierMixin, DistanceEstimator):
         raise NotImplementedError
 
     def _references(self, rows: Rows) -> Iterator[tuple[slice, Rows, Array]]:
-        """For each block of rows: some points, and for each row those that its score compares it to."""
+        """For each block of rows: some points, and for each row those it was scored against."""
         raise NotImplementedError
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Score the rows of `X`, and set the threshold. `y` is ignored."""
         share, value = self.contamination, self._given_threshold()
-        if value is None and not (isinstance(share, Real) and 0 <= share <= 0.5):
+        if value is None and not (isinstance(share, Real) and 0 <= float(share) <= 0.5):
             raise ValueError(f"contamination must be a share from 0 to 0.5, not {share!r}.")
         with self._training_rows(X) as rows:
             home = place_of(X)
@@ -45,7 +45,7 @@ class Detector(OutlierMixin, DistanceEstimator):
         value = self.threshold
         if value is not None and not (isinstance(value, Real) and not math.isnan(value)):
             raise ValueError(f"threshold must be a number or None, not {value!r}.")
-        return value
+        return self.threshold
 
     @property
     def offset_(self) -> float:
@@ -104,7 +104,7 @@ def column_terms(rows: Rows, points: Rows, chosen: Array) -> Array:
         xp.astype(rows.values, xp.float64)[:, None, :],
         xp.astype(lookup(points.values, chosen), xp.float64),
     )
-    if metric.name == "cosine":
+    if rows.extra is not None:  # cosine compares rows of unit length
         x_norm, y_norm = rows.extra[:, None, None], lookup(points.extra, chosen)[:, :, None]
         x, y = x / xp.where(x_norm > 0, x_norm, 1.0), y / xp.where(y_norm > 0, y_norm, 1.0)
     weights = 1.0 if metric.weights is None else rows.place.put(metric.weights)

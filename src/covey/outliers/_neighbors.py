@@ -141,8 +141,8 @@ class KNNOutliers(_NeighborDetector):
 
 
 class DensityOutliers(_NeighborDetector):
-    """Rows in sparse regions. Density is one over the mean distance to the k nearest neighbours, and
-    the score is its reciprocal: that mean distance.
+    """Rows in sparse regions. Density is one over the mean distance to the k nearest neighbours,
+    and the score is its reciprocal: that mean distance.
 
     Parameters and attributes are as for `KNNOutliers`, and `density_` holds the training rows'
     densities. A row with k copies has an infinite one.

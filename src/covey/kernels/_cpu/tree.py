@@ -87,7 +87,7 @@ def _select(keys: HostArray, order: HostArray, start: int, middle: int, stop: in
             keys[slot], order[slot] = keys[below], order[below]
             keys[below], order[below] = key, row
             below += np.uint64((key < pivot) | ((key == pivot) & (row < pivot_row)))
-        landed = np.int64(below)
+        landed: Any = np.int64(below)
         _swap(keys, order, landed, stop - 1)
         start, stop = (landed + 1, stop) if landed < middle else (start, landed)
 

@@ -138,7 +138,7 @@ def next_leaf(nodes: Any, packets: Any, home: int, step: int, height: int, group
 
 @helper
 def scan(packets: Any, first: int, active: int, start: int, stop: int) -> int:
-    """Score the `active` queries against up to 32 points. Returns the queries for which any passed."""
+    """Score the `active` queries against up to 32 points. Returns those for which any passed."""
     (_, limits, scores, passed), (metric, queries, points, _, _) = packets[0], packets[1]
     lanes, found, real = points[0].shape[2], 0, (1 << min(PACKET, stop - start)) - 1
     panel_count, first_panel = (min(PACKET, stop - start) + lanes - 1) // lanes, start // lanes
