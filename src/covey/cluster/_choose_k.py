@@ -63,9 +63,9 @@ def choose_k(
     column's skew and the correlations, but has one peak. And the rows must thin out between some
     k-means cells, leaving at least two *groups*. Otherwise the answer is 1.
 
-    Where the gap and the silhouette favour the same k, and most of its cells are groups of their
-    own, that k is recommended. Otherwise it is the number of groups that recurs most as k grows,
-    and the clusters may have shapes that k-means cannot follow. Scale the columns first.
+    The gap's favourite k is recommended if all its cells are groups of their own, or if most are
+    and the silhouette favours it too. Otherwise it is the number of groups that recurs most as k
+    grows, and the clusters may have shapes that k-means cannot follow. Scale the columns first.
 
     Parameters
     ----------
@@ -155,7 +155,8 @@ def _recommend(table: ResultTable, groups: HostArray) -> int:
         return 1
     best = np.where(significant, gap, -np.inf).argmax()
     by_gap = np.argmax(significant & (gap >= gap[best] - table["gap_sd"][best]))
-    if by_gap == np.nanargmax(table["silhouette"]) and 2 * groups[by_gap] > ks[by_gap]:
+    seconded = by_gap == np.nanargmax(table["silhouette"])
+    if groups[by_gap] / ks[by_gap] >= 1 or (seconded and groups[by_gap] / ks[by_gap] > 1 / 2):
         return int(ks[by_gap])
     votes = np.bincount(np.minimum(groups[groups > 1], ks[-1]))
     return int(np.flatnonzero(votes == votes.max())[-1])
