@@ -212,6 +212,8 @@ def test_diana_among_copies():
     model = DivisiveClustering(2).fit([[0], [5], [0], [5], [5]])
     assert (model.labels_.tolist(), model.divisive_coefficient_) == ([0, 1, 0, 1, 1], 1)
     assert model.linkage_[:, 2].tolist() == [0, 0, 0, 5]
+    model.fit(np.ones((3, 2)))
+    assert (model.linkage_[:, 2].tolist(), model.divisive_coefficient_) == ([0, 0], 0)
 
 
 @quick

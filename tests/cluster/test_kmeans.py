@@ -135,6 +135,13 @@ def test_predict_transform_and_score(backend, rng, dtype):
     assert model.score(backend(new)) == pytest.approx(-(D.min(1) ** 2).sum())
 
 
+def test_centres_set_by_hand_may_have_any_layout(rng):
+    X = blobs(rng, 60, 3)
+    model = KMeans(3, random_state=0).fit(X)
+    model.cluster_centers_ = np.asfortranarray(model.cluster_centers_)
+    assert model.score(X) == pytest.approx(-model.inertia_)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -31,7 +31,7 @@ class Merges(NamedTuple):
     def by_height(self, tie_order: HostArray | None = None) -> "Merges":
         """Equal heights go by `tie_order`, or else keep their order."""
         order = np.argsort(self.heights)  # a stable sort takes four times as long
-        equal = np.pad(np.diff(self.heights[order]) == 0, 1)
+        equal = np.diff(self.heights[order], prepend=np.nan, append=np.nan) == 0
         tied = order[at := equal[1:] | equal[:-1]]
         keys = tied if tie_order is None else tie_order[tied]
         order[at] = tied[np.lexsort((keys, self.heights[tied]))]

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numba
+import numpy as np
 
 from covey._backend.arrays import HostArray
 from covey.kernels._cpu.cache import enable_cache
@@ -34,7 +35,8 @@ def inline(function: Callable[..., Any]) -> Any:
 
 
 def frozen(array: HostArray) -> HostArray:
-    """A read-only view. Numba would compile once for writable input and again for read-only."""
-    view = array.view()
+    """A read-only, C-ordered view. Tiles address rows by that order, and Numba would compile once
+    for writable input and again for read-only."""
+    view = np.ascontiguousarray(array).view()
     view.flags.writeable = False
     return view
