@@ -127,12 +127,25 @@ def group_minima(groups: Array, values: Array, count: int) -> Array:
     return least
 
 
-def number_by_appearance(firsts: Array) -> Array:
-    """Labels 0, 1, ... in order of appearance, from the first row of each row's group."""
+def number_by_appearance(firsts: Array, counted: Array | None = None) -> Array:
+    """Labels 0, 1, ... in order of appearance, from the first row of each row's group.
+
+    A group whose first row is not `counted` gets -1.
+    """
     place = place_of(firsts)
-    xp = place.xp
-    leads = xp.astype(firsts == place.arange(firsts.shape[0]), xp.int64)
-    return xp.take(xp.cumulative_sum(leads) - 1, firsts)
+    xp, leads = place.xp, firsts == place.arange(firsts.shape[0])
+    if counted is not None:
+        leads &= counted
+    numbers = xp.cumulative_sum(xp.astype(leads, xp.int64)) - 1
+    return xp.take(xp.where(leads, numbers, -1), firsts)
+
+
+def sample_median(values: Array) -> HostArray:
+    """The median along the first axis of about 64 evenly spaced rows: a typical value, which an
+    outlier cannot move as it would a mean."""
+    count = values.shape[0]
+    sample = np.sort(to_host(values[0 : count : max(1, count // 64), ...]), axis=0)
+    return np.asarray(sample[len(sample) // 2])
 
 
 def ordered_sum(values: Array) -> Array:

@@ -41,13 +41,3 @@ class NeighborClusterer(ClusterMixin, DistanceEstimator):
 
     def _work(self, rows: int, fitting: bool) -> float:
         return rows * (rows if fitting else self._stored_labels.shape[0])
-
-
-def number_clusters(firsts: Array, counted: Array) -> Array:
-    """Labels 0, 1, ... from each row's first fellow, for the clusters whose first row is `counted`;
-    -1 for the rest."""
-    place = place_of(firsts)
-    xp = place.xp
-    leads = counted & (firsts == place.arange(firsts.shape[0]))
-    numbers = xp.cumulative_sum(xp.astype(leads, xp.int64)) - 1
-    return xp.take(xp.where(leads, numbers, -1), firsts)

@@ -8,7 +8,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from covey._backend.arrays import Array, place_of
 from covey._estimator import DistanceEstimator, row_weights
-from covey.kernels import Assigner, Metric, Rows, bind, distance_matrix, distances_to, result_dtype
+from covey.kernels import Assigner, Rows, bind, distance_matrix, distances_to, result_dtype
 
 
 class CenterClusterer(
@@ -56,11 +56,6 @@ class CenterClusterer(
 
 def weighted_sum(values: Array, weights: Array | None) -> float:
     return float(place_of(values).xp.sum(values if weights is None else values * weights))
-
-
-def squared(rows: Rows) -> Rows:
-    """Euclidean rows under the squared metric, which is what methods with means minimise."""
-    return Rows(rows.values, Metric("sqeuclidean", rows.columns))
 
 
 def warn_of_empty_clusters(filled: int, n_clusters: int) -> None:

@@ -10,7 +10,6 @@ from covey._backend.progress import STARTS, report
 from covey._backend.validation import as_amount, as_count, as_floats
 from covey._estimator import random_generator
 from covey._table import ResultTable
-from covey.cluster._centers import squared
 from covey.cluster._lloyd import Solution, lloyd
 from covey.cluster._null import UnimodalNull
 from covey.cluster._seeding import RowSampler, greedy_plus_plus
@@ -99,7 +98,7 @@ def choose_k(
     with checked_rows(X) as rows:
         size = min(len(rows), as_count(sample_size, "sample_size", 2))
         sampled = np.sort(rng.choice(len(rows), size, replace=False))
-        choice, null = _compare(squared(rows), sampled, max_k, alpha, draws, rng)
+        choice, null = _compare(rows.squared(), sampled, max_k, alpha, draws, rng)
         if choice.k == 1 and rows.columns > 1:
             # Among many columns of equal spread, k-means seldom finds the one that has clusters.
             column = int(null.departures.argmax())

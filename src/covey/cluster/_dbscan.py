@@ -6,11 +6,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from covey._backend.arrays import Array, count_labels, place_of, to_host
+from covey._backend.arrays import Array, count_labels, number_by_appearance, place_of, to_host
 from covey._backend.validation import as_amount, as_count
 from covey._estimator import row_weights
 from covey._table import ResultTable
-from covey.cluster._by_neighbor import NeighborClusterer, number_clusters
+from covey.cluster._by_neighbor import NeighborClusterer
 from covey.kernels import Proximity, Rows, Screened, check_k, checked_rows, neighbors, result_dtype
 
 
@@ -91,7 +91,7 @@ class DBSCAN(NeighborClusterer):
 
 def _dbscan(near: Proximity, eps: float, enough: int, weights: Array | None) -> tuple[Array, Array]:
     core = near.crowded(eps, enough, weights)
-    xp, labels = place_of(core).xp, number_clusters(near.chains(eps, core), core)
+    xp, labels = place_of(core).xp, number_by_appearance(near.chains(eps, core), core)
     nearest = near.nearest_member(eps, core)
     return xp.where(nearest >= 0, xp.take(labels, xp.where(nearest >= 0, nearest, 0)), -1), core
 

@@ -9,7 +9,7 @@ from covey._backend.validation import check_choice
 from covey._estimator import checked_n_clusters, random_generator
 from covey.cluster._bisecting import bisect, descend
 from covey.cluster._by_neighbor import NeighborClusterer
-from covey.cluster._centers import squared, warn_of_empty_clusters
+from covey.cluster._centers import warn_of_empty_clusters
 from covey.cluster._dendrogram import cut
 from covey.cluster._diana import diana
 from covey.kernels import symmetric
@@ -87,7 +87,7 @@ class DivisiveClustering(NeighborClusterer):
                         "columns, or use method='diana'."
                     )
                 merges, splits, groups = bisect(
-                    squared(rows), k, random_generator(self.random_state)
+                    rows.squared(), k, random_generator(self.random_state)
                 )
                 Z, self.n_clusters_ = merges.matrix(), len(splits) + 1
                 self._label_of = np.argsort(np.argsort(np.unique(groups, return_index=True)[1]))
@@ -106,7 +106,7 @@ class DivisiveClustering(NeighborClusterer):
         if self._splits is None:
             return super().predict(X)
         with self._new_rows(X) as rows:
-            return place_of(X).put(self._label_of[descend(squared(rows), self._splits)])
+            return place_of(X).put(self._label_of[descend(rows.squared(), self._splits)])
 
     def _work(self, rows: int, fitting: bool) -> float:
         if self.method == "diana":

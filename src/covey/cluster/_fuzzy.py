@@ -17,7 +17,7 @@ from covey._backend.progress import report
 from covey._backend.threads import parallel_map
 from covey._backend.validation import as_amount, as_count, check_choice
 from covey._estimator import checked_n_clusters, random_generator, row_weights
-from covey.cluster._centers import CenterClusterer, squared
+from covey.cluster._centers import CenterClusterer
 from covey.cluster._kmeans import given_centers, mean_variance
 from covey.cluster._lloyd import lloyd
 from covey.cluster._seeding import RowSampler, greedy_plus_plus
@@ -87,7 +87,7 @@ class FuzzyCMeans(CenterClusterer):
             raise ValueError(f"m must be greater than 1, not {self.m!r}. For m = 1, use KMeans.")
         tol, max_iter = as_amount(self.tol, "tol"), as_count(self.max_iter, "max_iter")
         with self._training_rows(X) as checked:
-            rows, xp, home = squared(checked), checked.xp, place_of(X)
+            rows, xp, home = checked.squared(), checked.xp, place_of(X)
             k = checked_n_clusters(self.n_clusters, len(rows))
             _check_memberships_fit(rows, k)
             weights, assigner = row_weights(sample_weight, len(rows), rows.place), Assigner(rows)
@@ -163,7 +163,7 @@ class FuzzyCMeans(CenterClusterer):
         """The memberships of new rows."""
         with self._new_rows(X) as rows:
             return place_of(X).put(
-                self._memberships(squared(rows), rows.place.put(self.cluster_centers_))
+                self._memberships(rows.squared(), rows.place.put(self.cluster_centers_))
             )
 
     def overlapping(self, threshold: float, X: Any = None) -> Array:
@@ -182,7 +182,7 @@ class FuzzyCMeans(CenterClusterer):
         """Minus the `objective_` that these rows would have: higher is better."""
         with self._new_rows(X) as rows:
             weights = row_weights(sample_weight, len(rows), rows.place)
-            return -self._totals(squared(rows), weights, rows.place.put(self.cluster_centers_))[0]
+            return -self._totals(rows.squared(), weights, rows.place.put(self.cluster_centers_))[0]
 
     def _work(self, rows: int, fitting: bool) -> float:
         return rows * as_count(self.n_clusters, "n_clusters") * (400 if fitting else 8)

@@ -3,10 +3,10 @@
 import math
 from typing import Any, Self
 
-from covey._backend.arrays import Array, blocks, count_labels, place_of
+from covey._backend.arrays import Array, blocks, count_labels, number_by_appearance, place_of
 from covey._backend.memory import rows_within_budget
 from covey._backend.validation import as_amount, as_count, check_choice
-from covey.cluster._by_neighbor import NeighborClusterer, number_clusters
+from covey.cluster._by_neighbor import NeighborClusterer
 from covey.kernels import Proximity, Rows, Screened, connected_components, neighbors
 
 
@@ -75,7 +75,7 @@ class GraphClustering(NeighborClusterer):
             else:
                 k = min(as_count(self.n_neighbors, "n_neighbors"), n - 1)
                 firsts = _neighbor_components(rows, k, self.graph == "mutual")
-            labels = number_clusters(firsts, count_labels(firsts, n) >= least)
+            labels = number_by_appearance(firsts, count_labels(firsts, n) >= least)
             self._remember(rows, place_of(X), labels, reach=reach)
         return self
 

@@ -7,7 +7,7 @@ from covey._backend.arrays import Array, place_of
 from covey._backend.progress import STARTS, report
 from covey._backend.validation import as_amount, as_count, as_matrix, check_choice
 from covey._estimator import checked_n_clusters, random_generator, row_weights
-from covey.cluster._centers import CenterClusterer, squared, warn_of_empty_clusters
+from covey.cluster._centers import CenterClusterer, warn_of_empty_clusters
 from covey.cluster._lloyd import Solution, lloyd
 from covey.cluster._seeding import (
     TIE,
@@ -87,7 +87,7 @@ class KMeans(CenterClusterer):
         tol = as_amount(self.tol, "tol")
         with self._training_rows(X) as checked:
             k, home = checked_n_clusters(self.n_clusters, len(checked)), place_of(X)
-            rows = squared(checked)
+            rows = checked.squared()
             assigner, weights = Assigner(rows), row_weights(sample_weight, len(rows), rows.place)
             least_shift = tol and tol * mean_variance(rows, weights)
             best: Solution | None = None

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from covey._backend.arrays import Array, HostArray, place_of, to_host
+from covey._backend.arrays import Array, HostArray, place_of, sample_median, to_host
 from covey._backend.validation import as_floats, check_choice
 from covey.cluster._centroid import merge_closest
 from covey.cluster._dendrogram import Merges, merges_within
@@ -70,7 +70,6 @@ def agglomerate(rows: Rows, method: str, sizes: HostArray | None = None) -> Host
             f"{method} linkage needs rows under the Euclidean metric, not {rows.metric.name}. Use "
             "single, complete, average or weighted linkage."
         )
-    rows = symmetric(rows)
     # Copies merge first under every linkage, and their ties would slow every method.
     firsts = first_copies(rows)
     (distinct,) = np.nonzero(firsts == np.arange(len(rows)))
@@ -90,14 +89,12 @@ def _merges(rows: Rows, method: str, sizes: HostArray) -> Merges:
         return Merges(first, second, heights).by_height(first * len(rows) + second)
     by_size = method not in ("weighted", "median")
     if method not in _ON_CENTROIDS:
-        return merge_reciprocals(matrix_clusters(rows, method), sizes, by_size)
+        return merge_reciprocals(matrix_clusters(symmetric(rows), method), sizes, by_size)
 
     xp, metric = rows.xp, rows.metric
     # Centroids of rows far from the origin would lose the digits that tell them apart.
-    middle = np.sort(to_host(rows.values[0 : len(rows) : max(1, len(rows) // 64), :]), axis=0)
-    values = xp.astype(rows.values, xp.float64) - rows.place.put(
-        middle[len(middle) // 2], xp.float64
-    )
+    middle = rows.place.put(sample_median(rows.values), xp.float64)
+    values = xp.astype(rows.values, xp.float64) - middle
     if metric.weights is not None:
         values *= rows.place.put(np.sqrt(metric.weights))
     centroids = Rows(values, dataclasses.replace(metric, name="sqeuclidean", weights=None))

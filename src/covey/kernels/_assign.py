@@ -106,9 +106,8 @@ class Assigner:
         self.screened.tier.nearest(screen, rows, centers, screen.bounds(rows, centers.error), out)
 
     def _label_all(self, screen: Screen, centers: Encoded, workers: int, labels: Array) -> None:
-        encoding = self.screened.encoding(
-            screen, 2 * workers - 1 + (workers > 1), keep=not self._once
-        )
+        pieces = 1 if workers == 1 else 2 * workers
+        encoding = self.screened.encoding(screen, pieces, keep=not self._once)
         parallel_map(
             lambda span: self._label(screen, encoding[span], centers, labels[span]),
             encoding.spans,

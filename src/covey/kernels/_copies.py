@@ -5,7 +5,6 @@ import math
 import numpy as np
 
 from covey._backend.arrays import HostArray, to_host
-from covey.kernels._metric import Metric
 from covey.kernels._prepare import distances_to
 from covey.kernels._rows import Rows
 
@@ -16,9 +15,9 @@ def order_by_value(rows: Rows) -> HostArray:
 
 
 def _sorted_keys(rows: Rows) -> tuple[HostArray, HostArray]:
-    metric = Metric("sqeuclidean", rows.columns)
+    plain = rows.squared()
     landmark = rows.place.put(np.arange(1, rows.columns + 1)[None, :] * math.e % 1)
-    keys = to_host(distances_to(Rows(rows.values, metric), Rows(landmark, metric)))
+    keys = to_host(distances_to(plain, Rows(landmark, plain.metric)))
     # Non-negative floats sort as their bits do, and a plain sort is far quicker than argsort.
     low_bits = (1 << len(rows).bit_length()) - 1
     packed = np.sort(keys.view(np.int64) & ~low_bits | np.arange(len(rows)))

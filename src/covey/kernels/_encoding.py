@@ -1,8 +1,6 @@
 """Large sets of rows, encoded span by span and kept only while the budget allows."""
 
-import numpy as np
-
-from covey._backend.arrays import Array, blocks, to_host
+from covey._backend.arrays import blocks
 from covey._backend.memory import budget
 from covey._backend.threads import parallel_map
 from covey.kernels._rows import Rows
@@ -90,10 +88,3 @@ class Screened:
             self._encodings[screen] = encoding
             self._kept_bytes += size
         return encoding
-
-
-def typical(distances: Array) -> float:
-    """A sample's median. One outlier would raise a mean, and make a coarse screen look sharp."""
-    count = distances.shape[0]
-    sample = np.sort(to_host(distances[0 : count : max(1, count // 64)]))
-    return float(sample[len(sample) // 2])

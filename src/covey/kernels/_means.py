@@ -1,7 +1,6 @@
 """The mean of each group of rows."""
 
 from covey._backend.arrays import Array, place_of
-from covey.kernels._metric import Metric
 from covey.kernels._prepare import distances_to
 from covey.kernels._rows import Rows
 from covey.kernels._tiers import tier_at
@@ -45,8 +44,8 @@ def mean_and_scatter(rows: Rows, weights: Array | None = None) -> tuple[Array, f
     place, xp = rows.place, rows.xp
     labels, origin = place.full(len(rows), 0, xp.int32), xp.astype(rows.values[:1, :], xp.float64)
     mean, total = group_means(rows.values, labels, weights, origin, place.full(1, True, xp.bool))
-    metric = Metric("sqeuclidean", rows.columns)
-    squares = distances_to(Rows(rows.values, metric), Rows(mean, metric))
+    plain = rows.squared()
+    squares = distances_to(plain, Rows(mean, plain.metric))
     return mean, float(xp.sum(squares if weights is None else squares * weights)), float(total[0])
 
 

@@ -3,9 +3,16 @@ chains of close rows join, and the shortest tree that joins them all."""
 
 import math
 
-from covey._backend.arrays import Array, group_minima, number_by_appearance, place_of, set_rows
+from covey._backend.arrays import (
+    Array,
+    group_minima,
+    number_by_appearance,
+    place_of,
+    sample_median,
+    set_rows,
+)
 from covey._backend.progress import report
-from covey.kernels._encoding import Screened, typical
+from covey.kernels._encoding import Screened
 from covey.kernels._knn import neighbors
 from covey.kernels._prepare import symmetric
 from covey.kernels._rows import Rows
@@ -89,7 +96,7 @@ class Proximity:
         if self._screens_pay and n > 1:
             sample = tree.rows[0 : n : max(1, n // 16)]
             distances, _ = neighbors(sample, Screened(tree.points), 2, xp.float64, once=True)
-            self._tuned_to(typical(distances[:, 1]))
+            self._tuned_to(float(sample_median(distances[:, 1])))
 
     def separations(self, labels: Array, count: int) -> Array:
         """For each of `count` groups, the least distance from one of its rows to any other's."""

@@ -56,6 +56,10 @@ class Rows:
         rows = self.place.put(rows)
         return Rows(self.values[rows[:, None], rows[None, :]], self.metric)
 
+    def squared(self) -> "Rows":
+        """The same values under the plain squared Euclidean metric, which means minimise."""
+        return Rows(self.values, Metric("sqeuclidean", self.columns))
+
     def embedding(self) -> tuple[Array, Array | None]:
         """Coordinates in which `Metric.norm` applies, as values and a factor for each row."""
         xp = self.xp

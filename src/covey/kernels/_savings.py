@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from covey._backend.arrays import Array, HostArray, blocks, ordered_sum, to_host
+from covey._backend.arrays import Array, HostArray, blocks, ordered_sum, sample_median, to_host
 from covey._backend.threads import parallel_map
-from covey.kernels._encoding import Screened, typical
+from covey.kernels._encoding import Screened
 from covey.kernels._pairwise import distance_matrix
 from covey.kernels._prepare import distances_to
 
@@ -42,7 +42,7 @@ class Savings:
         if fused is None or rows.metric.precomputed:
             return self._measure_all(candidates, adopt)
         n, work = len(rows), 8 * len(rows) * (rows.columns + 4)
-        screen = screened.screen_resolving(typical(self.closest), 16 * work)
+        screen = screened.screen_resolving(float(sample_median(self.closest)), 16 * work)
         encoding = screened.encoding(screen, min(8, 2 * (n // _ROWS_PER_PIECE) or 1))
         encoded = screened.tier.encode(screen, rows[candidates])
 

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from covey._backend.arrays import Array, HostArray, blocks, place_of, to_host
+from covey._backend.arrays import Array, HostArray, blocks, place_of, sample_median, to_host
 from covey._backend.memory import check_result_fits, rows_within_budget
 from covey._backend.validation import as_row_numbers
-from covey.kernels._encoding import Screened, typical
+from covey.kernels._encoding import Screened
 from covey.kernels._pairwise import distance_matrix
 from covey.kernels._prepare import check_square
 from covey.kernels._problems import Problems
@@ -169,7 +169,7 @@ class Swaps:
         """
         xp, n = self.rows.xp, len(self.rows)
         work = n * len(candidates) * (self.points.columns + 8)
-        screen = self._screened.screen_resolving(typical(nearest.closest) / 8, work)
+        screen = self._screened.screen_resolving(float(sample_median(nearest.closest)) / 8, work)
         if screen.exact:
             return candidates
         keep = []

@@ -22,6 +22,7 @@ class _Cells(NamedTuple):
     classes: HostArray
     clusters: HostArray
     counts: HostArray
+    shape: tuple[int, int]
 
     @property
     def margins(self) -> tuple[HostArray, HostArray]:
@@ -31,10 +32,8 @@ class _Cells(NamedTuple):
 
 
 def _cells(labels_true: Any, labels_pred: Any, noise: str) -> _Cells:
-    (_, classes), predicted = (
-        encode_labels(as_labels(labels_true), "labels_true"),
-        as_labels(labels_pred),
-    )
+    class_names, classes = encode_labels(as_labels(labels_true), "labels_true")
+    predicted = as_labels(labels_pred)
     names, kept, clusters = encode_clusters(predicted, "labels_pred", noise)
     if len(classes) != len(predicted):
         raise ValueError(
@@ -44,7 +43,7 @@ def _cells(labels_true: Any, labels_pred: Any, noise: str) -> _Cells:
     if len(kept) == 0:
         raise ValueError("There are no rows to score: none were given, or all are noise.")
     cells, counts = np.unique(classes[kept] * len(names) + clusters, return_counts=True)
-    return _Cells(*np.divmod(cells, len(names)), counts)
+    return _Cells(cells // len(names), cells % len(names), counts, (len(class_names), len(names)))
 
 
 def contingency_matrix(labels_true: Any, labels_pred: Any, *, noise: str = "cluster") -> Array:
@@ -57,10 +56,7 @@ def contingency_matrix(labels_true: Any, labels_pred: Any, *, noise: str = "clus
            [0, 1]])
     """
     cells = _cells(labels_true, labels_pred, noise)
-    shape = (
-        len(encode_labels(as_labels(labels_true), "labels_true")[0]),
-        int(cells.clusters.max()) + 1,
-    )
+    shape = cells.shape
     what = "A table of {:,} classes by {:,} clusters".format(*shape)
     check_result_fits(HOST, 8 * shape[0] * shape[1], what, "The scores here need no such table.")
     table = np.zeros(shape, np.int64)

@@ -22,7 +22,6 @@ from covey._backend.memory import rows_within_budget
 from covey._backend.validation import as_amount, as_count, check_choice
 from covey._estimator import checked_n_clusters, random_generator
 from covey.cluster import FuzzyCMeans, KMeans
-from covey.cluster._centers import squared
 from covey.cluster._fuzzy import map_memberships
 from covey.kernels import Assigner, Rows, distances_to
 from covey.outliers._detector import Detector
@@ -159,7 +158,7 @@ class ClusterOutliers(_ClusterDetector):
         if self.method == "membership":
             centers = self._centers(rows).values
             weakness = map_memberships(
-                squared(rows), centers, self.m, lambda _, u, __: 1 - rows.xp.max(u, axis=0)
+                rows.squared(), centers, self.m, lambda _, u, __: 1 - rows.xp.max(u, axis=0)
             )
             return rows.xp.concat(weakness)
         distances, labels = self._nearest(rows, self._centers(rows))

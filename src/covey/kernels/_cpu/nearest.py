@@ -9,7 +9,7 @@ from covey.kernels._cpu.bounds import greatest_length, least_length
 from covey.kernels._cpu.encode import rows_of
 from covey.kernels._cpu.jit import kernel
 from covey.kernels._cpu.lanes import ROWS, store, to_int32, zeros_for
-from covey.kernels._cpu.tiles import compiled, score_tile
+from covey.kernels._cpu.tiles import compiled, score_tile, worst_score
 from covey.kernels._cpu.vectors import maximum, minimum, where
 from covey.kernels._screens import Bounds, Encoded, Screen
 
@@ -17,7 +17,7 @@ from covey.kernels._screens import Bounds, Encoded, Screen
 def nearest(
     screen: Screen, rows: Encoded, centers: Encoded, bounds: Bounds, out: HostArray
 ) -> None:
-    worst = np.iinfo(np.int32).max if rows.values.dtype == np.int32 else np.inf
+    worst = worst_score(rows.values.dtype)
     tail = np.empty(rows.values.shape[2], np.int32)
     loose = rows.loose, centers.loose, bool(centers.loose.any())
     operands = rows_of(centers), len(centers.rows), rows_of(rows)

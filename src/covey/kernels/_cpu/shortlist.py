@@ -11,7 +11,7 @@ from covey.kernels._cpu.encode import panels_of, rows_of
 from covey.kernels._cpu.jit import helper, kernel
 from covey.kernels._cpu.lanes import ROWS, bits, load, lowest_bit, store
 from covey.kernels._cpu.store import workers
-from covey.kernels._cpu.tiles import compiled, score_tile
+from covey.kernels._cpu.tiles import compiled, score_tile, worst_score
 from covey.kernels._encoding import Encoding
 from covey.kernels._screens import Encoded, Screen
 
@@ -38,7 +38,7 @@ def shortlist(
         everyone = np.broadcast_to(np.arange(len(points)), (count, len(points)))
         return everyone, np.full(count, np.inf)
     dtype = np.float64 if screen.exact else queries.values.dtype
-    worst = np.iinfo(dtype).max if dtype == np.int32 else np.inf
+    worst = worst_score(dtype)
 
     def search(spans: list[slice]) -> tuple[HostArray, HostArray]:
         # The padding of the last tile gets heaps that nothing can enter.

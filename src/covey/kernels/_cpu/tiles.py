@@ -47,6 +47,11 @@ def compiled(metric: Metric) -> HostArray:
     return metric.parameters.view(_naming(metric.formula))
 
 
+def worst_score(dtype: Any) -> float:
+    """A score that no tile of this type exceeds."""
+    return np.iinfo(np.int32).max if dtype == np.int32 else np.inf
+
+
 def stored(rows: Rows) -> tuple[HostArray, HostArray]:
     """Rows as they are, as an operand of `pair_distances`."""
     return frozen(rows.values), frozen(NO_EXTRA if rows.extra is None else rows.extra)

@@ -13,7 +13,7 @@ from covey._backend.arrays import HostArray
 from covey.kernels._cpu.encode import encode, panels_of, rows_of
 from covey.kernels._cpu.jit import frozen, helper, inline
 from covey.kernels._cpu.lanes import ROWS, bits, load, lowest_bit, packet_zeros, store
-from covey.kernels._cpu.tiles import compiled, pair_distances, score_tile, stored
+from covey.kernels._cpu.tiles import compiled, pair_distances, score_tile, stored, worst_score
 from covey.kernels._cpu.vectors import maximum
 from covey.kernels._tree import FEW_AXES, PACKET, Packets, Tree
 
@@ -42,7 +42,7 @@ class Walker:
             encoded = encode(screen, rows)
             operand = rows_of(encoded)
         bounds = tuple(screen.bounds(encoded, self.points.error))
-        worst = float(np.iinfo(np.int32).max) if panels.dtype == np.int32 else np.inf
+        worst = float(worst_score(panels.dtype))
         tiles = compiled(screen.metric), operand, self._panels, bounds, worst
         exact = compiled(rows.metric), stored(rows), stored(tree.points), np.zeros((2, 1), np.int64)
         scratch = (

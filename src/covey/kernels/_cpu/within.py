@@ -9,7 +9,15 @@ from covey.kernels._cpu.bounds import ceiling
 from covey.kernels._cpu.encode import panels_of, rows_of
 from covey.kernels._cpu.jit import helper, kernel
 from covey.kernels._cpu.lanes import ROWS, bits, convert_like, load, lowest_bit, zeros_for
-from covey.kernels._cpu.tiles import NO_EXTRA, PAIRS, compiled, pair_distances, score_tile, stored
+from covey.kernels._cpu.tiles import (
+    NO_EXTRA,
+    PAIRS,
+    compiled,
+    pair_distances,
+    score_tile,
+    stored,
+    worst_score,
+)
 from covey.kernels._cpu.vectors import minimum
 from covey.kernels._screens import Bounds, Encoded, Screen
 
@@ -22,7 +30,7 @@ def within(
     panels = panels_of(screen, points)
     dtype = panels[0].dtype
     with np.errstate(over="ignore"):
-        limit = dtype.type(min(limit, np.iinfo(dtype).max) if dtype == np.int32 else limit)
+        limit = dtype.type(min(limit, worst_score(dtype)))
     masks = np.empty((len(queries.rows), len(panels[0])), np.uint32)
     _mark(compiled(screen.metric), rows_of(queries), panels, len(points.rows), limit, masks)
     first, second = np.empty((2, np.bitwise_count(masks).sum(dtype=np.int64)), np.int64)
@@ -70,7 +78,7 @@ def savings(
     screened = compiled(screen.metric), rows_of(candidates), rows_of(rows), tuple(bounds)
     exact = compiled(rows.rows.metric), stored(candidates.rows), stored(rows.rows)
     state = closest, NO_EXTRA if weights is None else weights, totals
-    worst = np.iinfo(np.int32).max if rows.values.dtype == np.int32 else np.inf
+    worst = worst_score(rows.values.dtype)
     _savings(screened, exact, state, float(worst), adopt, pending[0], pending[1])
     return totals
 
