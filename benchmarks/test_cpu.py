@@ -7,7 +7,9 @@ from pathlib import Path
 
 import pytest
 from measure import installed, peak_megabytes, timed
-from workloads import LARGE_JOBS, ROWS, run_row
+from workloads import LARGE_JOBS, ROWS, planted_rules, run_row
+
+from covey.rules import RIPPER
 
 ROUNDS = 4
 pytestmark = pytest.mark.filterwarnings("ignore")  # peers warn of this and that
@@ -62,3 +64,16 @@ def test_start_up(benchmark, record, tmp_path):
     benchmark.pedantic(run, rounds=ROUNDS)
     result = f"{first:.1f} s the first time, then {benchmark.stats['min']:.1f} s"
     record("Whole processes", {"Job": "`covey cluster` on the penguins", "Result": result})
+
+
+def test_ripper_beside_wittgenstein(benchmark, record):
+    """The peer takes minutes, so it runs once."""
+    peer = pytest.importorskip("wittgenstein").RIPPER(random_state=0)
+    (X, y), held_out = planted_rules(100_000, 0), planted_rules(20_000, 1)
+    seconds, _ = timed(peer.fit, X, y)
+    ours = benchmark.pedantic(RIPPER().fit, (X, y), rounds=ROUNDS, warmup_rounds=1)
+    result = (
+        f"{benchmark.stats['min']:.2f} s, {len(ours.rules_)} rules, {ours.score(*held_out):.1%} right; "
+        f"wittgenstein {seconds:.0f} s, {len(peer.ruleset_)} rules, {peer.score(*held_out):.1%}"
+    )
+    record("Whole processes", {"Job": "`RIPPER` on 100,000 x 10, mixed", "Result": result})

@@ -5,7 +5,7 @@ import pytest
 from measure import timed
 from workloads import blobs
 
-from covey import cluster, metrics, neighbors, outliers
+from covey import cluster, metrics, neighbors, outliers, rules, tree
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -53,6 +53,18 @@ FEATURES = {
     "`KNNOutliers`": (fit(outliers.KNNOutliers), (1_000_000, 3)),
     "`ClusterOutliers`": (fit(outliers.ClusterOutliers, **SEEDED), (1_000_000, 16)),
     "`SmallClusterOutliers`": (fit(outliers.SmallClusterOutliers, **SEEDED), (1_000_000, 16)),
+    "`ConceptualClustering`": (fit(tree.ConceptualClustering), (1_000_000, 16)),
+    '`DecisionTreeRegressor(prune="1se")`': (
+        lambda X, _: tree.DecisionTreeRegressor(prune="1se").fit(X[:, 1:], X[:, 0]),
+        (50_000, 16),
+    ),
+    **{
+        f"`{kind.__name__}`": (
+            lambda X, _, kind=kind: kind().fit(X[:, 1:], X[:, 0] > 0),
+            (100_000, 16),
+        )
+        for kind in (rules.OneR, rules.C45Rules, rules.CN2, rules.RIPPER)
+    },
 }
 
 

@@ -5,7 +5,7 @@ Peers are imported inside their functions, so that a process measures only what 
 """
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -161,6 +161,44 @@ def pairwise_row(metric):
     return Row(lambda: split(noise(20_000, 64), 10_000), ours, peers, largest_gap)
 
 
+def interaction(n, d, dtype="f4"):
+    X = noise(n, d, dtype)
+    return X, (X[:, 0] * X[:, 1] + X[:, 2] + np.random.default_rng(1).normal(size=n) > 0) * 1
+
+
+def planted_rules(n, seed):
+    """Six numeric and four nominal columns; three rules, with one label in twenty flipped."""
+    rng = np.random.default_rng(seed)
+    columns = {f"n{i}": rng.random(n) for i in range(6)}
+    X = load("pandas.DataFrame")(
+        columns | {f"c{i}": rng.choice(list("abcde"), n) for i in range(4)}
+    )
+    y = (X.n0 > 0.7) & (X.c0 == "a") | (X.n1 < 0.25) & (X.n2 > 0.45) | (X.c1 == "b") & (X.c2 == "c")
+    return X, y.to_numpy() ^ (rng.random(n) < 0.05)
+
+
+def supervised_row(name, data, answer, agreement, **options):
+    def run(path, X, y):
+        return answer(load(path)(**options).fit(X, y), X, y)
+
+    ours, peers = estimators(run, name)
+    if not name.endswith((".SVC", ".LinearRegression")):  # all that intelex has of these
+        del peers["intelex"]
+    ours = partial(run, f"covey.{name.replace('linear_model', 'linear')}")
+    return Row(data, ours, peers, agreement)
+
+
+@cache
+def grown_tree(library):
+    return load(f"{library}.tree.DecisionTreeClassifier")(max_depth=12).fit(
+        *interaction(200_000, 20)
+    )
+
+
+def area(library, X, y):
+    return load(f"{library}.metrics.roc_auc_score")(y, X[:, 2])
+
+
 ROWS = {
     "kmeans-narrow": Row(lambda: (blobs(1_000_000, 16), 64), *KMEANS),
     "kmeans-wide": Row(lambda: (embedding(100_000, 128), 1024), *KMEANS),
@@ -193,6 +231,43 @@ ROWS = {
         lambda: (blobs(50_000, 16),),
         partial(lof, "covey.outliers.LocalOutlierFactor"),
         estimators(lof, "neighbors.LocalOutlierFactor")[1],
+        largest_gap,
+    ),
+    "tree": supervised_row(
+        "tree.DecisionTreeClassifier",
+        partial(interaction, 200_000, 20),
+        lambda model, X, y: model.score(X, y),
+        largest_gap,
+        max_depth=12,
+    ),
+    "tree-predict": Row(
+        lambda: (noise(2_000_000, 20),),
+        lambda X: grown_tree("covey").predict(X),
+        {"scikit-learn": lambda X: grown_tree("sklearn").predict(X)},
+        same_share,
+    ),
+    "svc": supervised_row(
+        "svm.SVC",
+        partial(interaction, 20_000, 20, "f8"),
+        lambda model, X, _: model.predict(X),
+        same_share,
+    ),
+    "linear-svc": supervised_row(
+        "svm.LinearSVC",
+        partial(interaction, 500_000, 50),
+        lambda model, X, _: model.predict(X),
+        same_share,
+    ),
+    "least-squares": supervised_row(
+        "linear_model.LinearRegression",
+        partial(interaction, 1_000_000, 50, "f8"),
+        lambda model, *_: model.coef_,
+        largest_gap,
+    ),
+    "auc": Row(
+        partial(interaction, 5_000_000, 3),
+        partial(area, "covey"),
+        {"scikit-learn": partial(area, "sklearn")},
         largest_gap,
     ),
 }

@@ -1,6 +1,7 @@
 """The Python examples in the README and the docs run, each page from top to bottom."""
 
 import re
+import shutil
 
 import pytest
 from support.data import ROOT
@@ -13,7 +14,9 @@ PAGES = {
 
 
 @pytest.mark.parametrize("page", PAGES)
-def test_examples_run(page):
+def test_examples_run(page, tmp_path, monkeypatch):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    monkeypatch.chdir(tmp_path)
     names = {}
     exec("\n".join(PAGES[page]), names)
     assert any(getattr(value, "__module__", "").startswith("covey") for value in names.values())

@@ -24,6 +24,7 @@ from covey.cluster import (
     KMedoids,
     MergedKMeans,
 )
+from covey.linear import LinearRegression
 from covey.neighbors import KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors
 from covey.outliers import (
     ClusterOutliers,
@@ -32,6 +33,9 @@ from covey.outliers import (
     LocalOutlierFactor,
     SmallClusterOutliers,
 )
+from covey.rules import CN2, RIPPER, C45Rules, OneR, ZeroR
+from covey.svm import SVC, LinearSVC
+from covey.tree import ConceptualClustering, DecisionTreeClassifier, DecisionTreeRegressor
 
 PREDICTORS = [
     KMeans(3, random_state=0),
@@ -40,6 +44,18 @@ PREDICTORS = [
     KNeighborsRegressor(),
 ]
 OTHERS = [
+    DecisionTreeClassifier(),
+    DecisionTreeRegressor(prune="1se"),
+    ConceptualClustering(3),
+    ZeroR(),
+    OneR(),
+    RIPPER(),
+    CN2(),
+    CN2(ordered=False),
+    C45Rules(),
+    LinearRegression(),
+    LinearSVC(),
+    SVC(),
     DBSCAN(1.0),
     GraphClustering(),
     AgglomerativeClustering(3),
@@ -82,6 +98,19 @@ OTHERS = [
         KNeighborsClassifier(metric="precomputed"),
         KNeighborsRegressor(),
         KNeighborsRegressor("auto", weights="distance"),
+        DecisionTreeClassifier(),
+        DecisionTreeClassifier(criterion="gain_ratio", multiway=True),
+        DecisionTreeRegressor(),
+        ConceptualClustering(),
+        ZeroR(),
+        OneR(),
+        RIPPER(),
+        CN2(),
+        CN2(ordered=False),
+        C45Rules(),
+        LinearRegression(),
+        LinearSVC(),
+        SVC(),
     ]
 )
 def test_scikit_learn_conventions(estimator, check):

@@ -7,10 +7,33 @@ from typing import TYPE_CHECKING
 from covey._backend.settings import config
 
 if TYPE_CHECKING:
-    from covey import cluster, kernels, metrics, neighbors, outliers
+    from covey import (
+        cluster,
+        kernels,
+        linear,
+        metrics,
+        model_selection,
+        neighbors,
+        outliers,
+        rules,
+        svm,
+        tree,
+    )
 
 __version__ = "0.1.0"
-__all__ = ["cluster", "config", "kernels", "metrics", "neighbors", "outliers"]
+__all__ = [
+    "cluster",
+    "config",
+    "kernels",
+    "linear",
+    "metrics",
+    "model_selection",
+    "neighbors",
+    "outliers",
+    "rules",
+    "svm",
+    "tree",
+]
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -12,17 +12,79 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_random_state
 
-from covey._backend.arrays import Array, Place, place_of
+from covey._backend.arrays import Array, Place, place_of, to_host
 from covey._backend.devices import DEVICES, compute_place
 from covey._backend.validation import as_count, as_matrix, as_weights, check_choice, finite_range
-from covey.kernels import Metric, Rows, Screened, bind, check_square, prepare, tier_at
+from covey._frames import (
+    Table,
+    check_same_columns,
+    check_width,
+    column_names,
+    learn_table,
+    select_columns,
+)
+from covey.kernels import Metric, Rows, Screened, bind, check_square, linear_map, prepare, tier_at
 
 
-class DistanceEstimator(BaseEstimator):
-    """An estimator that works on distances between rows."""
-
+class Estimator(BaseEstimator):
     device: str | None
     n_features_in_: int
+
+    def _work(self, rows: int, fitting: bool) -> float:
+        """The cost of a call on `rows` rows, as a number of distances, for ``device="auto"``."""
+        raise NotImplementedError
+
+    def _place_for(self, values: Array, fitting: bool) -> Place:
+        check_choice(self.device, "device", (None, *DEVICES))
+        rows, columns = values.shape
+        return compute_place(self.device, place_of(values), columns * self._work(rows, fitting))
+
+    def _note_columns(self, count: int, names: list[str] | None) -> None:
+        self.n_features_in_ = count
+        self.__dict__.pop("feature_names_in_", None)
+        if names is not None:
+            self.feature_names_in_ = np.array(names, dtype=object)
+
+    def _check_fitted(self) -> None:
+        if not hasattr(self, "n_features_in_"):
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet: call fit first.")
+
+
+class TableEstimator(Estimator):
+    """An estimator that takes columns of any type, and missing cells."""
+
+    categorical_features: Any
+
+    def _work(self, rows: int, fitting: bool) -> float:
+        return (100.0 if fitting else 0.0) * rows
+
+    @contextmanager
+    def _training_table(self, X: Any) -> Iterator[Table]:
+        """The table on the device that computes. A fit that fails leaves the model as it was."""
+        values, schema = learn_table(X, self.categorical_features)
+        place = self._place_for(values, fitting=True)
+        with place.active():
+            yield Table(place.put(values), schema)
+        self._schema = schema
+        self._note_columns(len(schema.columns), column_names(X))
+
+    @contextmanager
+    def _new_table(self, X: Any, unseen: float) -> Iterator[Table]:
+        """`unseen` is the code for a category that the training rows did not have."""
+        self._check_fitted()
+        values, schema = self._schema.encode(X, type(self).__name__, unseen)
+        place = self._place_for(values, fitting=False)
+        with place.active():
+            yield Table(place.put(values), schema)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = True
+        return tags
+
+
+class DistanceEstimator(Estimator):
+    """An estimator that works on rows of numbers, under a metric."""
 
     def _parse_metric(self, columns: int) -> Metric:
         if not hasattr(self, "metric"):
@@ -32,52 +94,51 @@ class DistanceEstimator(BaseEstimator):
             raise ValueError(f"metric_params takes 'p' and 'w', not {sorted(unknown)}.")
         return Metric.parse(self.metric, columns, **parameters)
 
-    def _work(self, rows: int, fitting: bool) -> float:
-        """Roughly how many distances a call on `rows` rows takes, for ``device="auto"``."""
-        raise NotImplementedError
-
-    def _place_for(self, values: Array, fitting: bool) -> Place:
-        check_choice(self.device, "device", (None, *DEVICES))
-        rows, columns = values.shape
-        return compute_place(self.device, place_of(values), columns * self._work(rows, fitting))
-
     @contextmanager
     def _training_rows(self, X: Any) -> Iterator[Rows]:
         """Checked rows on the device that computes. A fit that fails leaves the model as it was."""
-        values, names = as_matrix(X, "X"), _column_names(X)
+        values, names = as_matrix(X, "X"), column_names(X)
         metric, place = self._parse_metric(values.shape[1]), self._place_for(values, fitting=True)
         with place.active():
             rows = prepare(place.put(values), metric, "X", names)
             if metric.precomputed:
                 check_square(*values.shape)
             yield rows
-        self._metric, self.n_features_in_ = metric, values.shape[1]
-        self.__dict__.pop("feature_names_in_", None)
-        if names is not None:
-            self.feature_names_in_ = np.array(names, dtype=object)
+        self._metric = metric
+        self._note_columns(values.shape[1], names)
+
+    def _in_training_order(self, X: Any, by_row: bool = True) -> tuple[Array, list[str] | None]:
+        self._check_fitted()
+        names, known = column_names(X), list(getattr(self, "feature_names_in_", []))
+        if names is not None and known and names != known:
+            check_same_columns(names, known)
+            X, names = select_columns(X, known), known
+        values = as_matrix(X, "X", by_row=by_row)
+        if values.shape[1] != self.n_features_in_:
+            with place_of(values).active():
+                finite_range(values, "X", names)
+            check_width(values.shape[1], self.n_features_in_, type(self).__name__)
+        return values, names
 
     @contextmanager
     def _new_rows(self, X: Any) -> Iterator[Rows]:
         """Checked rows, with their columns in training order, on the device that computes."""
-        self._check_fitted()
-        names, known = _column_names(X), list(getattr(self, "feature_names_in_", []))
-        if names is not None and known and names != known:
-            _check_same_columns(names, known)
-            X, names = X[known], known
-        values = as_matrix(X, "X")
+        values, names = self._in_training_order(X)
         place = self._place_for(values, fitting=False)
         with place.active():
-            if values.shape[1] != self.n_features_in_:
-                finite_range(values, "X", names)
-                raise ValueError(
-                    f"X has {values.shape[1]} features, but {type(self).__name__} is expecting "
-                    f"{self.n_features_in_} features as input. Pass the columns it was fitted on."
-                )
             yield prepare(place.put(values), self._metric, "X", names)
 
-    def _check_fitted(self) -> None:
-        if not hasattr(self, "n_features_in_"):
-            raise NotFittedError(f"This {type(self).__name__} is not fitted yet: call fit first.")
+    def _linear_scores(self, X: Any) -> Array:
+        """``X @ coef_.T + intercept_``."""
+        values, names = self._in_training_order(X, by_row=False)
+        place = self._place_for(values, fitting=False)
+        with place.active(), np.errstate(invalid="ignore"):
+            terms = place.put(to_host(self.coef_).T), place.put(self.intercept_)
+            scores = linear_map(place.put(values), *terms)
+            # A bad cell spoils its row's score, so the cells need no pass of their own.
+            if not place.xp.all(place.xp.isfinite(scores)):
+                finite_range(values, "X", names)
+        return place_of(X).put(scores)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -120,20 +181,6 @@ def checked_n_clusters(n_clusters: Any, rows: int, name: str = "n_clusters") -> 
             f"Ask for at most {rows} clusters, or provide more rows."
         )
     return k
-
-
-def _column_names(X: Any) -> list[str] | None:
-    names = list(getattr(X, "columns", []))
-    return names if names and all(isinstance(name, str) for name in names) else None
-
-
-def _check_same_columns(names: list[str], known: list[str]) -> None:
-    missing, unseen = sorted(set(known) - set(names)), sorted(set(names) - set(known))
-    if missing or unseen or len(set(names)) < len(names):
-        raise ValueError(
-            "The feature names should match those that were passed during fit, each once, in any "
-            f"order. Missing: {missing}. Not seen during fit: {unseen}."
-        )
 
 
 def row_weights(sample_weight: Any, count: int, place: Place) -> Array | None:

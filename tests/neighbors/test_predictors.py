@@ -104,7 +104,7 @@ def test_a_weight_function():
         (KNeighborsClassifier(1), ["a", None, "b"], "missing label.*row 1"),
         (KNeighborsClassifier(1), [1, 2, np.nan], "missing label.*row 2"),
         (KNeighborsClassifier(1), pd.array(["a", "b", None], "string"), "missing label.*row 2"),
-        (KNeighborsClassifier(1), [1, 0.5, 2], "continuous.*0.5 at row 1.*KNeighborsRegressor"),
+        (KNeighborsClassifier(1), [1, 0.5, 2], "continuous.*0.5 at row 1. Use a regressor"),
         (KNeighborsClassifier(1), [1, 2], r"X has 3 rows and y has shape \(2,\)"),
         (KNeighborsClassifier(1), np.eye(3), "one label for each row"),
         (KNeighborsRegressor(1), [1, np.inf, 2], "y contains infinity at position 1"),

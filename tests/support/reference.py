@@ -27,3 +27,13 @@ def rows(case):
 
 def numeric(case):
     return case["params"]["metric"] != "gower"
+
+
+def typed_table(case):
+    """The case's input columns, with its categorical ones as pandas categories; and its target."""
+    kinds = case["categorical"]
+    text = dict.fromkeys(kinds, str)
+    frame = pd.read_csv(REFERENCE / case["data"], keep_default_na=False, na_values=[""], dtype=text)
+    for name, kind in kinds.items():
+        frame[name] = pd.Categorical(frame[name], kind["levels"], kind["ordered"])
+    return frame[case["columns"]], frame[case["target"]] if case["target"] else None

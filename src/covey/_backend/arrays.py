@@ -1,6 +1,6 @@
 """Namespaces, transfers, and the few operations that the array API lacks."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple, TypeAlias
 
@@ -43,6 +43,8 @@ class Place(NamedTuple):
 
     def put(self, values: Any, dtype: DType = None) -> Array:
         """`values`, from any library or device, as an array here. Copies only if it must."""
+        if self is HOST and type(values) is np.ndarray:
+            return np.asarray(values, dtype)
         if place_of(values) != self:
             values = to_host(values)
         with self.active():
@@ -161,19 +163,50 @@ def ordered_sum(values: Array) -> Array:
     return values[0, ...]
 
 
-def count_labels(labels: Array, count: int) -> Array:
-    """How often each of ``0 .. count - 1`` occurs."""
+def running_sums(values: Array) -> Callable[[Array, Array], Array]:
+    """A function that gives the sum of ``values[start:stop]`` for arrays of starts and stops.
+
+    The rounding errors of the cumulative sum are summed too, so that small values keep their digits
+    after large ones.
+    """
+    xp = namespace(values)
+    rough = xp.cumulative_sum(values, axis=0, include_initial=True)
+    lost = values - (rough[1:, ...] - rough[:-1, ...])
+    fine = xp.cumulative_sum(lost, axis=0, include_initial=True)
+
+    def between(starts: Array, stops: Array) -> Array:
+        large, small = (lookup(sums, stops) - lookup(sums, starts) for sums in (rough, fine))
+        return large + small
+
+    return between
+
+
+def spans(starts: HostArray, chosen: HostArray) -> tuple[HostArray, HostArray]:
+    """For lists laid end to end: the positions in the `chosen` lists, and their new starts."""
+    sizes = starts[chosen + 1] - starts[chosen]
+    new_starts = np.concatenate([[0], np.cumsum(sizes)])
+    return np.arange(new_starts[-1]) + np.repeat(
+        starts[chosen] - new_starts[:-1], sizes
+    ), new_starts
+
+
+def count_labels(labels: Array, count: int, weights: Array | None = None) -> Array:
+    """How often each of ``0 .. count - 1`` occurs, or the sum of its float64 `weights`."""
     place = place_of(labels)
     if place is HOST:
-        return np.bincount(labels, minlength=count)
+        return np.bincount(labels, weights, count)
     xp = place.xp
     edges = xp.searchsorted(xp.sort(xp.astype(labels, xp.int64)), place.arange(count + 1))
-    return edges[1:] - edges[:-1]
+    if weights is None:
+        return edges[1:] - edges[:-1]
+    return running_sums(xp.take(weights, xp.argsort(labels)))(edges[:-1], edges[1:])
 
 
 def lookup(table: Array, indices: Array) -> Array:
     """``table[indices]`` along the first axis, for `indices` of any shape."""
     xp = namespace(table)
+    if xp is np:
+        return table.take(indices, axis=0)
     flat = xp.take(table, xp.reshape(indices, (-1,)), axis=0)
     return xp.reshape(flat, (*indices.shape, *table.shape[1:]))
 

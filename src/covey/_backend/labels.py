@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from covey._backend.arrays import HostArray, to_host
+from covey._backend.arrays import HOST, Array, HostArray, place_of, to_host
 
 
 def as_labels(values: Any) -> HostArray:
@@ -15,10 +15,17 @@ def as_labels(values: Any) -> HostArray:
     return np.fromiter(values, object) if mixed else to_host(values)
 
 
+def is_missing(cell: Any) -> bool:
+    # pandas's NA compares as neither equal nor unequal to itself.
+    return cell is None or not isinstance(same := cell == cell, bool | np.bool_) or not same
+
+
 def encode_labels(labels: HostArray, name: str) -> tuple[HostArray, HostArray]:
     """The distinct labels, sorted if they can be, and each label's position among them."""
     if labels.ndim != 1:
         raise ValueError(f"{name} must hold one label for each row, but has shape {labels.shape}.")
+    if labels.dtype.kind in "biu" and labels.size and (found := _by_counting(labels)):
+        return found
     if labels.dtype == object:
         distinct = list(dict.fromkeys(labels))
         with contextlib.suppress(TypeError):  # labels of mixed types stay in order of appearance
@@ -30,13 +37,32 @@ def encode_labels(labels: HostArray, name: str) -> tuple[HostArray, HostArray]:
         classes = np.unique(labels)
         codes = classes.searchsorted(labels)
     for code, label in enumerate(classes.tolist() if classes.dtype.kind in "OfcmM" else []):
-        # pandas's NA compares as neither equal nor unequal to itself.
-        if label is None or not isinstance(same := label == label, bool | np.bool_) or not same:
+        if is_missing(label):
             raise ValueError(
                 f"{name} contains a missing label (NaN or None) at row {np.argmax(codes == code)}. "
                 "Drop the rows that have no label."
             )
     return classes, codes.astype(np.int64, copy=False)
+
+
+def _by_counting(labels: HostArray) -> tuple[HostArray, HostArray] | None:
+    """Whole numbers in a narrow range need no sort."""
+    low, high = int(labels.min()), int(labels.max())
+    if high - low > max(labels.size, 1024) or high >= 2**63:
+        return None
+    offsets = np.subtract(labels, low, dtype=np.int64, casting="unsafe")
+    present = np.bincount(offsets) > 0
+    codes = offsets if present.all() else (np.cumsum(present) - 1)[offsets]
+    return (np.flatnonzero(present) + low).astype(labels.dtype), codes
+
+
+def labels_at(classes: Array, codes: Array) -> Array:
+    """``classes[codes]`` where the codes are; on the host for labels that a device cannot hold."""
+    if place_of(classes) is HOST and classes.dtype.kind not in "biuf":
+        return classes[to_host(codes)]
+    home = place_of(codes)
+    with home.active():
+        return home.xp.take(home.put(classes), codes)
 
 
 def members_by_label(codes: HostArray) -> list[HostArray]:

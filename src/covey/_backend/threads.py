@@ -5,11 +5,14 @@ depending on the threading layer, so covey schedules the work itself.
 """
 
 import contextvars
+import functools
 import os
+import threading
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
-from typing import TypeVar
+from contextlib import ExitStack, contextmanager
+from typing import Any, TypeVar
 
 from covey._backend.settings import config, settings
 
@@ -17,10 +20,14 @@ Task = TypeVar("Task")
 Result = TypeVar("Result")
 
 _pool: ThreadPoolExecutor
+_blas_lock: threading.Lock
+_blas_users = 0
+_blas_limit = ExitStack()
 
 
 def _renew_pool() -> None:
-    global _pool
+    global _pool, _blas_lock
+    _blas_lock = threading.Lock()
     _pool = ThreadPoolExecutor(1024, "covey")  # threads start only when they are needed
 
 
@@ -71,3 +78,30 @@ def parallel_map(
     for helper in started:
         helper.result()
     return [results[position] for position in range(len(results))]
+
+
+@functools.cache
+def _libraries() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+@contextmanager
+def serial_blas() -> Iterator[None]:
+    """Hold BLAS to one thread, because its order of addition depends on how many it has.
+
+    The limit is the whole process's, so the first caller in sets it and the last one out lifts it.
+    """
+    global _blas_users
+    with _blas_lock:
+        if not _blas_users:
+            _blas_limit.enter_context(_libraries().limit(limits=1))
+        _blas_users += 1
+    try:
+        yield
+    finally:
+        with _blas_lock:
+            _blas_users -= 1
+            if not _blas_users:
+                _blas_limit.close()

@@ -13,8 +13,9 @@ from covey._backend.threads import parallel_map, thread_count
 _CACHED_VALUES = 1 << 18  # few enough that a second pass finds them in the cache
 
 
-def as_floats(values: Any, name: str) -> Array:
-    """A C-ordered array in the input's own place: float32 if it was no wider, else float64."""
+def as_floats(values: Any, name: str, by_row: bool = True) -> Array:
+    """An array in the input's own place: float32 if it was no wider, else float64. It is C-ordered,
+    though without `by_row` a Fortran-ordered one stays so."""
     place = place_of(values)
     xp = place.xp
     array = _host_numbers(values, name) if place is HOST else values
@@ -25,17 +26,22 @@ def as_floats(values: Any, name: str) -> Array:
     narrow = xp.isdtype(array.dtype, "real floating") and xp.finfo(array.dtype).bits <= 32
     dtype = xp.float32 if narrow else xp.float64
     if place is HOST:
-        return np.require(array, dtype, ["C_CONTIGUOUS", "ALIGNED"])
+        order = "F" if array.flags.f_contiguous and not by_row else "C"
+        return np.require(array, dtype, [order, "A"])  # type: ignore[list-item]
     with place.active():
         if place.is_cuda:
             return xp.asarray(array, dtype=dtype, order="C")
         return xp.astype(array, dtype, copy=False)
 
 
-def _host_numbers(values: Any, name: str) -> HostArray:
+def refuse_sparse(values: Any, name: str) -> None:
     sparse = sys.modules.get("scipy.sparse")
     if (sparse and sparse.issparse(values)) or type(values).__module__.startswith("cupyx."):
         raise TypeError(f"{name} is sparse, and dense data is required: pass {name}.toarray().")
+
+
+def _host_numbers(values: Any, name: str) -> HostArray:
+    refuse_sparse(values, name)
     try:
         array = np.asarray(values)
     except ValueError as error:
@@ -72,11 +78,15 @@ def _position(index: tuple[int, ...], columns: Any = None) -> str:
     return "".join(f"problem {p}, " for p in problem) + f"row {row}, column {label}"
 
 
-def as_matrix(values: Any, name: str, *, batched: bool = False) -> Array:
+def as_matrix(values: Any, name: str, *, batched: bool = False, by_row: bool = True) -> Array:
     """`values` as a matrix with rows and columns, or if `batched` perhaps a stack of them."""
-    array = as_floats(values, name)
-    shape = tuple(array.shape)
-    if array.ndim != 2 and not (batched and array.ndim == 3):
+    array = as_floats(values, name, by_row)
+    check_matrix_shape(tuple(array.shape), name, batched)
+    return array
+
+
+def check_matrix_shape(shape: tuple[int, ...], name: str, batched: bool = False) -> None:
+    if len(shape) != 2 and not (batched and len(shape) == 3):
         stack = ", or a 3D batch of them" if batched else ""
         raise ValueError(
             f"{name} must be a 2D array of rows and columns{stack}, but has shape {shape}. "
@@ -88,7 +98,6 @@ def as_matrix(values: Any, name: str, *, batched: bool = False) -> Array:
             f"{name} has 0 {missing}(s) (shape={shape}) while a minimum of 1 is required: "
             "pass at least one row and one column."
         )
-    return array
 
 
 def finite_range(array: Array, name: str, columns: Any = None) -> tuple[float, float]:
@@ -110,6 +119,18 @@ def finite_range(array: Array, name: str, columns: Any = None) -> tuple[float, f
         f"{name} contains {found} at {_position(index, columns)}. Drop such rows or fill them in, "
         "for example with sklearn.impute.SimpleImputer."
     )
+
+
+def refuse_infinity(array: Array, name: str, columns: Any = None) -> None:
+    """For a matrix in which NaN marks a missing cell."""
+    xp, (count, width) = place_of(array).xp, array.shape
+    for block in blocks(count, (_CACHED_VALUES if xp is np else 1 << 28) // max(width, 1)):
+        if xp.any(infinite := xp.isinf(array[block, :])):
+            row, column = np.argwhere(to_host(infinite))[0]
+            raise ValueError(
+                f"{name} contains infinity at {_position((block.start + row, column), columns)}. "
+                "Replace it with a number, or with NaN for a missing cell."
+            )
 
 
 def as_weights(values: Any, name: str, count: int, per: str) -> HostArray:
@@ -138,6 +159,18 @@ def as_amount(value: Any, name: str) -> float:
         value = float(value)
     if not (isinstance(value, Real) and float(value) >= 0):
         raise ValueError(f"{name} must be a non-negative number, not {value!r}.")
+    return float(value)
+
+
+def as_positive(value: Any, name: str) -> float:
+    if not (isinstance(value, Real) and 0 < float(value) < math.inf):
+        raise ValueError(f"{name} must be a positive number, not {value!r}.")
+    return float(value)
+
+
+def as_share(value: Any, name: str) -> float:
+    if not (isinstance(value, Real) and 0 < float(value) <= 1):
+        raise ValueError(f"{name} must be above 0 and at most 1, not {value!r}.")
     return float(value)
 
 

@@ -7,8 +7,21 @@ algorithms, and may change.
 
 from covey.kernels._assign import Assigner as Assigner
 from covey.kernels._assign import assign
+from covey.kernels._blockwise import fold_blocks as fold_blocks
+from covey.kernels._blockwise import linear_map as linear_map
 from covey.kernels._copies import first_copies as first_copies
 from covey.kernels._copies import order_by_value as order_by_value
+from covey.kernels._criteria import PARTS as PARTS
+from covey.kernels._criteria import ROWS as ROWS
+from covey.kernels._criteria import WEIGHT as WEIGHT
+from covey.kernels._criteria import Criterion as Criterion
+from covey.kernels._criteria import Least as Least
+from covey.kernels._criteria import Target as Target
+from covey.kernels._criteria import branch_gain as branch_gain
+from covey.kernels._criteria import cut_scores as cut_scores
+from covey.kernels._criteria import foil_gain as foil_gain
+from covey.kernels._criteria import rule_information as rule_information
+from covey.kernels._criteria import total_impurity as total_impurity
 from covey.kernels._encoding import Screened as Screened
 from covey.kernels._knn import check_k as check_k
 from covey.kernels._knn import knn
@@ -34,13 +47,22 @@ from covey.kernels._proximity import Proximity as Proximity
 from covey.kernels._proximity import connected_components as connected_components
 from covey.kernels._radius import Neighborhoods as Neighborhoods
 from covey.kernels._radius import within_radius as within_radius
+from covey.kernels._routing import Router as Router
+from covey.kernels._routing import Tests as Tests
+from covey.kernels._routing import descend as descend
 from covey.kernels._rows import Rows as Rows
 from covey.kernels._savings import Savings as Savings
+from covey.kernels._splits import Levels as Levels
+from covey.kernels._splits import SortedColumns as SortedColumns
+from covey.kernels._splits import Thresholds as Thresholds
+from covey.kernels._splits import Totals as Totals
+from covey.kernels._splits import class_sums as class_sums
 from covey.kernels._swap import Swaps as Swaps
 from covey.kernels._swap import TwoNearest as TwoNearest
 from covey.kernels._swap import swap_costs
 from covey.kernels._swap import two_nearest as two_nearest
 from covey.kernels._tiers import merge_table as merge_table
+from covey.kernels._tiers import optimise_pairs as optimise_pairs
 from covey.kernels._tiers import tier_at as tier_at
 from covey.kernels._tiers import why_no_triton as why_no_triton
 from covey.kernels._tree import FEW_AXES as FEW_AXES

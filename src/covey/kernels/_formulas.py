@@ -139,6 +139,11 @@ def ward(pair: Pair) -> Value:
     return 2.0 * sqeuclidean(pair) / (x_share + y_share)
 
 
+def product(pair: Pair) -> Value:
+    """Not a metric: the inner product, for support vector machines."""
+    return pair.sum(lambda x, y: x * y)
+
+
 def precomputed(pair: Pair) -> Value:
     return pair.entry()
 
@@ -147,7 +152,7 @@ _FORMULAS = {
     formula.__name__: formula
     for formula in (
         *(sqeuclidean, euclidean, manhattan, chebyshev, minkowski),
-        *(hamming, cosine, haversine, ward, precomputed),
+        *(hamming, cosine, haversine, ward, product, precomputed),
     )
 }
 

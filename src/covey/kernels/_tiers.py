@@ -7,11 +7,14 @@ from typing import TYPE_CHECKING, Protocol, cast
 
 from covey._backend.arrays import HOST, Array, HostArray, Place
 from covey._backend.settings import settings
+from covey.kernels._criteria import Target
 from covey.kernels._rows import Rows
 from covey.kernels._screens import Bounds, Encoded, Screen
 
 if TYPE_CHECKING:
     from covey.kernels._encoding import Encoding
+    from covey.kernels._routing import Router
+    from covey.kernels._splits import Block, Search
     from covey.kernels._tree import Packets, Tree
 
 
@@ -128,6 +131,19 @@ class Tier(Protocol):
     def components(self, count: int, first: Array, second: Array) -> Array:
         """For each of `count` nodes, the lowest node that the edges connect it to."""
 
+    def run_sums(self, rows: Array, starts: Array, target: Target, origins: Array) -> Array:
+        """The target's sums over each run ``rows[starts[i]:starts[i + 1]]``."""
+
+    def best_thresholds(self, block: "Block", starts: Array, search: "Search") -> tuple[Array, ...]:
+        """Per column and group: the best score; the position of the first row above that cut; where
+        the missing cells begin; and whether the cut is reversed."""
+
+    def regroup(self, block: "Block", groups: Array, starts: Array) -> "Block":
+        """The block stably sorted by ``groups[row]``, without the rows of group -1."""
+
+    def descend(self, values: Array, router: "Router", rows: Array | None, nodes: Array) -> Array:
+        """Where each of `rows`, or else each row, stops when it sets out from its node."""
+
 
 def tier_at(place: Place) -> Tier:
     if settings().tier == "tuned":
@@ -170,3 +186,15 @@ def merge_table(first: HostArray, second: HostArray) -> HostArray:
     from covey.kernels._cpu import forest
 
     return forest.merge_table(first, second)
+
+
+def optimise_pairs(
+    gram: HostArray, bounds: HostArray, duals: HostArray, slopes: HostArray, tol: float, most: int
+) -> int:
+    """Raise a concave quadratic with these `slopes` and curvature `gram`, by moving pairs of
+    `duals` in place: within `bounds`, and keeping their sum. Stops when no two slopes that could be
+    traded differ by `tol`, or after `most` steps. Returns the steps taken. It runs on the host.
+    """
+    from covey.kernels._cpu import dual
+
+    return dual.optimise_pairs(gram, bounds, duals, slopes, tol, most)

@@ -1,5 +1,29 @@
-"""Scores for a clustering: against the data alone, or against known classes."""
+"""Scores for clusterings, predicted classes, rankings and predicted amounts."""
 
+from covey.metrics._amounts import (
+    mean_absolute_error,
+    mean_error,
+    mean_squared_error,
+    r2_score,
+    root_mean_squared_error,
+)
+from covey.metrics._anova import Anova, anova
+from covey.metrics._classes import (
+    ConfusionCounts,
+    accuracy_score,
+    balanced_accuracy_score,
+    class_report,
+    confusion_counts,
+    confusion_matrix,
+    error_rate,
+    f1_score,
+    fbeta_score,
+    precision_recall_fscore_support,
+    precision_score,
+    recall_score,
+    sensitivity_score,
+    specificity_score,
+)
 from covey.metrics._external import (
     adjusted_rand_score,
     cluster_entropy,
@@ -25,25 +49,61 @@ from covey.metrics._prototypes import (
     prototype_silhouette_score,
     sums_of_squares,
 )
+from covey.metrics._ranking import (
+    auc,
+    average_precision_score,
+    precision_recall_curve,
+    roc_auc_score,
+    roc_curve,
+)
+from covey.metrics._scorers import get_scorer, make_scorer
 
 __all__ = [
+    "Anova",
     "ClusterDistances",
+    "ConfusionCounts",
     "Dunn",
     "SumsOfSquares",
+    "accuracy_score",
     "adjusted_rand_score",
+    "anova",
+    "auc",
+    "average_precision_score",
+    "balanced_accuracy_score",
     "calinski_harabasz_score",
+    "class_report",
     "cluster_distances",
     "cluster_entropy",
+    "confusion_counts",
+    "confusion_matrix",
     "contingency_matrix",
     "davies_bouldin_score",
     "dunn_index",
+    "error_rate",
+    "f1_score",
+    "fbeta_score",
+    "get_scorer",
     "jaccard_index",
+    "make_scorer",
+    "mean_absolute_error",
+    "mean_error",
+    "mean_squared_error",
     "normalized_mutual_info_score",
+    "precision_recall_curve",
+    "precision_recall_fscore_support",
+    "precision_score",
     "prototype_silhouette_samples",
     "prototype_silhouette_score",
     "purity_score",
+    "r2_score",
     "rand_score",
+    "recall_score",
+    "roc_auc_score",
+    "roc_curve",
+    "root_mean_squared_error",
+    "sensitivity_score",
     "silhouette_samples",
     "silhouette_score",
+    "specificity_score",
     "sums_of_squares",
 ]

@@ -1,20 +1,16 @@
 """Classification by the vote of the nearest neighbours."""
 
-import warnings
 from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import ClassifierMixin
-from sklearn.exceptions import DataConversionWarning
 
-from covey._backend.arrays import HOST, Array, HostArray, add_per_row, namespace, place_of, to_host
-from covey._backend.labels import as_labels, encode_labels
-from covey._estimator import row_weights
-from covey.neighbors._predictor import KNeighborsPredictor, check_target_count
+from covey._backend.arrays import Array, HostArray, add_per_row, namespace, place_of, to_host
+from covey._supervised import Classifier
+from covey.neighbors._predictor import KNeighborsPredictor
 
 
-class KNeighborsClassifier(ClassifierMixin, KNeighborsPredictor):
+class KNeighborsClassifier(Classifier, KNeighborsPredictor):
     """Classification by majority or distance-weighted vote. A tied vote goes to the first class.
 
     The model refers to the training array and does not copy it: fit again after changing it.
@@ -46,14 +42,11 @@ class KNeighborsClassifier(ClassifierMixin, KNeighborsPredictor):
     (['low'], [[0.33, 0.67]])
     """
 
-    classes_: Array
-
     def fit(self, X: Any, y: Any) -> Self:
         """Remember the rows of `X` and their labels `y`."""
-        classes, codes = encode_labels(_as_labels(self._require(y)), "y")
-        _check_discrete(classes, codes)
+        classes, codes = self._encode_target(y)
         self._fit(X, codes)
-        self.classes_ = place_of(y).put(classes)
+        self.classes_ = classes
         return self
 
     def _outputs(self, targets: HostArray) -> int:
@@ -90,11 +83,7 @@ class KNeighborsClassifier(ClassifierMixin, KNeighborsPredictor):
         Labels that a device cannot hold, such as text, come back in a NumPy array.
         """
         winners = self._predict_with(X, lambda c, w: namespace(c).argmax(self._votes(c, w), axis=1))
-        home = place_of(winners)
-        if place_of(self.classes_) is HOST and self.classes_.dtype.kind not in "biuf":
-            return self.classes_[to_host(winners)]
-        with home.active():
-            return home.xp.take(home.put(self.classes_), winners)
+        return self._labels(winners)
 
     def predict_proba(self, X: Any) -> Array:
         """Each class's share of the vote, in the order of `classes_`."""
@@ -104,32 +93,3 @@ class KNeighborsClassifier(ClassifierMixin, KNeighborsPredictor):
             return votes / namespace(votes).sum(votes, axis=1, keepdims=True)
 
         return self._predict_with(X, shares)
-
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The share of rows that are labelled correctly."""
-        predicted, truth = to_host(self.predict(X)), _as_labels(y)
-        check_target_count(truth.shape, len(predicted))
-        encode_labels(truth, "y")  # for its checks
-        right = predicted == truth
-        return float(np.average(right, weights=row_weights(sample_weight, len(right), HOST)))
-
-
-def _as_labels(y: Any) -> HostArray:
-    labels = as_labels(y)
-    if labels.ndim == 2 and labels.shape[1] == 1:
-        message = "A column-vector y was passed when a 1d array was expected: use y.ravel()."
-        warnings.warn(message, DataConversionWarning, stacklevel=3)
-        return labels[:, 0]
-    return labels
-
-
-def _check_discrete(classes: HostArray, codes: HostArray) -> None:
-    if classes.dtype.kind == "c":
-        raise ValueError("Complex data not supported as labels: turn y into text.")
-    for code, label in enumerate(classes.tolist()):
-        if isinstance(label, float) and not label.is_integer():
-            raise ValueError(
-                f"Unknown label type: y is continuous, with {label} at row "
-                f"{np.argmax(codes == code)}. Use KNeighborsRegressor, or turn the values into "
-                "text if they do name classes."
-            )

@@ -7,6 +7,7 @@ from typing import Any
 from covey._backend.arrays import Array, HostArray, blocks, lookup, namespace, place_of
 from covey._backend.memory import rows_within_budget
 from covey._backend.validation import as_count, check_choice
+from covey._supervised import check_target_count
 from covey.kernels import Rows, Screened, check_k, neighbors, without_self
 from covey.neighbors._search import KNeighborsSearch
 
@@ -38,12 +39,6 @@ class KNeighborsPredictor(KNeighborsSearch):
     ) -> HostArray:
         """The leave-one-out `score` for each k, from the `_neighborhoods` of the largest."""
         raise NotImplementedError
-
-    def _require(self, y: Any) -> Any:
-        if y is None:
-            name = type(self).__name__
-            raise ValueError(f"{name} requires y to be passed, but the target y is None.")
-        return y
 
     def _fit(self, X: Any, targets: HostArray) -> None:
         """`targets` holds a number, or a row of them, for each row of `X`."""
@@ -104,11 +99,3 @@ class KNeighborsPredictor(KNeighborsSearch):
             found = self._neighborhoods(queries, points, k, targets, X is None)
             parts = [combine(values, weights) for _, values, weights in found]
             return home.put(place_of(parts[0]).xp.concat(parts))
-
-
-def check_target_count(shape: tuple[int, ...], count: int) -> None:
-    if shape[:1] != (count,):
-        raise ValueError(
-            f"X and y have inconsistent numbers of samples: X has {count} rows and y has shape "
-            f"{shape}. Pass one target for each row."
-        )

@@ -10,7 +10,9 @@ from covey.kernels._cpu.forest import components
 from covey.kernels._cpu.lanes import PANEL_BYTES
 from covey.kernels._cpu.merging import merge_matrix
 from covey.kernels._cpu.nearest import nearest
+from covey.kernels._cpu.routing import descend
 from covey.kernels._cpu.shortlist import shortlist, shortlist_bytes, smallest
+from covey.kernels._cpu.splits import best_thresholds, regroup, run_sums
 from covey.kernels._cpu.store import paired, store, workers
 from covey.kernels._cpu.sums import group_sums, shared_sums, swap_sums
 from covey.kernels._cpu.tree import boxes, spatial_order
@@ -25,13 +27,17 @@ PRUNES = SCREENS_WALKS = True
 WALK_NEIGHBORS = 256
 
 __all__ = [
+    "best_thresholds",
     "boxes",
     "components",
+    "descend",
     "encode",
     "group_sums",
     "merge_matrix",
     "nearest",
     "paired",
+    "regroup",
+    "run_sums",
     "savings",
     "shared_sums",
     "shortlist",

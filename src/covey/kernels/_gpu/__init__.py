@@ -14,6 +14,7 @@ from covey.kernels._gpu.sums import group_sums, swap_sums
 from covey.kernels._gpu.walks import walk_count, walk_link, walk_nearest
 from covey.kernels._portable.merging import merge_matrix
 from covey.kernels._portable.reducers import shared_sums
+from covey.kernels._portable.splits import best_thresholds, descend, regroup, run_sums
 from covey.kernels._portable.walks import boxes, components, spatial_order
 
 NAME = f"tuned, by Triton {triton.__version__}"
@@ -31,13 +32,17 @@ def workers(work: float) -> int:
 
 
 __all__ = [
+    "best_thresholds",
     "boxes",
     "components",
+    "descend",
     "encode",
     "group_sums",
     "merge_matrix",
     "nearest",
     "paired",
+    "regroup",
+    "run_sums",
     "shared_sums",
     "shortlist",
     "shortlist_bytes",

@@ -15,6 +15,7 @@ from covey.kernels._portable.reducers import (
     swap_sums,
     within,
 )
+from covey.kernels._portable.splits import best_thresholds, descend, regroup, run_sums
 from covey.kernels._portable.walks import (
     boxes,
     components,
@@ -37,13 +38,17 @@ def workers(work: float) -> int:
 
 
 __all__ = [
+    "best_thresholds",
     "boxes",
     "components",
+    "descend",
     "encode",
     "group_sums",
     "merge_matrix",
     "nearest",
     "paired",
+    "regroup",
+    "run_sums",
     "shared_sums",
     "shortlist",
     "shortlist_bytes",

@@ -1,0 +1,19 @@
+"""The one table encoder: data frames and arrays of any column types, as a matrix of numbers."""
+
+from covey._frames.cells import check_same_columns, column_names, select_columns, take_rows
+from covey._frames.schema import Column, Kind, Schema, Table, check_width, learn_table
+from covey._frames.thresholds import thresholds_between
+
+__all__ = [
+    "Column",
+    "Kind",
+    "Schema",
+    "Table",
+    "check_same_columns",
+    "check_width",
+    "column_names",
+    "learn_table",
+    "select_columns",
+    "take_rows",
+    "thresholds_between",
+]

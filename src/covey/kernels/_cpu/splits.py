@@ -1,0 +1,277 @@
+"""Searching and regrouping sorted columns.
+
+A scan moves one row at a time from above the cut to below it, and updates the score in a time that
+does not depend on the number of classes.
+"""
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from covey._backend.arrays import HostArray
+from covey.kernels._cpu.jit import frozen, helper, inline, kernel
+from covey.kernels._criteria import GINI_IN_ERROR, PARTS, ROWS, SQUARES, WEIGHT, Criterion, Target
+from covey.kernels._splits import Block, Search
+
+_FIRST_PART = PARTS.start
+_GINI, _ENTROPY, _ERROR, _VARIANCE, _AGREEMENT, _FOIL = map(int, Criterion)
+_NO_CODES, _NO_AMOUNTS, _NONE = np.empty(0, np.int32), np.empty((0, 0)), np.empty(0)
+
+
+def _arrays(target: Target) -> tuple[HostArray, HostArray, HostArray]:
+    return (
+        frozen(_NO_CODES if target.codes is None else target.codes),
+        frozen(_NO_AMOUNTS if target.amounts is None else target.amounts),
+        frozen(_NONE if target.weights is None else target.weights),
+    )
+
+
+def run_sums(rows: HostArray, starts: HostArray, target: Target, origins: HostArray) -> HostArray:
+    sums = np.empty((len(starts) - 1, _FIRST_PART + target.width))
+    _run_sums(rows, starts, _arrays(target), origins, sums)
+    return sums
+
+
+@kernel
+def _run_sums(
+    rows: HostArray, starts: HostArray, target: Any, origins: HostArray, sums: HostArray
+) -> None:
+    for run in range(starts.size - 1):
+        _add_up(rows[starts[run] : starts[run + 1]], target, origins[run], sums[run])
+
+
+@helper
+def _add_up(rows: HostArray, target: Any, origin: HostArray, sums: HostArray) -> None:
+    codes, amounts, weights = target
+    for part in range(sums.size):
+        sums[part] = 0.0
+    count, total, squares = 0, 0.0, 0.0
+    for position in range(rows.size):
+        row = np.uint32(rows[position])
+        weight = weights[row] if weights.size else 1.0
+        if codes.size:
+            if codes[row] < 0:
+                continue
+            sums[np.uint32(_FIRST_PART + codes[row])] += weight
+        for part in range(origin.size):
+            amount = amounts[row, part] - origin[part]
+            sums[_FIRST_PART + part] += weight * amount
+            squares += weight * amount * amount
+        count, total = count + 1, total + weight
+    sums[ROWS], sums[WEIGHT], sums[SQUARES] = count, total, squares
+
+
+@functools.cache
+def _information_table(bits: int) -> HostArray:
+    counts = np.arange(1 << bits)
+    return counts * np.log2(np.maximum(counts, 1))
+
+
+def best_thresholds(block: Block, starts: HostArray, search: Search) -> tuple[HostArray, ...]:
+    shape, target = (len(block.columns), len(starts) - 1), search.target
+    found = np.empty(shape), *np.empty((2, *shape), np.int64), np.empty(shape, bool)
+    tabled = search.criterion == Criterion.ENTROPY and target.weights is None
+    table = _information_table(min(int(starts[-1]).bit_length(), 20)) if tabled else _NONE
+    # Rows of scratch are far enough apart that threads do not share a cache line.
+    scratch = np.empty((2, _FIRST_PART + target.width + 16))
+    settings = int(search.criterion), *search.least, target.width, table
+    per_group = search.wanted, search.origins, search.slack, search.baseline, search.sums
+    _search(block.values, block.rows, starts, _arrays(target), settings, per_group, scratch, found)
+    return found
+
+
+@kernel
+def _search(
+    values: HostArray,
+    rows: HostArray,
+    starts: HostArray,
+    target: Any,
+    settings: Any,
+    per_group: Any,
+    scratch: HostArray,
+    found: Any,
+) -> None:
+    criterion, least, floor, width, table = settings
+    wanted, origins, slack, baseline, sums = per_group
+    scores, cuts, ends, reverse = found
+    whole, below = scratch[0, : _FIRST_PART + width], scratch[1, :width]
+    for column in range(values.shape[0]):
+        for group in range(starts.size - 1):
+            start, end = starts[group], starts[group + 1]
+            best = -np.inf, 0, False
+            while end > start and values[column, end - 1] == np.inf:
+                end -= 1
+            if wanted[group] and end > start and values[column, start] < values[column, end - 1]:
+                run = values[column, start:end], rows[column, start:end], least, floor, slack[group]
+                for part in range(whole.size):
+                    whole[part], scratch[1, part] = sums[group, part], 0.0
+                if end < starts[group + 1]:
+                    _add_up(run[1], target, origins[group], whole)
+                if criterion == _VARIANCE:
+                    best = _scan_amounts(run, target, origins[group], whole, below)
+                elif criterion in (_AGREEMENT, _FOIL):
+                    best = _scan_directed(run, target, whole, criterion == _FOIL, baseline[group])
+                elif criterion == _ENTROPY:
+                    best = _scan_entropy(run, target, whole, below, table)
+                else:
+                    best = _scan_gini(run, target, whole, below, criterion == _ERROR)
+            scores[column, group], cuts[column, group] = best[0], start + best[1]
+            ends[column, group], reverse[column, group] = end, best[2]
+
+
+@inline
+def _class_and_weight(target: Any, row: int) -> Any:
+    codes, _, weights = target
+    return np.uint32(codes[np.uint32(row)]), weights[np.uint32(row)] if weights.size else 1.0
+
+
+@helper
+def _scan_gini(run: Any, target: Any, whole: HostArray, below: HostArray, by_error: bool) -> Any:
+    _, rows, least, _, slack = run
+    classes, total = whole[_FIRST_PART:], whole[WEIGHT]
+    light, low, high, most = 0.0, 0.0, 0.0, 0.0
+    for code in range(classes.size):
+        high, most = high + classes[code] ** 2, max(most, classes[code])
+    before, best, cut, most_below = high / total, -np.inf, 0, 0.0
+    for position in range(rows.size - least):
+        code, weight = _class_and_weight(target, rows[position])
+        had = below[code]
+        below[code], light = had + weight, light + weight
+        low += weight * (2 * had + weight)
+        high -= weight * (2 * (classes[code] - had) - weight)
+        heavy = total - light
+        # What is left of `high` can be all rounding, if weights differ by many orders.
+        score = low / light + min(high / heavy, heavy) - before
+        if by_error:
+            most_below, most_above = max(most_below, had + weight), 0.0
+            for other in range(classes.size):
+                most_above = max(most_above, classes[other] - below[other])
+            score = most_below + most_above - most + GINI_IN_ERROR * score
+        if (score > best + slack) & _can_cut(run, position, light, total):
+            best, cut = score, position + 1
+    return best, cut, False
+
+
+@inline
+def _can_cut(run: Any, position: int, light: float, total: float) -> Any:
+    values, _, least, floor, _ = run
+    distinct = values[np.uint64(position)] != values[np.uint64(position + 1)]
+    return distinct & (position + 1 >= least) & (min(light, total - light) > floor)
+
+
+@inline
+def _information(weight: float, table: HostArray) -> float:
+    if weight <= 0:
+        return 0.0
+    return table[np.uint32(weight)] if weight < table.size else weight * math.log2(weight)
+
+
+@helper
+def _scan_entropy(
+    run: Any, target: Any, whole: HostArray, below: HostArray, table: HostArray
+) -> Any:
+    _, rows, least, _, slack = run
+    classes, total = whole[_FIRST_PART:], whole[WEIGHT]
+    within, light, best, cut = _information(total, table), 0.0, -np.inf, 0
+    for position in range(rows.size - least):
+        code, weight = _class_and_weight(target, rows[position])
+        had, left = below[code], classes[code] - below[code]
+        below[code], light = had + weight, light + weight
+        within += (_information(had + weight, table) - _information(had, table)) + (
+            _information(left - weight, table) - _information(left, table)
+        )
+        score = within - _information(light, table) - _information(total - light, table)
+        if (score > best + slack) & _can_cut(run, position, light, total):
+            best, cut = score, position + 1
+    return best, cut, False
+
+
+@helper
+def _scan_amounts(
+    run: Any, target: Any, origin: HostArray, whole: HostArray, below: HostArray
+) -> Any:
+    _, rows, least, _, slack = run
+    _, amounts, weights = target
+    means, total = whole[_FIRST_PART:], whole[WEIGHT]
+    for part in range(means.size):
+        means[part] /= total
+    light, first, best, cut = 0.0, 0.0, -np.inf, 0
+    for position in range(rows.size - least):
+        row = np.uint32(rows[position])
+        weight = weights[row] if weights.size else 1.0
+        # Most targets have one amount, and its sum stays in a register.
+        first += weight * (amounts[row, 0] - origin[0] - means[0])
+        light, squares = light + weight, first * first
+        for part in range(1, means.size):
+            below[part] += weight * (amounts[row, part] - origin[part] - means[part])
+            squares += below[part] ** 2
+        score = squares * (total / light) / (total - light)
+        if (score > best + slack) & _can_cut(run, position, light, total):
+            best, cut = score, position + 1
+    return best, cut, False
+
+
+@inline
+def _foil(hits: float, weight: float, baseline: float, odds: float, bar: float) -> float:
+    """FOIL's gain, or minus infinity if log(x) <= x - 1 shows that it cannot pass `bar`."""
+    if hits * ((hits + 1) * odds - (weight + 1)) <= bar * math.log(2) * (weight + 1):
+        return -np.inf
+    return hits * (math.log2((hits + 1) / (weight + 1)) - baseline)
+
+
+@helper
+def _scan_directed(run: Any, target: Any, whole: HostArray, foil: bool, baseline: float) -> Any:
+    _, rows, least, _, slack = run
+    codes, _, weights = target
+    total, all_hits, most = whole[WEIGHT], whole[_FIRST_PART + 1], int(whole[ROWS]) - least
+    count, light, hits, odds = 0, 0.0, 0.0, 2.0**-baseline
+    best, cut, reverse = -np.inf, 0, False
+    for position in range(rows.size - 1):
+        row = np.uint32(rows[position])
+        code, weight = codes[row], weights[row] if weights.size else 1.0
+        count += code >= 0
+        light, hits = light + weight * (code >= 0), hits + weight * (code > 0)
+        if foil:
+            forward = _foil(hits, light, baseline, odds, best)
+            backward = _foil(all_hits - hits, total - light, baseline, odds, best)
+        else:
+            forward = light - hits + (all_hits - hits)
+            backward = total - forward
+        score, sized = max(forward, backward), (least <= count) & (count <= most)
+        if (score > best + slack) & sized & _can_cut(run, position, light, total):
+            best, cut, reverse = score, position + 1, backward > forward
+    return best, cut, reverse
+
+
+def regroup(block: Block, groups: HostArray, starts: HostArray) -> Block:
+    columns, count = len(block.columns), int(starts[-1])
+    # Dropped rows are written to one spare cell, which is cheaper than a branch.
+    values, rows = (np.empty(columns * count + 1, old.dtype) for old in (block.values, block.rows))
+    _regroup(block.values, block.rows, groups, starts, np.empty(len(starts) + 8, int), values, rows)
+    shape = columns, count
+    return block._replace(values=values[:-1].reshape(shape), rows=rows[:-1].reshape(shape))
+
+
+@kernel
+def _regroup(
+    values: HostArray,
+    rows: HostArray,
+    groups: HostArray,
+    starts: HostArray,
+    cursors: HostArray,
+    new_values: HostArray,
+    new_rows: HostArray,
+) -> None:
+    for column in range(rows.shape[0]):
+        cursors[0] = new_rows.size - 1
+        for group in range(starts.size - 1):
+            cursors[group + 1] = column * starts[-1] + starts[group]
+        for position in range(rows.shape[1]):
+            row = rows[column, position]
+            slot = np.uint32(groups[np.uint32(row)] + 1)
+            cursor = cursors[slot]
+            new_values[np.uint64(cursor)] = values[column, position]
+            new_rows[np.uint64(cursor)] = row
+            cursors[slot] = cursor + (slot > 0)

@@ -1,0 +1,114 @@
+"""Ordinary and weighted least squares, with its statistics."""
+
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import stdtr
+
+from covey._backend.arrays import Array, HostArray, place_of, to_host
+from covey._backend.validation import as_count
+from covey._estimator import DistanceEstimator, row_weights
+from covey._supervised import Regressor, check_target_count
+from covey._table import ResultTable
+from covey.linear._least_squares import least_squares
+from covey.metrics._anova import f_test
+
+
+class LinearRegression(Regressor, DistanceEstimator):
+    """Least squares, computed in float64 whatever the input's type.
+
+    The rank is found after scaling the columns, so their units do not matter. If it is short, the
+    solution is the shortest one, and what the data does not determine has a standard error of NaN.
+    With several targets, each attribute gains a first axis.
+
+    Parameters
+    ----------
+    fit_intercept : bool
+        Without an intercept, `r_squared_` and `ss_regression_` are taken about 0, not the mean.
+    device : {None, "cpu", "cuda", "auto"}
+
+    Attributes
+    ----------
+    coef_, intercept_
+    standard_errors_, intercept_standard_error_
+        With `sample_weight`, these take a row's weight as one over its error's variance.
+    rank_ : int
+        Of the centred columns.
+    singular_ : array
+        Of the centred columns, each scaled to length 1.
+    r_squared_, adjusted_r_squared_, residual_sd_
+    ss_regression_, ss_residual_, df_regression_, df_residual_
+    f_, p_value_
+        The test that all of `coef_` is 0.
+
+    Examples
+    --------
+    >>> model = LinearRegression().fit([[0], [1], [2], [3]], [1, 3, 4, 8])
+    >>> model.coef_, round(model.r_squared_, 3)
+    (array([2.2]), 0.931)
+    >>> model.summary()
+         term  coefficient  standard_error       t  p_value
+    intercept          0.7          0.7937  0.8819   0.4708
+           x0          2.2          0.4243   5.185  0.03524
+    """
+
+    def __init__(self, *, fit_intercept: bool = True, device: str | None = None) -> None:
+        self.fit_intercept = fit_intercept
+        self.device = device
+
+    def _work(self, rows: int, fitting: bool) -> float:
+        return 10.0 * rows * fitting
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        targets, intercept = self._encode_target(y), bool(self.fit_intercept)
+        with self._training_rows(X) as rows:
+            place, count = rows.place, len(rows)
+            check_target_count(targets.shape, count)
+            weights = row_weights(sample_weight, count, place)
+            columns = place.xp.reshape(place.put(targets), (count, -1))
+            found = least_squares(rows.values, columns, weights, intercept)
+            count = count if weights is None else int(place.xp.count_nonzero(weights))
+
+        def shaped(values: HostArray) -> Any:
+            values = values[0] if targets.ndim == 1 else values
+            return place_of(X).put(np.ascontiguousarray(values)) if values.ndim else float(values)
+
+        explained, left = found.explained_squares, found.residual_squares
+        self.rank_ = self.df_regression_ = found.rank
+        self.df_residual_ = spare = count - found.rank - intercept
+        variance = left / (spare or np.nan)
+        errors = np.sqrt(np.outer(variance, found.variances))
+        unexplained = left / np.where(left > 0, explained + left, 1)
+        self.coef_, self.intercept_ = shaped(found.coefficients.T), shaped(found.intercepts)
+        self.standard_errors_ = shaped(errors[:, :-1])
+        self.intercept_standard_error_ = shaped(errors[:, -1])
+        self.singular_ = place_of(X).put(found.singular_values)
+        self.ss_regression_, self.ss_residual_ = shaped(explained), shaped(left)
+        self.r_squared_, self.residual_sd_ = shaped(1 - unexplained), shaped(np.sqrt(variance))
+        self.adjusted_r_squared_ = shaped(1 - unexplained * (count - intercept) / (spare or np.nan))
+        self.f_, self.p_value_ = map(shaped, f_test(explained, found.rank, left, spare))
+        return self
+
+    def predict(self, X: Any) -> Array:
+        return self._linear_scores(X)
+
+    def summary(self, target: int = 0) -> ResultTable:
+        """Each term's coefficient and standard error, with the two-sided test that it is 0."""
+        self._check_fitted()
+        numbered = [f"x{column}" for column in range(self.n_features_in_)]
+        terms = np.array(["intercept", *getattr(self, "feature_names_in_", numbered)], object)
+        values, errors = (
+            np.column_stack([np.atleast_1d(to_host(first)), np.atleast_2d(to_host(rest))])[
+                as_count(target, "target", 0)
+            ]
+            for first, rest in (
+                (self.intercept_, self.coef_),
+                (self.intercept_standard_error_, self.standard_errors_),
+            )
+        )
+        with np.errstate(divide="ignore", invalid="ignore"):
+            t = values / errors
+        p_values = 2 * stdtr(self.df_residual_, -np.abs(t))
+        columns = {"term": terms, "coefficient": values, "standard_error": errors, "t": t}
+        start = int(not self.fit_intercept)
+        return ResultTable({k: v[start:] for k, v in (columns | {"p_value": p_values}).items()})

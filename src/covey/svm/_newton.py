@@ -1,0 +1,167 @@
+"""A linear support vector machine by Newton's method on the primal.
+
+Both losses are solved as one problem, in which a row pushes on the weights with the force
+``clip(shift + stiffness * (1 - margin), 0, cap)``. With no shift and no cap that is the squared
+hinge (Keerthi and DeCoste 2005). The hinge is a sequence of such problems, each shifted by the last
+one's forces: an augmented Lagrangian method (Yan and Li 2020). The forces are feasible dual
+variables, so the duality gap bounds the objective's error.
+"""
+
+import operator
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import cho_factor, cho_solve
+
+from covey._backend.arrays import HOST, Array, HostArray, lookup, namespace, place_of, to_host
+from covey._backend.memory import budget
+from covey._backend.threads import serial_blas
+from covey.kernels import fold_blocks, linear_map
+
+_ALWAYS_DIRECT = 200  # columns, up to which the Hessian costs only a few passes
+
+
+class Fit(NamedTuple):
+    weights: HostArray  # the last is the constant column's
+    objective: float
+    steps: int
+    converged: bool
+
+
+class _Design(NamedTuple):
+    """The rows, and one more column that holds a constant."""
+
+    values: Array
+    constant: float
+
+    def times(self, weights: HostArray) -> Array:
+        place = place_of(self.values)
+        return linear_map(self.values, place.put(weights[:-1]), float(self.constant * weights[-1]))
+
+    def _wide(self, block: slice, rows: Array | None = None) -> Array:
+        xp = namespace(self.values)
+        own = self.values[block, :] if rows is None else lookup(self.values, rows[block])
+        return xp.astype(own, xp.float64, copy=False)
+
+    def combined(self, amounts: Array) -> HostArray:
+        """The sum of the rows, each times its amount."""
+        place, shape = place_of(amounts), self.values.shape
+        total = fold_blocks(place, shape, lambda b: amounts[b] @ self._wide(b), operator.add)
+        return np.append(to_host(total), self.constant * float(place.xp.sum(amounts)))
+
+    def scaled(self, rows: Array, amounts: Array, block: slice) -> Array:
+        """A block of these rows, each times the root of its amount."""
+        xp = namespace(amounts)
+        roots = xp.sqrt(amounts[block])[:, None]
+        return xp.concat([self._wide(block, rows) * roots, self.constant * roots], axis=1)
+
+    def gram(self, rows: Array, amounts: Array) -> HostArray:
+        """The sum of these rows' outer products, each times its amount."""
+
+        def product(block: slice) -> Array:
+            part = self.scaled(rows, amounts, block)
+            return part.T @ part
+
+        shape = rows.shape[0], self.values.shape[1] + 1
+        return to_host(fold_blocks(place_of(amounts), shape, product, operator.add, square=True))
+
+
+def _solve_plus_identity(gram: HostArray, right: HostArray) -> HostArray:
+    # Rounding would swallow the identity beside huge columns, and leave the matrix singular.
+    gram[np.diag_indices_from(gram)] += 1 + 1e-13 * gram.diagonal()
+    return cho_solve(cho_factor(gram.T, overwrite_a=True, check_finite=False), right)
+
+
+class _Steps:
+    """Solves ``(I + X' diag(curvature) X) step = descent``: by conjugate gradients for as long as
+    they are quicker, and after that directly."""
+
+    def __init__(self, design: _Design) -> None:
+        self.design, (rows, columns) = design, design.values.shape
+        self.fits = 32 * min(rows, columns) * columns < budget(HOST)
+        self.direct = min(rows, columns) <= _ALWAYS_DIRECT and self.fits
+        self.patience = max(min(rows, columns) // 64, 15) if self.fits else 500
+
+    def solve(self, curvature: Array, descent: HostArray) -> HostArray:
+        if not self.direct:
+            step, settled = self._iterate(curvature, descent)
+            if settled or not self.fits:
+                return step
+            self.direct = True
+        (rows,) = namespace(curvature).nonzero(curvature)
+        count, amounts = rows.shape[0], lookup(curvature, rows)
+        if count < len(descent) and (len(descent) > _ALWAYS_DIRECT or not count):
+            # Woodbury's identity gives a smaller system, with a line for each row.
+            part = to_host(self.design.scaled(rows, amounts, slice(None)))
+            return descent - _solve_plus_identity(part @ part.T, part @ descent) @ part
+        return _solve_plus_identity(self.design.gram(rows, amounts), descent)
+
+    def _iterate(self, curvature: Array, descent: HostArray) -> tuple[HostArray, bool]:
+        step, rest, heading = np.zeros_like(descent), descent, descent
+        for _ in range(self.patience):
+            if (size := rest @ rest) <= 1e-2 * (descent @ descent):
+                return step, True
+            image = heading + self.design.combined(curvature * self.design.times(heading))
+            length = size / (heading @ image)
+            step, rest = step + length * heading, rest - length * image
+            heading = rest + heading * (rest @ rest / size)
+        return step, False
+
+
+def _step_length(
+    pressures: Array,
+    change: Array,
+    stiffness: Array,
+    caps: Array,
+    weights: HostArray,
+    step: HostArray,
+) -> float:
+    """Where the objective is least along a step, by which the margins `change`. Its slope is
+    piecewise linear and rising, so Newton's method finds it, with bisection as a safeguard."""
+    xp, rate = namespace(change), stiffness * change
+    along, size = float(weights @ step), float(step @ step)
+    low, high, length = 0.0, np.inf, 1.0
+    for _ in range(40):
+        pressed = pressures - length * rate
+        forces = xp.minimum(xp.maximum(pressed, 0.0), caps)
+        slope = along + length * size - float(forces @ change)
+        bend = size + float(xp.astype(forces == pressed, xp.float64) @ (rate * change))
+        low, high = (length, high) if slope < 0 else (low, length)
+        if abs(slope) <= 1e-3 * bend * length:
+            break
+        length -= slope / bend
+        length = length if low < length < high else (low + high) / 2
+    return length
+
+
+def solve(
+    values: Array, signs: Array, costs: Array, constant: float, squared: bool, tol: float, most: int
+) -> Fit:
+    """Minimise ``|w|^2 / 2 + sum(costs * loss(signs * (x . w)))`` to within a share `tol`."""
+    xp, design = namespace(values), _Design(values, constant)
+    weights, steps = np.zeros(values.shape[1] + 1), _Steps(design)
+    slack, shift = xp.ones_like(costs), xp.zeros_like(costs)
+    stiffness, caps = (2 * costs, xp.full_like(costs, xp.inf)) if squared else (costs, costs)
+    with serial_blas():
+        for done in range(most + 1):
+            pressures = shift + stiffness * slack
+            forces = xp.minimum(xp.maximum(pressures, 0.0), caps)
+            pull, losses = design.combined(forces * signs), xp.maximum(slack, 0.0)
+            penalty = float(costs @ (losses * losses if squared else losses))
+            objective, descent = weights @ weights / 2 + penalty, pull - weights
+            curvature = xp.where((pressures > 0) & (pressures < caps), stiffness, 0.0)
+            step = steps.solve(curvature, descent)
+            # The duality gap is |descent|^2 / 2, plus for the hinge how far the forces are from
+            # its corner. Rounding can hold the first up on huge columns; Newton's own estimate of
+            # what is left to gain then takes its place.
+            inner = min(descent @ descent / 2, 1e4 * abs(descent @ step))
+            outer = 0.0 if squared else penalty - float(forces @ slack)
+            if (converged := inner + outer <= tol * objective) or done == most:
+                break
+            if inner <= outer:
+                shift, stiffness = forces, 3 * stiffness
+                continue
+            change = signs * design.times(step)
+            length = _step_length(pressures, change, stiffness, caps, weights, step)
+            weights, slack = weights + length * step, slack - length * change
+    return Fit(weights, float(objective), done, bool(converged))

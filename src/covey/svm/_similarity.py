@@ -1,0 +1,57 @@
+"""An SVM's kernel function, called a similarity here to keep it apart from covey's kernels."""
+
+from typing import NamedTuple
+
+from covey._backend.arrays import HOST, Array, blocks
+from covey._backend.memory import rows_within_budget
+from covey._backend.threads import parallel_map
+from covey.kernels import Metric, Rows, distance_matrix, tier_at
+
+_RUN = 512  # points summed at a time. It is fixed, so that the budget cannot change a sum
+
+
+class Similarity(NamedTuple):
+    name: str
+    gamma: float
+    degree: int
+    coef0: float
+
+    def rows(self, values: Array) -> Rows:
+        formula = "sqeuclidean" if self.name == "rbf" else "product"
+        return Rows(values, Metric(formula, values.shape[1]))
+
+    def matrix(self, queries: Rows, points: Rows) -> Array:
+        xp = queries.xp
+        cells = distance_matrix(queries, points, xp.float64)
+        if self.name == "rbf":
+            cells *= -self.gamma
+            return xp.exp(cells, out=cells) if queries.place.scatters else xp.exp(cells)
+        if self.name == "linear":
+            return cells
+        cells *= self.gamma
+        cells += self.coef0
+        power = cells if self.degree else xp.ones_like(cells)
+        for _ in range(self.degree - 1):
+            power = power * cells
+        return power
+
+    def sums(self, queries: Rows, points: Rows, coefficients: Array) -> Array:
+        """``matrix(queries, points) @ coefficients.T``, a tile at a time."""
+        place, xp = queries.place, queries.xp
+        out = place.full((len(queries), coefficients.shape[0]), 0.0, xp.float64)
+        workers = tier_at(place).workers(len(queries) * len(points) * (points.columns + 32))
+        width = max(1, min(len(points), _RUN))
+        cells = 1 << 17 if place is HOST else 1 << 26
+        height = min(cells // width, -(-len(queries) // workers))
+        height = rows_within_budget(place, 24 * width * workers, height)
+
+        def add(block: slice) -> None:
+            for run in blocks(len(points), _RUN):
+                tile = self.matrix(queries[block], points[run])
+                if place is HOST:  # a matrix product would add in an order that depends on the tile
+                    out[block, :] += xp.vecdot(tile[:, None, :], coefficients[:, run])
+                else:
+                    out[block, :] += tile @ coefficients[:, run].T
+
+        parallel_map(add, blocks(len(queries), height), workers)
+        return out

@@ -1,0 +1,228 @@
+"""The support vector classifier with a kernel."""
+
+import itertools
+from collections.abc import Iterator
+from numbers import Real
+from typing import Any, Self
+
+import numpy as np
+
+from covey._backend.arrays import HOST, Array, HostArray, blocks, place_of, to_host
+from covey._backend.labels import members_by_label
+from covey._backend.memory import rows_within_budget
+from covey._backend.threads import parallel_map, thread_count
+from covey._backend.validation import as_amount, as_count, as_positive, check_choice
+from covey._estimator import DistanceEstimator, row_weights
+from covey._supervised import Classifier, check_target_count
+from covey.kernels import Rows, mean_and_scatter
+from covey.svm._decomposition import Machine, solve
+from covey.svm._linear import row_costs, warn_unless
+from covey.svm._similarity import Similarity
+
+
+class SVC(Classifier, DistanceEstimator):
+    """A support vector classifier. With several classes, a machine for each pair of them votes.
+
+    Memory is linear in the rows, and time about quadratic: past 100,000 rows consider `LinearSVC`.
+
+    Parameters
+    ----------
+    C : float
+        The cost of rows inside the margin.
+    kernel : {"rbf", "poly", "linear"}
+        ``exp(-gamma |x - y|^2)``; ``(gamma x.y + coef0)^degree``; or ``x.y``.
+    degree : int
+    gamma : float, "scale" or "auto"
+        "auto" is one over the number of columns, and "scale" that over the variance of all cells.
+    coef0 : float
+    tol : float
+        How far the optimality conditions may be missed.
+    class_weight : "balanced" or dict, optional
+    max_iter : int
+        The most steps for each pair of classes. -1 is ten million, or 100 a row if that is more.
+    decision_function_shape : {"ovr", "ovo"}
+    random_state
+        Has no effect: the solver uses no random numbers.
+    device : {None, "cpu", "cuda", "auto"}
+
+    Attributes
+    ----------
+    classes_, support_, support_vectors_, n_support_, dual_coef_, intercept_, n_iter_ : arrays
+        Laid out as in scikit-learn.
+    objective_ : array
+        The dual objective, at its maximum, for each pair of classes.
+    coef_ : array
+        For the linear kernel.
+
+    Examples
+    --------
+    >>> X, y = [[0, 0], [1, 1], [0, 1], [1, 0]], ["same", "same", "differ", "differ"]
+    >>> SVC().fit(X, y).predict([[0.9, 0.1]]).tolist()
+    ['differ']
+    """
+
+    def __init__(
+        self,
+        *,
+        C: float = 1.0,
+        kernel: str = "rbf",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        tol: float = 1e-3,
+        class_weight: Any = None,
+        max_iter: int = -1,
+        decision_function_shape: str = "ovr",
+        random_state: Any = None,
+        device: str | None = None,
+    ) -> None:
+        self.C = C
+        self.kernel = kernel
+        self.degree = degree
+        self.gamma = gamma
+        self.coef0 = coef0
+        self.tol = tol
+        self.class_weight = class_weight
+        self.max_iter = max_iter
+        self.decision_function_shape = decision_function_shape
+        self.random_state = random_state
+        self.device = device
+
+    def _work(self, rows: int, fitting: bool) -> float:
+        return float(rows * (rows if fitting else self.support_.shape[0]))
+
+    def _similarity_for(self, rows: Rows, sample_weight: Any) -> Similarity:
+        check_choice(self.kernel, "kernel", ("rbf", "poly", "linear"))
+        if not (isinstance(self.coef0, Real) and np.isfinite(float(self.coef0))):
+            raise ValueError(f"coef0 must be a number, not {self.coef0!r}.")
+        if self.gamma == "scale":
+            weights = row_weights(sample_weight, len(rows), rows.place)
+            means, scatter, total = mean_and_scatter(rows, weights)
+            gamma = 1 / (scatter / total + rows.columns * float(to_host(means).var()) or 1)
+        else:
+            gamma = 1 / rows.columns if self.gamma == "auto" else as_amount(self.gamma, "gamma")
+        return Similarity(self.kernel, gamma, as_count(self.degree, "degree", 0), float(self.coef0))
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        check_choice(self.decision_function_shape, "decision_function_shape", ("ovr", "ovo"))
+        tol, (classes, codes) = as_positive(self.tol, "tol"), self._encode_target(y)
+        most = (
+            max(10**7, 100 * len(codes))
+            if self.max_iter == -1
+            else as_count(self.max_iter, "max_iter")
+        )
+        with self._training_rows(X) as rows:
+            check_target_count(codes.shape, len(rows))
+            costs = row_costs(self, classes, codes, sample_weight)
+            similarity = self._similarity_for(rows, sample_weight)
+            points, members = (
+                similarity.rows(rows.values),
+                [m[costs[m] > 0] for m in members_by_label(codes)],
+            )
+            pairs = list(itertools.combinations(range(len(members)), 2))
+
+            def separate(pair: tuple[int, int]) -> Machine:
+                first, second = (members[code] for code in pair)
+                both, signs = (
+                    np.append(first, second),
+                    np.repeat([1.0, -1.0], [len(first), len(second)]),
+                )
+                if not (len(first) and len(second)):  # a class with no weight never wins
+                    return Machine(0 * signs, float(np.sign(signs.sum())), 0.0, 0, True)
+                return solve(points[both], signs, costs[both], similarity, tol, most)
+
+            side_by_side = rows.place is HOST and len(pairs) >= 2 * thread_count()
+            machines = parallel_map(separate, pairs, thread_count() if side_by_side else 1)
+            warn_unless(all(machine.converged for machine in machines))
+            duals = np.zeros((len(members) - 1, len(rows)))
+            for (first, second), machine in zip(pairs, machines, strict=True):
+                duals[second - 1, members[first]] = machine.duals[: len(members[first])]
+                duals[first, members[second]] = machine.duals[len(members[first]) :]
+            support = [own[duals[:, own].any(axis=0)] for own in members]
+            home, numbers = place_of(X), np.concatenate(support)
+            self.support_vectors_ = home.put(rows[numbers].values)
+        # With two classes, scikit-learn turns the signs to favour the second.
+        sign = -1 if len(pairs) == 1 else 1
+        self.classes_, self._similarity, self.support_ = classes, similarity, home.put(numbers)
+        self.n_support_ = np.array([len(own) for own in support])
+        self.dual_coef_ = home.put(np.ascontiguousarray(sign * duals[:, numbers]))
+        self.intercept_ = home.put(sign * np.array([machine.intercept for machine in machines]))
+        self.objective_ = np.array([machine.objective for machine in machines])
+        self.n_iter_ = np.array([machine.steps for machine in machines])
+        return self
+
+    def _by_class(self) -> list[slice]:
+        ends = np.cumsum(self.n_support_).tolist()
+        return list(map(slice, [0, *ends], ends))
+
+    @property
+    def coef_(self) -> Array:
+        self._check_fitted()
+        if self._similarity.name != "linear":
+            raise AttributeError("coef_ exists only for kernel='linear'.")
+        duals, vectors = to_host(self.dual_coef_), to_host(self.support_vectors_)
+        sums = np.concatenate([duals[:, own] @ vectors[own] for own in self._by_class()])
+        first, second = _pair_positions(len(self.n_support_))
+        return place_of(self.dual_coef_).put(sums[first] + sums[second])
+
+    def _decisions(self, rows: Rows) -> Iterator[Array]:
+        """For each block of rows, each pair's decision value."""
+        place, xp, count = rows.place, rows.xp, len(self.n_support_)
+        similarity, duals = self._similarity, place.put(self.dual_coef_)
+        queries, points = (
+            similarity.rows(rows.values),
+            similarity.rows(place.put(self.support_vectors_)),
+        )
+        first, second = map(place.put, _pair_positions(count))
+        for block in blocks(len(rows), rows_within_budget(place, 40 * count**2, 1 << 18)):
+            parts = [
+                similarity.sums(queries[block], points[own], duals[:, own])
+                for own in self._by_class()
+            ]
+            sums = xp.concat(parts, axis=1)
+            yield (
+                xp.take(sums, first, axis=1)
+                + xp.take(sums, second, axis=1)
+                + place.put(self.intercept_)
+            )
+
+    def _class_scores(self, decisions: Array) -> Array:
+        """Each class's votes, plus less than a third of a vote for its confidence."""
+        place, count = place_of(decisions), len(self.n_support_)
+        xp, (first, second) = place.xp, _pair_positions(count)
+        pair_of = np.argsort(np.append(first, second))
+        own = xp.take(xp.concat([decisions, -decisions], axis=1), place.put(pair_of), axis=1)
+        own = xp.reshape(own, (-1, count, count - 1))
+        leads = place.put(np.reshape(pair_of < len(first), (count, count - 1)))
+        votes = xp.sum(xp.astype((own > 0) | ((own == 0) & leads), xp.float64), axis=2)
+        confidence = xp.sum(own, axis=2)
+        return votes + confidence / (3 * (xp.abs(confidence) + 1))
+
+    def decision_function(self, X: Any) -> Array:
+        """A score for each class, or under "ovo" each pair. For two classes, one score, which is
+        positive for the second."""
+        with self._new_rows(X) as rows:
+            parts = self._decisions(rows)
+            if len(self.n_support_) == 2:
+                parts = (part[:, 0] for part in parts)
+            elif self.decision_function_shape == "ovr":
+                parts = map(self._class_scores, parts)
+            return place_of(X).put(rows.xp.concat(list(parts)))
+
+    def predict(self, X: Any) -> Array:
+        """The class with the most votes. A tie goes to the more confident."""
+        with self._new_rows(X) as rows:
+            xp, binary = rows.xp, len(self.n_support_) == 2
+            parts = [
+                xp.astype(part[:, 0] > 0, xp.int64)
+                if binary
+                else xp.argmax(self._class_scores(part), axis=1)
+                for part in self._decisions(rows)
+            ]
+            return self._labels(place_of(X).put(xp.concat(parts)))
+
+
+def _pair_positions(classes: int) -> tuple[HostArray, HostArray]:
+    """Where each pair's two sums are, when each class's sums against the others lie end to end."""
+    first, second = np.triu_indices(classes, 1)
+    return first * (classes - 1) + second - 1, second * (classes - 1) + first

@@ -1,0 +1,133 @@
+"""Least squares, against exact arithmetic and NIST's certified values."""
+
+from fractions import Fraction
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from support import reference
+from support.backends import QUICK
+
+import covey
+from covey.linear import LinearRegression
+
+
+def exact(X, y, weights):
+    """The normal equations, in fractions."""
+    Z, w = (np.vectorize(Fraction)(v) for v in (np.c_[np.ones(len(X)), X, y], weights))
+    system = (Z.T[:-1] * w) @ Z
+    for i in range(len(system)):
+        system[i] /= system[i, i]
+        system -= np.outer(np.where(np.arange(len(system)) == i, 0, system[:, i]), system[i])
+    return system[:, -1].astype(float)
+
+
+@pytest.mark.backends(*QUICK)
+@settings(max_examples=25)
+@given(
+    st.integers(0, 99),
+    st.integers(1, 4),
+    st.sampled_from([0, 1e3, 1.7e9]),
+    st.sampled_from([0, 1e4]),
+)
+def test_coefficients_are_those_of_exact_arithmetic(backend, seed, d, offset, shared):
+    rng = np.random.default_rng(seed)
+    X = (
+        rng.normal(size=(30, d)) + shared * rng.normal(size=(30, 1)) + offset
+    ) * 10.0 ** rng.integers(-8, 8, d)
+    y, weights = rng.normal(size=30), rng.integers(1, 4, 30).astype(float)
+    model = LinearRegression().fit(backend(X), backend(y), weights)
+    assert model.rank_ == d
+    assert_allclose([model.intercept_, *backend.get(model.coef_)], exact(X, y, weights), rtol=1e-9)
+
+
+@pytest.mark.backends(*QUICK)
+@pytest.mark.parametrize("n", [1000, 80_000])
+def test_columns_of_unlike_scale(backend, rng, n):
+    X = rng.normal(size=(n, 2)) * [1e7, 1]
+    model = LinearRegression().fit(backend(X), X @ [1e-7, 3])
+    assert_allclose(backend.get(model.coef_), [1e-7, 3], rtol=1e-14)
+    assert_allclose(backend.get(model.predict(backend(X))), X @ [1e-7, 3], atol=1e-13)
+
+
+@pytest.mark.parametrize("n", [50, 50_000])
+@pytest.mark.parametrize("intercept", [True, False])
+def test_statistics_with_weights_and_two_targets(rng, n, intercept):
+    X, weights = rng.normal(2, 1, (n, 3)), rng.integers(0, 4, n)
+    y = X @ rng.normal(size=(3, 2)) + rng.normal(size=(n, 2))
+    model = LinearRegression(fit_intercept=intercept).fit(X, y, weights)
+    Z, roots = np.c_[np.ones((n, int(intercept))), X], np.sqrt(weights)[:, None]
+    solution, squares = np.linalg.lstsq(Z * roots, y * roots)[:2]
+    variance = squares / (np.count_nonzero(weights) - Z.shape[1])
+    summary = model.summary(target=1)
+    assert_allclose(summary["coefficient"], solution[:, 1], rtol=1e-9)
+    assert_allclose(
+        summary["standard_error"] ** 2, variance[1] * np.diag(np.linalg.inv(Z.T * weights @ Z))
+    )
+    assert_allclose(
+        model.r_squared_, 1 - squares / (weights @ (y - intercept * np.average(y, 0, weights)) ** 2)
+    )
+
+
+@pytest.mark.parametrize("n", [60, 30_000])
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_dependent_columns(rng, n, dtype):
+    celsius, other, group = rng.normal(15, 5, n), rng.normal(size=n), rng.integers(3, size=n)
+    X = np.c_[other, celsius, celsius + 273.15, np.eye(3)[group], np.full(n, 0.1)].astype(dtype)
+    model = LinearRegression().fit(X, 3 * other + 2 * celsius + group + rng.normal(0, 1e-3, n))
+    assert model.rank_ == 4
+    assert_allclose(model.coef_, [3, 1, 1, -1, 0, 1, 0], atol=1e-3)
+    assert np.isnan(model.standard_errors_).tolist() == [False] + [True] * 6
+
+
+def test_more_columns_than_rows(rng):
+    X, y = rng.normal(size=(20, 50)) * rng.uniform(1, 100, 50), rng.normal(size=20)
+    model = LinearRegression().fit(X, y)
+    assert_allclose(
+        model.coef_, np.linalg.lstsq(X - X.mean(axis=0), y - y.mean(), 1e-10)[0], atol=1e-12
+    )
+    assert (model.rank_, model.df_residual_, model.r_squared_) == (19, 0, 1)
+
+
+def test_one_row_and_a_constant_target():
+    assert LinearRegression().fit([[1.0, 2]], [5]).predict([[7, 7]]) == 5
+    model = LinearRegression().fit([[1], [2], [4]], [0.1] * 3)
+    assert (model.coef_, model.intercept_, model.r_squared_) == (0, 0.1, 1)
+
+
+def test_threads_and_budget_change_no_bit(rng):
+    X, y, found = rng.normal(size=(60_000, 12)).astype("f4"), rng.normal(size=60_000), []
+    for options in ({"threads": 1}, {"threads": 3}, {"memory": "1MB"}):
+        with covey.config(**options):
+            found.append(LinearRegression().fit(X, y).predict(X))
+    assert_array_equal(found[1:], [found[0]] * 2)
+
+
+def test_a_bad_cell_is_named_even_where_its_coefficient_is_zero():
+    X = pd.DataFrame({"a": [1.0, 2, 3], "b": 0.0})
+    with pytest.raises(ValueError, match="infinity at row 2, column 'b'"):
+        LinearRegression().fit(X, [1, 2, 3]).predict(X.assign(b=[0, 0, np.inf]))
+
+
+@reference.cases("linear_regression")
+@pytest.mark.parametrize("copies", [1, 1000])
+def test_nist(case, copies):
+    X, expected, given = reference.rows(case), case["expected"], case["params"]
+    X = X ** np.arange(1, given["degree"] + 1) if X.shape[1] == 1 else X
+    y = np.tile(reference.table(case)[case["target"]], copies)
+    model = LinearRegression(fit_intercept=given["intercept"]).fit(np.tile(X, (copies, 1)), y)
+    assert_allclose(model.summary()["coefficient"], expected["coefficients"], rtol=1e-12)
+    if copies == 1:
+        assert_allclose(model.summary()["standard_error"], expected["standard_errors"], rtol=1e-12)
+        for name in (
+            "residual_sd",
+            "r_squared",
+            "ss_regression",
+            "ss_residual",
+            "df_residual",
+            "f",
+        ):
+            assert_allclose(getattr(model, f"{name}_"), float(expected[name]), rtol=1e-12)

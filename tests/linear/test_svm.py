@@ -1,0 +1,141 @@
+"""Support vector machines, held to their own objectives."""
+
+import numpy as np
+import pytest
+import sklearn.svm
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics.pairwise import pairwise_kernels
+from support.backends import QUICK
+
+import covey
+from covey.svm import SVC, LinearSVC, _decomposition
+
+
+def overlapping(rng, n, d=4, classes=2):
+    y = np.arange(n) % classes
+    return rng.normal(size=(n, d)) + rng.normal(size=(classes, d))[y] * 2 / d**0.5, y
+
+
+def primal(model, X, y, weights=1):
+    losses = np.maximum(0, 1 - (2 * y - 1) * model.decision_function(X))
+    size = np.sum(model.coef_**2) + np.sum((model.intercept_ / model.intercept_scaling) ** 2)
+    return size / 2 + model.C * np.sum(weights * losses ** (1 if model.loss == "hinge" else 2))
+
+
+@pytest.mark.parametrize("loss", ["squared_hinge", "hinge"])
+@pytest.mark.parametrize(("n", "d"), [(300, 4), (40, 300), (500, 250)])
+@pytest.mark.parametrize(
+    "options", [{"C": 0.01, "fit_intercept": False}, {"intercept_scaling": 2}], ids=str
+)
+def test_linear_objective(rng, loss, n, d, options):
+    (X, y), weights = overlapping(rng, n, d), rng.integers(0, 3, n)
+    ours = LinearSVC(loss=loss, **options).fit(X, y, weights)
+    theirs = sklearn.svm.LinearSVC(
+        loss=loss, tol=1e-7, max_iter=10**6, random_state=0, **options
+    ).fit(X, y, weights)
+    assert ours.objective_[0] == pytest.approx(primal(ours, X, y, weights))
+    assert ours.objective_[0] == pytest.approx(primal(theirs, X, y, weights), rel=1e-5)
+
+
+@pytest.mark.parametrize("loss", ["squared_hinge", "hinge"])
+def test_linear_on_unscaled_columns(rng, loss):
+    X, y = overlapping(rng, 500)
+    scaled = LinearSVC(loss=loss).fit(X, y)
+    # Larger columns need smaller weights, so the minimum can only fall.
+    assert LinearSVC(loss=loss).fit(X * [1e7, 1, 1e3, 1], y).objective_ <= scaled.objective_
+
+
+def dual(model, gamma):
+    options = {"gamma": gamma, "degree": model.degree, "coef0": model.coef0}
+    gram = pairwise_kernels(
+        model.support_vectors_, metric=model.kernel, filter_params=True, **options
+    )
+    (duals,) = model.dual_coef_
+    return np.abs(duals).sum() - duals @ gram @ duals / 2
+
+
+@pytest.mark.parametrize("n", [200, 2500])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"C": 50, "gamma": 0.5},
+        {"kernel": "poly", "coef0": 1, "C": 0.1},
+        {"kernel": "linear"},
+        {"class_weight": {0: 5}},
+    ],
+    ids=str,
+)
+def test_kernel_objective(rng, n, options):
+    X, y = overlapping(rng, n)
+    ours, theirs = SVC(**options).fit(X, y), sklearn.svm.SVC(tol=1e-5, **options).fit(X, y)
+    assert ours.objective_[0] == pytest.approx(dual(ours, theirs._gamma))
+    assert ours.objective_[0] == pytest.approx(dual(theirs, theirs._gamma), rel=1e-5)
+    assert_allclose(ours.decision_function(X), theirs.decision_function(X), atol=0.03)
+
+
+@pytest.mark.parametrize("shape", ["ovo", "ovr"])
+def test_several_classes_are_laid_out_as_in_scikit_learn(rng, shape):
+    X, y = overlapping(rng, 200, classes=4)
+    y, options = (
+        np.array(list("dcba"))[y],
+        {"kernel": "linear", "tol": 1e-8, "decision_function_shape": shape},
+    )
+    ours, theirs = SVC(**options).fit(X, y), sklearn.svm.SVC(**options).fit(X, y)
+    for name in ("support_", "n_support_", "intercept_", "coef_", "dual_coef_"):
+        assert_allclose(getattr(ours, name), getattr(theirs, name), atol=1e-3)
+    assert_allclose(ours.decision_function(X), theirs.decision_function(X), atol=1e-3)
+    assert_allclose(
+        LinearSVC(tol=1e-12).fit(X, y).coef_,
+        sklearn.svm.LinearSVC(tol=1e-9).fit(X, y).coef_,
+        atol=1e-6,
+    )
+
+
+def test_a_large_offset_changes_nothing_under_rbf(rng):
+    X, y = overlapping(rng, 200)
+    X = np.round(X * 64) / 64
+    near, far = (SVC().fit(rows, y).decision_function(rows) for rows in (X, X + 1.7e9))
+    assert_allclose(far, near, atol=5e-3)
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "poly"])
+def test_working_sets_on_every_tier(backend, rng, monkeypatch, kernel):
+    X, y = overlapping(rng, 40)
+    expected = SVC(kernel=kernel, tol=1e-6).fit(X, y)
+    for name in ("_HOST_SET", "_DEVICE_SET", "_WHOLE"):
+        monkeypatch.setattr(_decomposition, name, 24)
+    model = SVC(kernel=kernel).fit(backend(X), backend(y))
+    assert_allclose(model.objective_, expected.objective_, rtol=1e-5)
+    assert_array_equal(backend.get(model.predict(backend(X))), expected.predict(X))
+
+
+@pytest.mark.backends(*QUICK)
+@pytest.mark.parametrize("model", [LinearSVC(loss="hinge"), SVC()], ids=repr)
+def test_three_classes_on_a_device(backend, rng, model):
+    X, y = overlapping(rng, 90, classes=3)
+    expected = model.fit(X, y).decision_function(X)
+    assert_allclose(
+        backend.get(model.fit(backend(X), y).decision_function(backend(X))), expected, atol=1e-2
+    )
+
+
+@pytest.mark.parametrize("model", [LinearSVC(), SVC()], ids=repr)
+def test_threads_and_budget_change_no_bit(rng, model):
+    (X, y), found = overlapping(rng, 2000, d=140), []
+    for options in ({"threads": 1}, {"threads": 3}, {"memory": "2MB"}):
+        with covey.config(**options):
+            found.append(model.fit(X, y).decision_function(X))
+    assert_array_equal(found[1:], [found[0]] * 2)
+
+
+@pytest.mark.parametrize("kind", [LinearSVC, SVC])
+def test_stopping_early_and_bad_input_are_reported(rng, kind):
+    X, y = overlapping(rng, 100)
+    with pytest.warns(ConvergenceWarning):
+        kind(max_iter=1, C=100).fit(X, y)
+    with pytest.raises(ValueError, match="only 1 class, 'a'"):
+        kind().fit(X, ["a"] * 100)
+    with pytest.raises(ValueError, match="C must be a positive number"):
+        kind(C=0).fit(X, y)
