@@ -2,8 +2,6 @@
 
 import importlib.util
 import multiprocessing
-import resource
-import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 
@@ -23,10 +21,10 @@ def timed(function, *arguments):
 
 def _peak_megabytes(function, arguments):
     function(*arguments)
-    if sys.platform != "linux":
-        return round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6)
-    with open("/proc/self/status") as status:  # ru_maxrss would include the parent's peak
-        return round(int(status.read().split("VmHWM:")[1].split()[0]) * 1024 / 1e6)
+    from covey._backend.arrays import HOST
+    from covey._backend.memory import peak_bytes
+
+    return round(peak_bytes(HOST) / 1e6)
 
 
 def peak_megabytes(function, *arguments):

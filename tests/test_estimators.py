@@ -24,6 +24,7 @@ from covey.cluster import (
     KMedoids,
     MergedKMeans,
 )
+from covey.impute import ClusterImputer, KNNImputer
 from covey.linear import LinearRegression
 from covey.neighbors import KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors
 from covey.outliers import (
@@ -99,6 +100,10 @@ OTHERS = [
         KNeighborsRegressor(),
         KNeighborsRegressor("auto", weights="distance"),
         DecisionTreeClassifier(),
+        KNNImputer(),
+        ClusterImputer(),
+        KNeighborsClassifier(metric="gower"),
+        KMedoids(metric="gower"),
         DecisionTreeClassifier(criterion="gain_ratio", multiway=True),
         DecisionTreeRegressor(),
         ConceptualClustering(),

@@ -36,9 +36,12 @@ def check_dendrogram(Z, case):
             assert_array_equal(cut(Z, int(k)), labels)
 
 
-@reference.cases("agglomerative", reference.numeric)
+@reference.cases("agglomerative")
 def test_agglomerative(backend, case):
-    X, metric, name = backend(reference.rows(case)), *map(case["params"].get, ("metric", "linkage"))
+    X, metric, name = (
+        reference.inputs(case, backend),
+        *map(case["params"].get, ("metric", "linkage")),
+    )
     Z = backend.get(linkage(X, {"ward.D2": "ward", "mcquitty": "weighted"}.get(name, name), metric))
     check_dendrogram(Z, case)
     if case["checks"]["heights_stable"]:
@@ -46,9 +49,9 @@ def test_agglomerative(backend, case):
         assert found == pytest.approx(case["expected"]["cophenetic_correlation"], rel=1e-9)
 
 
-@reference.cases("diana", reference.numeric)
+@reference.cases("diana")
 def test_diana(backend, case):
-    model = DivisiveClustering(2, case["params"]["metric"]).fit(backend(reference.rows(case)))
+    model = DivisiveClustering(2, case["params"]["metric"]).fit(reference.inputs(case, backend))
     check_dendrogram(backend.get(model.linkage_), case)
     if case["checks"]["heights_stable"]:
         assert model.divisive_coefficient_ == pytest.approx(

@@ -1,43 +1,61 @@
-"""Exact clustering and nearest neighbours in bounded memory, on NumPy or CuPy."""
+"""Exact clustering, prediction and anomaly detection in bounded memory, on NumPy or CuPy."""
 
 import importlib
-from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from covey._backend.settings import config
 
 if TYPE_CHECKING:
     from covey import (
         cluster,
+        impute,
         kernels,
         linear,
         metrics,
         model_selection,
         neighbors,
         outliers,
+        plot,
         rules,
         svm,
         tree,
+        workflows,
     )
+    from covey.saving import load, save
+    from covey.workflows import compare, find_outliers, segment
 
 __version__ = "0.1.0"
 __all__ = [
     "cluster",
+    "compare",
     "config",
+    "find_outliers",
+    "impute",
     "kernels",
     "linear",
+    "load",
     "metrics",
     "model_selection",
     "neighbors",
     "outliers",
+    "plot",
     "rules",
+    "save",
+    "segment",
     "svm",
     "tree",
+    "workflows",
 ]
 
+_HOMES = dict.fromkeys(("compare", "find_outliers", "segment"), "workflows") | dict.fromkeys(
+    ("load", "save"), "saving"
+)
 
-def __getattr__(name: str) -> ModuleType:
+
+def __getattr__(name: str) -> Any:
     # Subpackages load on first use: scikit-learn alone takes a second to import.
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
     if name in __all__:
         return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

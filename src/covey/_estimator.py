@@ -23,7 +23,17 @@ from covey._frames import (
     learn_table,
     select_columns,
 )
-from covey.kernels import Metric, Rows, Screened, bind, check_square, linear_map, prepare, tier_at
+from covey.kernels import (
+    Metric,
+    Rows,
+    Screened,
+    bind,
+    check_square,
+    linear_map,
+    prepare,
+    read_rows,
+    tier_at,
+)
 
 
 class Estimator(BaseEstimator):
@@ -61,7 +71,8 @@ class TableEstimator(Estimator):
     @contextmanager
     def _training_table(self, X: Any) -> Iterator[Table]:
         """The table on the device that computes. A fit that fails leaves the model as it was."""
-        values, schema = learn_table(X, self.categorical_features)
+        table = learn_table(X, self.categorical_features)
+        values, schema = table.values, table.schema
         place = self._place_for(values, fitting=True)
         with place.active():
             yield Table(place.put(values), schema)
@@ -72,10 +83,10 @@ class TableEstimator(Estimator):
     def _new_table(self, X: Any, unseen: float) -> Iterator[Table]:
         """`unseen` is the code for a category that the training rows did not have."""
         self._check_fitted()
-        values, schema = self._schema.encode(X, type(self).__name__, unseen)
-        place = self._place_for(values, fitting=False)
+        table = self._schema.encode(X, type(self).__name__, unseen)
+        place = self._place_for(table.values, fitting=False)
         with place.active():
-            yield Table(place.put(values), schema)
+            yield Table(place.put(table.values), table.schema)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -86,19 +97,23 @@ class TableEstimator(Estimator):
 class DistanceEstimator(Estimator):
     """An estimator that works on rows of numbers, under a metric."""
 
-    def _parse_metric(self, columns: int) -> Metric:
+    _metric: Metric
+
+    def _read(self, X: Any) -> tuple[Array, Metric]:
         if not hasattr(self, "metric"):
-            return Metric("euclidean", columns)
+            return read_rows(X, "euclidean")
         parameters = {"p": self.p, **(self.metric_params or {})}
-        if unknown := set(parameters) - {"p", "w"}:
-            raise ValueError(f"metric_params takes 'p' and 'w', not {sorted(unknown)}.")
-        return Metric.parse(self.metric, columns, **parameters)
+        known = ("p", "w", *["categorical", "ranges"] * (self.metric == "gower"))
+        if unknown := set(parameters) - set(known):
+            takes = " and ".join(map(repr, known))
+            raise ValueError(f"metric_params takes {takes}, not {sorted(unknown)}.")
+        return read_rows(X, self.metric, **parameters)
 
     @contextmanager
     def _training_rows(self, X: Any) -> Iterator[Rows]:
         """Checked rows on the device that computes. A fit that fails leaves the model as it was."""
-        values, names = as_matrix(X, "X"), column_names(X)
-        metric, place = self._parse_metric(values.shape[1]), self._place_for(values, fitting=True)
+        (values, metric), names = self._read(X), column_names(X)
+        place = self._place_for(values, fitting=True)
         with place.active():
             rows = prepare(place.put(values), metric, "X", names)
             if metric.precomputed:
@@ -109,6 +124,8 @@ class DistanceEstimator(Estimator):
 
     def _in_training_order(self, X: Any, by_row: bool = True) -> tuple[Array, list[str] | None]:
         self._check_fitted()
+        if self._metric.mixture:
+            return self._metric.mixture.encode(X, type(self).__name__), None
         names, known = column_names(X), list(getattr(self, "feature_names_in_", []))
         if names is not None and known and names != known:
             check_same_columns(names, known)
@@ -144,6 +161,7 @@ class DistanceEstimator(Estimator):
         tags = super().__sklearn_tags__()
         precomputed = getattr(self, "metric", None) == "precomputed"
         tags.input_tags.pairwise = tags.input_tags.positive_only = precomputed
+        tags.input_tags.allow_nan = tags.input_tags.string = getattr(self, "metric", 0) == "gower"
         return tags
 
 

@@ -10,8 +10,9 @@ from sklearn.metrics import adjusted_rand_score
 from support.data import PENGUINS
 
 from covey._backend import devices
-from covey.cli import cluster as command
 from covey.cli import info, progress
+from covey.cluster import KMedoids
+from covey.io import formats
 
 SMALL = "x,y\n0,0\n0,1\n1,0\n9,9\n9,8\n"
 
@@ -75,7 +76,7 @@ def test_an_earlier_result_is_neither_used_nor_overwritten(cluster):
         (["-o", "in.csv"], "is the input file"),
         (["-o", "absent/out.csv"], "does not exist"),
         (["-o", "."], "is a folder"),
-        (["-o", "out.xlsx"], "only CSV and TSV"),
+        (["-o", "out.npy"], "writes CSV, TSV, Parquet and xlsx"),
     ],
 )
 def test_a_bad_request_gets_one_line_and_writes_nothing(cluster, monkeypatch, arguments, message):
@@ -102,7 +103,7 @@ def test_a_failed_write_keeps_the_earlier_output(cluster, monkeypatch):
         raise OSError("No space left on device")
 
     Path("out.csv").write_text("precious")
-    monkeypatch.setattr(command, "write_table", fail)
+    monkeypatch.setattr(formats, "write_table", fail)
     assert cluster(SMALL).rows == [["precious"]]
     assert sorted(os.listdir()) == ["in.csv", "out.csv"]
 
@@ -125,7 +126,7 @@ def test_the_progress_bar_shows_on_a_terminal_only(capsys, monkeypatch):
     for terminal in (False, True):
         monkeypatch.setattr(sys.stderr, "isatty", lambda terminal=terminal: terminal)
         with progress.progress_bar():
-            command.KMedoids(2, random_state=0).fit([[0], [1], [5]])
+            KMedoids(2, random_state=0).fit([[0], [1], [5]])
         assert ("Swapping medoids" in capsys.readouterr().err) == terminal
 
 

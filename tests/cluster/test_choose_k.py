@@ -87,3 +87,9 @@ def test_the_null_keeps_skew_and_dependence_but_only_one_peak(rng):
         spearmanr(X[:, :2]).statistic, abs=0.03
     )
     assert np.mean(abs(X[:, 2] - 4) < 1) < 0.01 < 0.08 < np.mean(abs(drawn[:, 2] - 4) < 1)
+
+
+def test_rounding_most_values_makes_no_clusters(rng):
+    values = rng.normal(57, 2.2, 3000)
+    heaped = np.where(rng.random(3000) < 0.97, values.round(), values.round(1))
+    assert choose_k(heaped[:, None]).k == 1

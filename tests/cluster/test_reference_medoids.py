@@ -10,9 +10,9 @@ from covey.cluster import KMedoids
 pytestmark = pytest.mark.backends(*FAST)
 
 
-@reference.cases("pam", lambda case: reference.numeric(case) and case["checks"]["total_stable"])
+@reference.cases("pam", lambda case: case["checks"]["total_stable"])
 def test_classic_pam_equals_r(backend, case):
-    X, expected, checks = backend(reference.rows(case)), case["expected"], case["checks"]
+    X, expected, checks = reference.inputs(case, backend), case["expected"], case["checks"]
     model = KMedoids(case["params"]["k"], case["params"]["metric"], "pam").fit(X)
     assert model.inertia_ == pytest.approx(expected["total_deviation"], rel=1e-10)
     if checks["medoids_stable"]:

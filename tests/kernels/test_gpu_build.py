@@ -18,6 +18,7 @@ from covey._backend.devices import why_no_gpu
 from covey.cluster import DBSCAN, KMeans, KMedoids, linkage
 from covey.kernels import _encoding, assign, knn, pairwise_distances
 from covey.neighbors import NearestNeighbors
+from covey.svm import SVC
 
 pytest.importorskip("triton")
 launch = importlib.import_module("covey.kernels._gpu.launch")
@@ -42,6 +43,8 @@ def use_every_kernel(on, sizes=(160, 20)):
     for metric in ("euclidean", "manhattan"):
         KMedoids(1, metric, random_state=0).fit(X)
     DBSCAN(0.7).fit(X)
+    pairwise_distances(X[:m, :], metric="gower")
+    SVC(kernel="linear").fit(X[:m, :], np.arange(m) % 2)
     linkage(X[:40, :], "ward")
     with mock.patch.object(_encoding, "_ROWS_FOR_A_TREE", 0):
         knn(X[:m, :], X, 5)

@@ -25,8 +25,13 @@ def rows(case):
     return table(case)[case["columns"]].to_numpy(float)
 
 
-def numeric(case):
-    return case["params"]["metric"] != "gower"
+def inputs(case, backend):
+    """Under Gower's metric, a frame: those stay on the host."""
+    if case["params"]["metric"] != "gower":
+        return backend(rows(case))
+    if backend.name != "numpy":
+        pytest.skip("data frames are on the host")
+    return typed_table(case)[0]
 
 
 def typed_table(case):

@@ -40,3 +40,23 @@ def run_sql(expression, frame):
     with contextlib.closing(sqlite3.connect(":memory:")) as database:
         frame.to_sql("rows", database, index=False)
         return [row[0] for row in database.execute(f"SELECT {expression} FROM rows ORDER BY rowid")]
+
+
+def customers(rng, n, gaps=0.04):
+    """Three segments, seen in two numbers and a category, among columns that do not matter."""
+    group = rng.choice(3, n, p=[0.5, 0.3, 0.2])
+    frame = pd.DataFrame(
+        {
+            "age": np.round(rng.normal(np.array([25, 45, 70])[group], 3)),
+            "spend": np.round(rng.normal(np.array([2000, 9000, 4000])[group], 300), 2),
+            "plan": np.array(["free", "pro", "basic"])[
+                np.where(rng.random(n) < 0.9, group, group[::-1])
+            ],
+            "region": rng.choice(["NA", "EU", "None"], n),
+        }
+    )
+    frame = frame.mask(rng.random(frame.shape) < gaps)
+    notes = [f"called us about order {number} last week" for number in rng.integers(10 * n, size=n)]
+    return frame.assign(
+        customer_id=rng.permutation(n), email=[f"{i}@x" for i in range(n)], note=notes, shop="one"
+    ), group

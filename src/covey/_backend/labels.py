@@ -68,3 +68,15 @@ def labels_at(classes: Array, codes: Array) -> Array:
 def members_by_label(codes: HostArray) -> list[HostArray]:
     """Each code's row numbers, ascending."""
     return np.split(np.argsort(codes, stable=True), np.cumsum(np.bincount(codes))[:-1])
+
+
+def by_size(labels: HostArray) -> tuple[HostArray, HostArray]:
+    """The labels from the most common down, and each row's place in that order. -1 stays -1.
+
+    Equal sizes go by their first rows, so that the numbers do not depend on a random start.
+    """
+    sizes = np.bincount(labels + 1)[1:]
+    firsts = np.full(len(sizes) + 1, len(labels))
+    np.minimum.at(firsts, labels, np.arange(len(labels)))
+    order = np.lexsort((firsts[:-1], -sizes))
+    return order[: np.count_nonzero(sizes)], np.append(np.argsort(order), -1)[labels]

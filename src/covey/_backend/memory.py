@@ -1,7 +1,9 @@
 """The working-memory budget."""
 
 import functools
+import sys
 import time
+from pathlib import Path
 
 import psutil
 
@@ -51,3 +53,19 @@ def _ask_free_bytes(cuda_device: int | None, _when: int) -> int:
 
     with cupy.cuda.Device(cuda_device) as device:
         return device.mem_info[0] + cupy.get_default_memory_pool().free_bytes()
+
+
+def peak_bytes(place: Place) -> int:
+    """The most that this process has held on the host, or that CuPy's pool holds on a GPU."""
+    if place.is_cuda:
+        import cupy
+
+        return cupy.get_default_memory_pool().total_bytes()
+    if sys.platform == "linux":  # getrusage would include the parent's peak
+        return 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
+    elif sys.platform == "win32":  # noqa: RET505
+        return psutil.Process().memory_info().peak_wset
+    else:
+        import resource
+
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

@@ -65,7 +65,7 @@ def _parse_cells(cells: HostArray, name: str, columns: Any) -> HostArray:
             except (TypeError, ValueError) as error:
                 raise type(error)(
                     f"{name} has {str(cell)!r} at {_position(index, columns)}, which is not a "
-                    f"number ({error}). Encode, fill or drop it."
+                    f"number ({error}). Encode, fill or drop it, or use metric='gower'."
                 ) from None
         raise
 

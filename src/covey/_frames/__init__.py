@@ -1,10 +1,11 @@
 """The one table encoder: data frames and arrays of any column types, as a matrix of numbers."""
 
-from covey._frames.cells import check_same_columns, column_names, select_columns, take_rows
+from covey._frames.cells import Cells, check_same_columns, column_names, select_columns, take_rows
 from covey._frames.schema import Column, Kind, Schema, Table, check_width, learn_table
 from covey._frames.thresholds import thresholds_between
 
 __all__ = [
+    "Cells",
     "Column",
     "Kind",
     "Schema",

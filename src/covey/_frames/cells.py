@@ -43,6 +43,8 @@ def column_names(X: Any) -> list[str] | None:
 
 
 def select_columns(X: Any, names: list[str]) -> Any:
+    if hasattr(X, "read_column"):
+        return X.select(names)
     import narwhals as nw
 
     return nw.from_native(X, eager_only=True).select(names).to_native()
@@ -52,6 +54,8 @@ def take_rows(X: Any, rows: HostArray) -> Any:
     """Some rows of an array, list, frame or series, as the same type."""
     if isinstance(X, list | tuple | range):
         return [X[row] for row in rows]
+    if hasattr(X, "read_column"):
+        return X.take(rows)
     if (place := place_of(X)) is not HOST:
         with place.active():
             return place.xp.take(X, place.put(rows), axis=0)
@@ -82,6 +86,8 @@ def is_plain(X: Any) -> bool:
 def column_reader(X: Any) -> tuple[tuple[int, int], Callable[[int], Cells]]:
     """The shape of `X`, and a function that reads its column at a position."""
     refuse_sparse(X, "X")
+    if hasattr(X, "read_column"):  # a table that is already encoded
+        return X.values.shape, X.read_column
     if is_frame(X):
         import narwhals as nw
 
@@ -102,7 +108,6 @@ def column_reader(X: Any) -> tuple[tuple[int, int], Callable[[int], Cells]]:
 
 def _from_series(series: Any, name: str) -> Cells:
     import narwhals as nw
-    import pyarrow as pa
 
     native = series.to_native()
     dtype = getattr(native, "dtype", None)
@@ -116,17 +121,15 @@ def _from_series(series: Any, name: str) -> Cells:
         return Cells("categories", np.where(codes < 0, np.nan, codes), levels, ordered, True)
     if series.dtype == nw.Enum:
         levels = list(series.dtype.categories)
-        found = _from_arrow(series.cast(nw.String).to_arrow(), name)
+        found = from_arrow(series.cast(nw.String).to_arrow(), name)
         return Cells("categories", recode(found, levels, np.nan), levels, True, True)
-    array = series.to_arrow()
-    return _from_arrow(
-        array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array, name
-    )
+    return from_arrow(series.to_arrow(), name)
 
 
-def _from_arrow(array: Any, name: str) -> Cells:
+def from_arrow(array: Any, name: str) -> Cells:
     import pyarrow as pa
 
+    array = array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
     kind, types = array.type, pa.types
     if types.is_dictionary(kind):
         codes = array.indices.to_numpy(zero_copy_only=False).astype(np.float64)
@@ -134,7 +137,7 @@ def _from_arrow(array: Any, name: str) -> Cells:
         return Cells("categories", codes, levels, kind.ordered, True)
     if types.is_boolean(kind) or "string" in str(kind).partition("<")[0]:
         plain = array.cast(pa.large_string()) if types.is_string_view(kind) else array
-        return _from_arrow(plain.dictionary_encode(), name)._replace(declared=False)
+        return from_arrow(plain.dictionary_encode(), name)._replace(declared=False)
     return _from_array(array.to_numpy(zero_copy_only=False), name)
 
 
@@ -184,7 +187,7 @@ def microseconds(time: Any) -> float:
 
 def translate(codes: HostArray, table: HostArray) -> HostArray:
     """``table[codes]``, keeping NaN."""
-    return np.append(table, np.nan)[np.nan_to_num(codes, nan=len(table)).astype(np.intp)]
+    return np.append(table, np.nan).take(np.fmin(codes, len(table)).astype(np.intp))
 
 
 def as_categories(cells: Cells) -> Cells:

@@ -6,11 +6,12 @@ import math
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from covey._backend.arrays import Array, HostArray, Place, place_of
+from covey._backend.arrays import Array, HostArray, Place, place_of, to_host
+from covey._backend.text import number
 from covey._backend.validation import as_matrix, refuse_infinity
 from covey._frames.cells import (
     Cells,
@@ -55,13 +56,19 @@ class Column:
             raise ValueError(f"Column {self.name!r} holds numbers, and {value!r} is not one.")
         return float(value)
 
-    def decoded(self, number: float) -> Any:
+    def decoded(self, encoded: float) -> Any:
         if self.categorical:
-            return self.levels[int(number)]
-        return np.datetime64(math.ceil(number), "us") if self.kind == "time" else float(number)
+            return self.levels[int(encoded)]
+        return np.datetime64(math.ceil(encoded), "us") if self.kind == "time" else float(encoded)
+
+    def text(self, encoded: float) -> str:
+        """Briefly, for a table."""
+        if math.isnan(encoded):
+            return ""
+        return number(encoded) if self.kind == "numeric" else str(self.decoded(encoded))[:19]
 
     def encode(self, cells: Cells, unseen: float) -> HostArray:
-        if np.isnan(cells.values).all():
+        if np.isnan(cells.values[:64]).all() and np.isnan(cells.values).all():
             return cells.values
         if self.categorical:
             cells = as_categories(cells)
@@ -120,7 +127,8 @@ class Schema:
         if labels is not None and only is None:
             check_same_columns(names, self.names)
         elif labels is not None and only is not None:
-            check_same_columns([name for name in names if name in only], list(only))
+            if absent := [name for name in only if name not in names]:
+                raise ValueError(f"The table has no column {absent[0]!r}, which {owner} needs.")
             schema = Schema(tuple(self[name] for name in self.names if name in only), True)
         numeric = all(column.kind == "numeric" for column in schema.columns)
         if numeric and names == schema.names and is_plain(X):
@@ -136,11 +144,24 @@ class Schema:
         return _checked(values, schema, place_of(X))
 
 
-class Table(NamedTuple):
-    """Numbers, microseconds and category codes, with NaN for missing cells."""
+@dataclass(frozen=True, eq=False)
+class Table:
+    """Numbers, microseconds and category codes, with NaN for missing cells.
+
+    On the host it can be passed wherever a data frame can.
+    """
 
     values: Array
     schema: Schema
+
+    @classmethod
+    def of(cls, columns: Mapping[str, Cells]) -> "Table":
+        """With the kinds that the cells say."""
+        described = [_describe(c._replace(declared=True), name) for name, c in columns.items()]
+        values = np.empty((len(next(iter(columns.values())).values), len(columns)), order="F")
+        for index, column in enumerate(described):
+            values[:, index] = column.encode(columns[column.name], UNSEEN)
+        return cls(values, Schema(tuple(described), True))
 
     @property
     def place(self) -> Place:
@@ -150,8 +171,44 @@ class Table(NamedTuple):
     def rows(self) -> int:
         return int(self.values.shape[0])
 
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.rows, len(self.schema.columns)
+
+    @property
+    def columns(self) -> list[str]:
+        return self.schema.names
+
     def cells(self, name: str) -> Array:
         return self.values[:, self.schema.positions[self.schema[name].name]]
+
+    def read_column(self, index: int) -> Cells:
+        column, values = self.schema.columns[index], self.values[:, index].astype(float, copy=False)
+        if not column.categorical:
+            return Cells("times" if column.kind == "time" else "numbers", values)
+        # An unseen category must stay one, so it gets a name that no level has.
+        codes = np.where(values == UNSEEN, len(column.levels), values)
+        levels = (*column.levels, *["\0unseen"] * bool((values == UNSEEN).any()))
+        return Cells("categories", codes, levels, column.kind == "ordinal", True)
+
+    def select(self, names: Sequence[str]) -> "Table":
+        schema = Schema(tuple(self.schema[name] for name in names), self.schema.named)
+        positions = [self.schema.positions[name] for name in names]
+        return self if schema == self.schema else Table(self.values.T[positions].T, schema)
+
+    def take(self, rows: HostArray) -> "Table":
+        return Table(self.values.T.take(rows, axis=1).T, self.schema)
+
+    def on_host(self) -> "Table":
+        return Table(to_host(self.values), self.schema)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> HostArray:
+        for column in self.schema.columns:
+            if column.kind != "numeric":
+                raise ValueError(
+                    f"Column {column.name!r} is {column.kind}, and numbers are needed."
+                )
+        return np.array(self.values, dtype, copy=copy)
 
 
 def check_width(found: int, expected: int, owner: str) -> None:

@@ -1,150 +1,246 @@
 """``covey cluster``."""
 
-import dataclasses
 import itertools
-import sys
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.preprocessing import StandardScaler
 
 from covey._backend.arrays import HostArray
-from covey._backend.devices import gpu_place
-from covey.cli.options import ClusterOptions, Source
-from covey.cli.progress import progress_bar
-from covey.cli.text import aligned, counted, listed, number, printable
-from covey.cluster import KMeans, KMedoids
-from covey.io.delimited import Table, read_table, write_table
+from covey._backend.labels import by_size
+from covey._backend.text import counted, listed
+from covey._frames import Column, Schema, Table
+from covey.cli import methods, segments
+from covey.cli.job import Job, job
+from covey.cli.options import Clustering, Dialect, ModelOutputs, Resources, Selection
+from covey.cluster import choose_k
 from covey.io.features import Features, extract_features
-from covey.io.output import check_destination, replacing
+from covey.report import Picture, Section
+from covey.workflows import Preparation
+from covey.workflows._scaled import ScaledClustering
 
-_MEDOID_METHODS = {
-    "pam": "fasterpam",
-    "classic-pam": "pam",
-    "alternate": "alternate",
-    "clara": "clara",
-}
-_OTHER_FORMATS = (".xlsx", ".xls", ".ods", ".parquet", ".npy", ".json", ".gz", ".zip")
-# Column differences that the default number of starts may take together: a few seconds.
-_WORK_FOR_STARTS = 3e10
 _SHOWN_CLUSTERS, _SHOWN_COLUMNS = 30, 6
 
 
-def run(source: Source, options: ClusterOptions, output: Path | None) -> None:
-    to_stdout = output == Path("-")
-    _check_request(source.path, options, None if to_stdout else output)
-    separator = "\t" if source.separator in (r"\t", "tab") else source.separator
-    table = read_table(
-        source.path, encoding=source.encoding, separator=separator, header=source.header
+def run(
+    options: Clustering,
+    selection: Selection,
+    outputs: ModelOutputs,
+    dialect: Dialect,
+    resources: Resources,
+    file: Path,
+) -> None:
+    if options.k != "auto" and not (options.k.isdecimal() and int(options.k) > 0):
+        raise ValueError(f"-k must be a whole number of at least 1, or auto, not {options.k!r}.")
+    k = None if options.k == "auto" else int(options.k)
+    method = options.method or (
+        "kmeans" if k and not options.by and options.metric != "gower" else "auto"
     )
-    *results, label_name = _label_names(table)
-    features = extract_features(
-        table,
-        columns=source.columns,
-        exclude=source.exclude,
-        results=results,
-        decimal=source.decimal,
-    )
-    if options.k > len(features.rows):
-        raise ValueError(
-            f"-k {options.k} asks for more clusters than the {counted(len(features.rows), 'row')} "
-            "that can be used. Choose a smaller -k."
+    if method in methods.EUCLIDEAN and options.metric != "euclidean":
+        raise ValueError(f"{method} is Euclidean. For --metric {options.metric}, add --method pam.")
+    if (k and method in methods.WITHOUT_K) or (options.by and (k or method != "auto")):
+        cause = (
+            "--by gives the segments"
+            if options.by
+            else f"{method} finds the number of clusters itself"
         )
+        raise ValueError(f"{cause}: leave out -k{' and --method' * bool(options.by)}.")
+    if options.eps is not None and method != "dbscan":
+        raise ValueError("--eps is DBSCAN's radius: add --method dbscan.")
+    with job("Clusters of", file, dialect, outputs, resources.device) as current:
+        if method == "auto":
+            segments.run(current, k, options, selection, resources)
+        else:
+            _by_method(current, method, k, options, selection, resources)
 
-    # Coordinates have their own units, and scaling changes nothing about which cells differ.
-    scale = options.standardize and options.metric not in ("haversine_km", "hamming")
-    values = StandardScaler().fit_transform(features.values) if scale else features.values
-    model = _model(options, *values.shape)
-    with progress_bar(), warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)  # the summary says it in other words
-        labels = _largest_first(model.fit(values).labels_)
 
-    lines = [
-        *_describe_input(table, features, scale),
-        "",
-        *_describe_clusters(model, options, features, labels),
-        "",
-    ]
-    if output is None:
-        lines.append("Add -o FILE to save each row's cluster.")
+def _by_method(
+    job: Job,
+    method: str,
+    k: int | None,
+    options: Clustering,
+    selection: Selection,
+    resources: Resources,
+) -> None:
+    means = scales = preparation = None
+    if options.metric == "gower" or method == "conceptual":
+        table, rows, _ = job.typed(selection, ["cluster"])
+        preparation = Preparation.learn(table, bool(selection.columns))
+        table = preparation.read(table)
+        (filled,) = np.nonzero(~np.isnan(table.values).all(axis=1))
+        table, rows = table.take(filled), rows[filled]
+        unused = [f"  {why}: {name}" for name, why in preparation.left_out.items()]
+        job.notes += [
+            f"Columns used: {listed(table.columns, 30)}",
+            *["Columns not used:"] * bool(unused),
+            *unused[:30],
+        ]
     else:
-        _write(_with_labels(table, label_name, features.rows, labels), output, to_stdout)
-        lines.append(
-            f"Wrote {counted(len(table), 'row')} with a {label_name!r} column to {output}."
+        # Coordinates have their own units, and scaling changes nothing about which cells differ.
+        scale = options.standardize and options.metric not in ("haversine_km", "hamming")
+        features = numeric_features(job, selection)
+        job.notes += _describe_input(len(job.sheet), features, scale)
+        table, rows = (
+            Table(features.values, Schema(tuple(map(Column, features.names)), True)),
+            features.rows,
         )
-    print(*map(printable, lines), sep="\n", file=sys.stderr if to_stdout else sys.stdout)
-
-
-def _check_request(path: Path, options: ClusterOptions, output: Path | None) -> None:
-    for file in filter(None, (path, output)):
-        if file.suffix.lower() in _OTHER_FORMATS:
-            raise ValueError(f"{file}: only CSV and TSV files are supported, not {file.suffix}.")
-    if output:
-        check_destination(output, path)
-    if options.method == "kmeans" and options.metric != "euclidean":
-        raise ValueError(f"k-means is Euclidean. For --metric {options.metric}, add --method pam.")
-    if options.device == "cuda":
-        gpu_place()
-
-
-def _label_names(table: Table) -> list[str]:
-    """The names that earlier runs gave to their result, and then a free one."""
-    taken = {name.strip() for name in table.names}
-    names = ["cluster"]
-    while names[-1] in taken:
-        names.append(f"cluster_{len(names) + 1}")
-    return names
-
-
-def _model(options: ClusterOptions, rows: int, columns: int) -> Any:
-    k, seed, device = options.k, options.seed, options.device
-    work = (columns + 16) * rows * (30 * k if options.method == "kmeans" else 3 * rows)
-    starts = options.starts or max(1, min(10, int(_WORK_FOR_STARTS / work)))
-    if options.method == "kmeans":
-        return KMeans(
-            k,
-            init="k-means++" if k <= 100 else "k-means||",
-            n_init=starts,
-            random_state=seed,
-            device=device,
+        scaler = StandardScaler(with_mean=scale, with_std=scale).fit(table.values)
+        means, scales = (scaler.mean_, scaler.scale_) if scale else (np.zeros(1), np.ones(1))
+    X: Any = table if means is None else (table.values - means) / scales
+    if k is None and method not in methods.WITHOUT_K:
+        k = choose_k(preparation.matrix(table) if preparation else X, random_state=resources.seed).k
+        job.notes.append("No structure found: k=1." if k == 1 else f"Chose k={k}.")
+    if k and k > len(rows):
+        raise ValueError(
+            f"-k {k} asks for more clusters than the {counted(len(rows), 'row')} that can be used. Choose a smaller -k."
         )
-    starts = {"classic-pam": 1, "clara": options.starts or 5}.get(options.method, starts)
-    return KMedoids(k, options.metric, _MEDOID_METHODS[options.method], starts, seed, device=device)
+
+    model = methods.estimator(method, k or 1, options, resources, X)
+    with warnings.catch_warnings(
+        action="ignore", category=ConvergenceWarning
+    ):  # the summary says it
+        order, labels = by_size(model.fit(X).labels_)
+    numbers = np.full(max(k or 0, model.labels_.max() + 1), -1)
+    numbers[order] = range(len(order))
+    centers = _centers(model, table, labels)
+    pictures = [
+        Picture(
+            "The clusters",
+            lambda plot, ax: plot.clusters(
+                X if preparation else Table(X, table.schema), labels, preparation=preparation, ax=ax
+            ),
+        )
+    ]
+    if len(order) > 1:
+        pictures.append(
+            Picture(
+                "How well each row fits its cluster",
+                lambda plot, ax: plot.silhouette(
+                    X, labels, metric="gower" if preparation else options.metric, ax=ax
+                ),
+            )
+        )
+    if hasattr(model, "linkage_") and len(model.linkage_):
+        pictures.append(
+            Picture("The last merges", lambda plot, ax: plot.dendrogram(model, ax=ax), (9, 4.4))
+        )
+    if method == "dbscan" and 1 < options.min_samples <= len(rows):
+        pictures.append(
+            Picture(
+                "Distances to neighbours, whose knee suggests --eps",
+                lambda plot, ax: plot.k_distance(
+                    X, options.min_samples - 1, eps=model.eps, metric=options.metric, ax=ax
+                ),
+            )
+        )
+    sizes = np.bincount(labels + 1, minlength=1)
+    job.add(
+        _describe_clusters(method, model, table, rows, labels, centers)._replace(pictures=pictures),
+        Section(
+            "Rules",
+            [f"{numbers[rule.outcome]}: {rule.premise()}" for rule in getattr(model, "rules_", ())],
+        ),
+        Section(
+            "Caution",
+            [f"Found {len(order)} clusters, not {k}: the file has no more distinct rows."]
+            * (len(order) < (k or 0)),
+        ),
+        method=method,
+        k=len(order),
+        rows_used=len(rows),
+        columns=table.columns,
+        noise=sizes[0],
+        clusters=[
+            {
+                "name": label,
+                "rows": sizes[label + 1],
+                "center": {
+                    c.name: _value(c, v) for c, v in zip(table.schema.columns, center, strict=True)
+                },
+            }
+            for label, center in enumerate(centers)
+        ],
+    )
+    job.deliver(
+        {"cluster": labels}, rows, ScaledClustering(model, table.schema, means, scales, numbers)
+    )
 
 
-def _largest_first(labels: HostArray) -> HostArray:
-    """Number the clusters by size, so that the numbers do not depend on the start."""
-    _, firsts, codes, sizes = np.unique(labels, True, True, True)
-    return np.argsort(np.lexsort((firsts, -sizes)))[codes]
+def numeric_features(job: Job, selection: Selection) -> Features:
+    return extract_features(
+        job.sheet,
+        columns=selection.columns or (),
+        exclude=[*(selection.exclude or ()), *(selection.categorical or ())],
+        results=job.sheet.result_names("cluster")[:-1],
+        decimal=job.dialect.decimal,
+    )
 
 
-def _with_labels(table: Table, name: str, rows: HostArray, labels: HostArray) -> Table:
-    everyone = np.full(len(table), -1)
-    everyone[rows] = labels
-    column = pa.array(everyone, mask=everyone < 0).cast(pa.large_string()).fill_null("")
-    return dataclasses.replace(table, names=[*table.names, name], columns=[*table.columns, column])
+def _medoids(model: Any, labels: HostArray) -> HostArray:
+    """Of medoids that copy each other, the first has the rows."""
+    return model.medoid_indices_[np.unique(labels[model.medoid_indices_], True)[1]]
 
 
-def _write(table: Table, output: Path, to_stdout: bool) -> None:
-    if to_stdout:
-        write_table(table, sys.stdout.buffer)
-        return
-    # Semicolons stay: they go with decimal commas, and the spreadsheet that wrote them wants them.
-    for_csv = ";" if table.separator == ";" else ","
-    separator = {".tsv": "\t", ".csv": for_csv}.get(output.suffix.lower(), table.separator)
-    with replacing(output) as stream:
-        write_table(dataclasses.replace(table, separator=separator), stream)
+def _centers(model: Any, table: Table, labels: HostArray) -> HostArray:
+    """Medoids; or else means, and most common categories."""
+    if hasattr(model, "medoid_indices_"):
+        return table.values[_medoids(model, labels)]
+    centers = np.full((labels.max() + 1, len(table.columns)), np.nan)
+    for index, column in enumerate(table.schema.columns):
+        present = (labels >= 0) & ~np.isnan(table.values[:, index])
+        own, cells = labels[present].astype(np.int64), table.values[present, index]
+        if column.categorical:
+            pairs, counts = np.unique(
+                own * len(column.levels) + cells.astype(np.int64), return_counts=True
+            )
+            owners, codes = np.divmod(pairs[np.argsort(counts, stable=True)], len(column.levels))
+            centers[owners, index] = codes  # the last to be written is the most common
+        else:
+            sizes = np.bincount(own, minlength=len(centers))
+            centers[:, index] = np.bincount(own, cells, len(centers)) / np.where(
+                sizes, sizes, np.nan
+            )
+    return centers
 
 
-def _describe_input(table: Table, features: Features, scaled: bool) -> Iterator[str]:
-    if table.skipped_lines:
-        yield f"Skipped {counted(table.skipped_lines, 'line')} above the table."
-    yield f"Used {len(features.rows):,} of {counted(len(table), 'row')}."
+def _value(column: Column, encoded: float) -> Any:
+    return None if np.isnan(encoded) else column.decoded(encoded)
+
+
+def _describe_clusters(
+    method: str, model: Any, table: Table, rows: HostArray, labels: HostArray, centers: HostArray
+) -> Section:
+    noise, *sizes = np.bincount(labels + 1).tolist()
+    columns, names = table.schema.columns[:_SHOWN_COLUMNS], table.columns[:_SHOWN_COLUMNS]
+    cells = [
+        [c.text(v) for c, v in zip(columns, center, strict=False)]
+        for center in centers[:_SHOWN_CLUSTERS]
+    ]
+    tried = f"best of {counted(getattr(model, 'n_init', 1), 'start')}"
+    if method == "kmeans":
+        line = f"k-means, {tried}: sum of squared distances {model.inertia_:,.6g}. Cluster means:"
+    elif method in methods.MEDOIDS:
+        line = f"k-medoids by {method}, {tried}: total {model.metric} distance {model.inertia_:,.6g}. Medoids:"
+        names = ["medoid row", *names]
+        cells = [
+            [f"{rows[i] + 1}", *own] for i, own in zip(_medoids(model, labels), cells, strict=False)
+        ]
+    else:
+        radius = f" at --eps {model.eps:.4g}" if method == "dbscan" else ""
+        noisy = f", and {counted(noise, 'row')} of noise (-1)" if noise else ""
+        line = f"{method}{radius}: {counted(len(sizes), 'cluster')}{noisy}. Cluster means:"
+    if len(sizes) > _SHOWN_CLUSTERS:
+        line += f" (not showing {counted(len(sizes) - _SHOWN_CLUSTERS, 'smaller cluster')})"
+    body = ([str(i), f"{sizes[i]:,}", *own] for i, own in enumerate(cells))
+    return Section("Clusters", [line], [["cluster", "rows", *names], *body])
+
+
+def _describe_input(total: int, features: Features, scaled: bool) -> Iterator[str]:
+    yield f"Used {len(features.rows):,} of {counted(total, 'row')}."
     yield f"Columns used: {listed(features.names, 30)}"
     if scaled:
         yield "  standardised to mean 0 and standard deviation 1 (unless --no-standardize)"
@@ -165,27 +261,5 @@ def _describe_input(table: Table, features: Features, scaled: bool) -> Iterator[
             yield f"  {which}: {listed(whys)}"
         if len(reasons) > 30:
             yield f"  and other rows, for gaps in {len(reasons) - 30} more columns"
-
-
-def _describe_clusters(
-    model: Any, options: ClusterOptions, features: Features, labels: HostArray
-) -> Iterator[str]:
-    sizes, values = np.bincount(labels), features.values[:, :_SHOWN_COLUMNS]
-    names, tried = features.names[:_SHOWN_COLUMNS], f"best of {counted(model.n_init, 'start')}"
-    if isinstance(model, KMeans):
-        yield f"k-means, {tried}: sum of squared distances {model.inertia_:,.6g}. Cluster means:"
-        means = np.stack([np.bincount(labels, column) / sizes for column in values.T], axis=1)
-        cells = [list(map(number, row)) for row in means]
-    else:
-        total = f"total {options.metric} distance {model.inertia_:,.6g}"
-        yield f"k-medoids by {options.method}, {tried}: {total}. Medoids:"
-        # Of medoids that copy each other, the first has the rows.
-        medoids = model.medoid_indices_[np.unique(labels[model.medoid_indices_], True)[1]]
-        names = ["medoid row", *names]
-        cells = [[f"{features.rows[i] + 1}", *map(number, values[i])] for i in medoids]
-    body = ([str(i), f"{size:,}", *cells[i]] for i, size in enumerate(sizes[:_SHOWN_CLUSTERS]))
-    yield from aligned([["cluster", "rows", *names], *body])
-    if len(sizes) > _SHOWN_CLUSTERS:
-        yield f"and {counted(len(sizes) - _SHOWN_CLUSTERS, 'smaller cluster')}"
-    if len(sizes) < options.k:
-        yield f"Found {len(sizes)} clusters, not {options.k}: the file has no more distinct rows."
+    if "not numeric" in features.unused_columns or features.unused_rows:
+        yield "To use text, dates and rows with gaps too, add --method auto."

@@ -57,7 +57,8 @@ class KMedoids(CenterClusterer):
     p : float
         The power of the Minkowski metric.
     metric_params : dict or None
-        ``{"w": column_weights}``.
+        ``{"w": column_weights}``. "gower" also takes "categorical", as a tree's
+        `categorical_features`, and "ranges" to divide by.
     device : {None, "auto", "cpu", "cuda"}
         Where to compute; by default, where the data is. Results return to where the data is.
 
@@ -66,6 +67,7 @@ class KMedoids(CenterClusterer):
     medoid_indices_ : array of shape (n_clusters,)
         Row numbers, ascending.
     cluster_centers_ : array of shape (n_clusters, d), or None with a precomputed metric
+        Under "gower" it holds codes for categories: look up `medoid_indices_` in the table.
     labels_ : array of shape (n,)
     inertia_ : float
         The total distance from each row to its medoid.
@@ -112,7 +114,7 @@ class KMedoids(CenterClusterer):
             k, home, xp = checked_n_clusters(self.n_clusters, len(rows)), place_of(X), rows.xp
             if rows.metric.precomputed:
                 _check_diagonal(rows)
-            best = self._best_of_starts(rows, k)
+            best = self.best_medoids(rows, k)
             self.medoid_indices_, self.labels_ = home.put(best.medoids), home.put(best.labels)
             self.inertia_, self.n_iter_, self._n_features_out = best.total, best.passes, k
             self.cluster_centers_ = (
@@ -125,7 +127,7 @@ class KMedoids(CenterClusterer):
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
         return self
 
-    def _best_of_starts(self, rows: Rows, k: int) -> _Solution:
+    def best_medoids(self, rows: Rows, k: int) -> _Solution:
         rng, assigner, points = (
             random_generator(self.random_state),
             Assigner(rows),

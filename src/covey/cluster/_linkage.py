@@ -45,7 +45,7 @@ def linkage(
            [2. , 3. , 4.5, 3. ]])
     """
     home = place_of(X)
-    if getattr(X, "ndim", None) == 1:
+    if getattr(X, "ndim", None) == 1 and metric != "gower":
         X, metric = home.put(_square(to_host(as_floats(X, "X")))), "precomputed"
     with checked_rows(X, metric, p, w) as rows:
         return home.put(agglomerate(rows, method))

@@ -21,10 +21,9 @@ class UnimodalNull:
 
     def __init__(self, sample: HostArray, rng: np.random.Generator) -> None:
         self._rng, count = rng, len(sample)
-        self._grids = [_grid(column) for column in sample.T]
         # Counts and ratings have a peak at every value. Spreading them hides those but no others.
-        steps = np.array([0 if grid is None else np.diff(grid).min() for grid in self._grids])
-        self.spread = sample + steps * rng.uniform(-0.5, 0.5, sample.shape)
+        self._steps, self._origins = np.array([grid_of(column) for column in sample.T]).T
+        self.spread = sample + self._steps * rng.uniform(-0.5, 0.5, sample.shape)
         self._quantiles, moves = zip(*map(_single_peaked, np.sort(self.spread.T)), strict=True)
         self.departures = np.array(moves)  # how far each column is from having one peak
         scores = ndtri(rankdata(sample, axis=0) / (count + 1))
@@ -39,19 +38,26 @@ class UnimodalNull:
             ndtr(self._rng.standard_normal((count, len(self._mixer))) @ self._mixer) * count - 0.5
         )
         columns = []
-        for rank, quantiles, grid in zip(ranks.T, self._quantiles, self._grids, strict=True):
+        for rank, quantiles, step, origin in zip(
+            ranks.T, self._quantiles, self._steps, self._origins, strict=True
+        ):
             values = np.interp(rank, np.arange(count), quantiles)
-            if grid is not None:
-                step = np.diff(grid).min()
-                values = grid[0] + step * np.round((values - grid[0]) / step)
-            columns.append(values)
+            columns.append(origin + step * np.round((values - origin) / step) if step else values)
         return np.column_stack(columns)
 
 
-def _grid(column: HostArray) -> HostArray | None:
-    """The distinct values, if so many are repeated that the column is plainly discrete."""
-    values = np.unique(column)
-    return values if 1 < len(values) <= len(column) / 2 else None
+def grid_of(column: HostArray) -> tuple[float, float]:
+    """The step between a plainly discrete column's values, and one of them; or else zeros.
+
+    Only the values of nine rows in ten count: a few with one more decimal make no finer grid.
+    """
+    values, counts = np.unique(column, return_counts=True)
+    if not 1 < len(values) <= len(column) / 2:
+        return 0.0, 0.0
+    order = np.argsort(-counts, stable=True)
+    common = np.cumsum(counts[order]).searchsorted(0.9 * len(column)) + 1
+    values = np.sort(values[order[:common]]) if common > 3 else values
+    return float(np.diff(values).min()), float(values[0])
 
 
 def _single_peaked(values: HostArray) -> tuple[HostArray, float]:

@@ -1,1 +1,1 @@
-"""Reading and writing users' tables. Cells stay the text they were typed as."""
+"""Reading and writing users' tables. Cells stay as they were typed."""

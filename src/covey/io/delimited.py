@@ -5,8 +5,6 @@ import csv
 import io
 import itertools
 import re
-from collections import Counter
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -14,29 +12,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from covey.io.numbers import looks_missing, looks_numeric
+from covey.io.sheet import Records, Sheet, as_text, from_header, numbered_names, usual_width
 
 _SEPARATORS = ",;\t|"
 _HEAD_RECORDS, _HEAD_CHARACTERS = 100, 1 << 22
 _BOM = "\ufeff"
 
 
-@dataclass(frozen=True)
-class Table:
-    names: list[str]
-    columns: list[Any]  # Arrow arrays of text
-    separator: str = ","
-    has_bom: bool = False
-    has_header: bool = True
-    skipped_lines: int = 0  # above the header
-
-    def __len__(self) -> int:
-        return len(self.columns[0])
-
-
 def read_table(
     path: Path, *, encoding: str = "utf-8", separator: str | None = None, header: int | None = None
-) -> Table:
+) -> Sheet:
     """`header` is the line that holds the column names, from 1; 0 if there is none."""
     try:
         text = path.read_bytes().decode(encoding)
@@ -61,18 +46,20 @@ def read_table(
     if not records:
         raise ValueError(f"{path} has nothing from line {header} on: check --header.")
     if header is None:
-        records = _from_header(records, path)
+        records = from_header(records, path)
     start, first = skipped + records[0][0], records[0][1]
     columns = _parse(text[sum(map(len, lines[:start])) :], separator, len(first), start, path)
-    names = [f"column{number}" for number in range(1, len(first) + 1)]
+    names = numbered_names(len(first))
     if header != 0:
         names, columns = [column[0].as_py() for column in columns], [c[1:] for c in columns]
     if len(columns[0]) == 0:
         raise ValueError(f"{path} has column names but no rows.")
-    return Table(names, columns, separator, has_bom, header != 0, start)
+    return Sheet(
+        names, columns, separator, has_bom, header != 0, start, frozenset(range(len(names)))
+    )
 
 
-def _records(lines: list[str], separator: str) -> list[tuple[int, list[str]]]:
+def _records(lines: list[str], separator: str) -> Records:
     """The first records that are not blank, each with the number of lines before it."""
     reader, records, before = csv.reader(lines, delimiter=separator), [], 0
     # An overlong cell ends the preview. Arrow reads it, or says what is wrong.
@@ -84,42 +71,15 @@ def _records(lines: list[str], separator: str) -> list[tuple[int, list[str]]]:
     return records
 
 
-def _usual_width(records: list[tuple[int, list[str]]]) -> tuple[int, int]:
-    """The most common number of cells, and how many records have it."""
-    counts = Counter(len(cells) for _, cells in records)
-    return max(counts.items(), key=lambda item: item[::-1], default=(1, 0))
-
-
 def _find_separator(lines: list[str]) -> str:
     """The separator that cuts most records to one width. A comma loses a draw: it also occurs in
     numbers and text."""
 
     def fit(separator: str) -> tuple[int, bool]:
-        width, count = _usual_width(_records(lines, separator))
+        width, count = usual_width(_records(lines, separator))
         return (count, separator != ",") if width > 1 else (0, separator == ",")
 
     return max(_SEPARATORS, key=fit)
-
-
-def _from_header(records: list[tuple[int, list[str]]], path: Path) -> list[tuple[int, list[str]]]:
-    """Leave out titles: records above the table that fill only a few cells, from the left."""
-    width, _ = _usual_width(records)
-
-    def is_title(record: tuple[int, list[str]]) -> bool:
-        filled = len(list(itertools.dropwhile(lambda cell: not cell.strip(), record[1][::-1])))
-        return 2 * filled <= width
-
-    records = list(itertools.dropwhile(is_title, records)) or records
-    line, names = records[0]
-    below = [cells for _, cells in records[1:] if len(cells) == len(names)]
-    numeric = [i for i in range(len(names)) if any(looks_numeric(cells[i]) for cells in below)]
-    above = [names[i] for i in numeric]
-    if any(map(looks_numeric, above)) and all(looks_numeric(n) or looks_missing(n) for n in above):
-        raise ValueError(
-            f"Line {line + 1} of {path} holds numbers, so it could be data or column names. Give "
-            f"--header 0 if the file has no names, or --header {line + 1} if they are on that line."
-        )
-    return records
 
 
 def _parse(text: str, separator: str, width: int, skipped: int, path: Path) -> list[Any]:
@@ -158,17 +118,19 @@ def _parse(text: str, separator: str, width: int, skipped: int, path: Path) -> l
     return [column[:-1] for column in table.columns]
 
 
-def write_table(table: Table, stream: BinaryIO) -> None:
+def write_table(table: Sheet, stream: BinaryIO) -> None:
     """Write as UTF-8, quoting only the cells that need it."""
     if table.has_bom:
         stream.write(_BOM.encode())
     if table.has_header:
         _write_rows([pa.array([name], pa.large_string()) for name in table.names], table, stream)
     for start in range(0, len(table), 1 << 16):
-        _write_rows([column[start : start + (1 << 16)] for column in table.columns], table, stream)
+        _write_rows(
+            [as_text(column[start : start + (1 << 16)]) for column in table.columns], table, stream
+        )
 
 
-def _write_rows(columns: list[Any], table: Table, stream: BinaryIO) -> None:
+def _write_rows(columns: list[Any], table: Sheet, stream: BinaryIO) -> None:
     def join(*parts: Any) -> Any:
         texts = (pa.scalar(p, pa.large_string()) if isinstance(p, str) else p for p in parts)
         return pc.binary_join_element_wise(*texts)

@@ -46,7 +46,9 @@ def looks_missing(cell: str) -> bool:
 
 
 def read_numbers(cells: Any) -> Reading:
-    cells = pc.utf8_trim_whitespace(cells)
+    if not (pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type)):
+        return _read_typed(cells)
+    cells = pc.utf8_trim_whitespace(cells).fill_null("")
     try:
         plain = _floats(cells, pc.not_equal(cells, ""))
     except pa.ArrowInvalid:
@@ -59,6 +61,26 @@ def read_numbers(cells: Any) -> Reading:
     return Reading({".": plain, ",": other}, np.isnan(plain), [])
 
 
+def _read_typed(cells: Any) -> Reading:
+    kind, types = cells.type, pa.types
+    if types.is_integer(kind) or types.is_floating(kind) or types.is_decimal(kind):
+        values = cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+        return Reading(dict.fromkeys(".,", values), np.isnan(values), [])
+    gaps = cells.is_null().to_numpy(zero_copy_only=False)
+    return Reading(dict.fromkeys(".,", np.broadcast_to(np.nan, gaps.shape)), gaps, [])
+
+
+def distinct_cells(column: Any) -> tuple[Any, HostArray]:
+    """The distinct cells, and each row's position among them."""
+    encoded = pc.dictionary_encode(column)
+    encoded = encoded.combine_chunks() if isinstance(encoded, pa.ChunkedArray) else encoded
+    return encoded.dictionary, encoded.indices.to_numpy()
+
+
+def are_gaps(cells: Any) -> HostArray:
+    return pc.is_in(pc.utf8_lower(cells), pa.array(_GAPS)).to_numpy(zero_copy_only=False)
+
+
 def _floats(cells: Any, valid: Any) -> HostArray:
     numbers = pc.cast(pc.if_else(valid, cells, None), pa.float64())
     return numbers.to_numpy(zero_copy_only=False)
@@ -66,9 +88,8 @@ def _floats(cells: Any, valid: Any) -> HostArray:
 
 def _read_written_numbers(column: Any) -> Reading:
     # Each distinct cell is looked at once.
-    encoded = pc.dictionary_encode(column).combine_chunks()
-    cells, codes = encoded.dictionary, encoded.indices.to_numpy()
-    gaps = pc.is_in(pc.utf8_lower(cells), pa.array(_GAPS)).to_numpy(zero_copy_only=False)
+    cells, codes = distinct_cells(column)
+    gaps = are_gaps(cells)
     signs = pc.struct_field(pc.extract_regex(cells, f"(?P<unit>{_UNIT})"), "unit")
     if pc.any(pc.match_substring_regex(cells, r"[^\x00-\x7f]|[$%(]")).as_py():
         for pattern, replacement in _TIDYING:

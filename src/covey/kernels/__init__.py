@@ -41,6 +41,7 @@ from covey.kernels._prepare import check_square as check_square
 from covey.kernels._prepare import checked_rows as checked_rows
 from covey.kernels._prepare import distances_to as distances_to
 from covey.kernels._prepare import prepare as prepare
+from covey.kernels._prepare import read_rows as read_rows
 from covey.kernels._prepare import result_dtype as result_dtype
 from covey.kernels._prepare import symmetric as symmetric
 from covey.kernels._proximity import Proximity as Proximity

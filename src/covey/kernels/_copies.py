@@ -18,6 +18,7 @@ def _sorted_keys(rows: Rows) -> tuple[HostArray, HostArray]:
     plain = rows.squared()
     landmark = rows.place.put(np.arange(1, rows.columns + 1)[None, :] * math.e % 1)
     keys = to_host(distances_to(plain, Rows(landmark, plain.metric)))
+    keys = np.fmin(keys, np.inf) if rows.metric.mixture else keys  # rows with gaps come last
     # Non-negative floats sort as their bits do, and a plain sort is far quicker than argsort.
     low_bits = (1 << len(rows).bit_length()) - 1
     packed = np.sort(keys.view(np.int64) & ~low_bits | np.arange(len(rows)))

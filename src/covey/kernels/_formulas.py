@@ -22,7 +22,7 @@ from covey.kernels._metric import (
 )
 
 Value: TypeAlias = Any
-Term: TypeAlias = Callable[[Value, Value], Value]
+Term: TypeAlias = Callable[..., Value]
 
 # Columns are added left to right in runs of this length, and then the runs are. All tiers keep
 # that order, so that they round alike and see the same ties; two levels keep wide rows accurate.
@@ -36,10 +36,11 @@ class Pair(Protocol):
     """Many pairs of rows at once."""
 
     formula: Formula
-    xp: Any  # abs, sqrt, sin, cos, atan2 and where
+    xp: Any  # abs, isnan, sqrt, sin, cos, atan2 and where
 
     def sum(self, term: Term) -> Value:
-        """The weighted sum of ``term(x, y)`` over the columns."""
+        """The weighted sum of ``term(x, y)`` over the columns. Under Gower's metric, a term also
+        takes its column's `Mixture.terms`."""
 
     def max(self, term: Term) -> Value:
         """The largest ``term(x, y)`` among the columns with a positive weight."""
@@ -80,6 +81,31 @@ def chebyshev(pair: Pair) -> Value:
 
 def hamming(pair: Pair) -> Value:
     return pair.sum(lambda x, y: x != y) / pair.parameter(TOTAL_WEIGHT)
+
+
+def gower(pair: Pair) -> Value:
+    """The weighted mean over the columns that both rows have. Rows with none in common are at 1,
+    unless both are empty."""
+    xp = pair.xp
+
+    def part(x: Value, y: Value, _weight: Value, slope: Value, cap: Value) -> Value:
+        gap = abs(x - y) * slope
+        return xp.where(gap > cap, cap, gap)
+
+    def where_present(x: Value, y: Value, *terms: Value) -> Value:
+        return xp.where(xp.isnan(x - y), 0.0, part(x, y, *terms))
+
+    def apart() -> Value:
+        either = pair.sum(lambda x, y, w, *_: xp.where(xp.isnan(x) & xp.isnan(y), 0.0, w))
+        return xp.where(either > 0.0, either * 0.0 + 1.0, 0.0)
+
+    def with_gaps() -> Value:
+        shared = pair.sum(lambda x, y, w, *_: xp.where(xp.isnan(x - y), 0.0, w))
+        mean = pair.sum(where_present) / xp.where(shared > 0.0, shared, 1.0)
+        return pair.replace(mean, shared == 0.0, apart)
+
+    mean = pair.sum(part) / pair.parameter(TOTAL_WEIGHT)
+    return pair.replace(mean, xp.isnan(mean), with_gaps)
 
 
 def minkowski(pair: Pair) -> Value:
@@ -152,7 +178,7 @@ _FORMULAS = {
     formula.__name__: formula
     for formula in (
         *(sqeuclidean, euclidean, manhattan, chebyshev, minkowski),
-        *(hamming, cosine, haversine, ward, product, precomputed),
+        *(hamming, gower, cosine, haversine, ward, product, precomputed),
     )
 }
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from covey._backend.arrays import HostArray
 from covey._backend.validation import as_weights, check_choice
+from covey.kernels._mixture import Mixture
 
 EARTH_RADIUS_KM = 6371.0088  # the IUGG mean radius
 
@@ -21,6 +22,7 @@ METRICS = (
     "minkowski",
     "cosine",
     "hamming",
+    "gower",
     "haversine",
     "haversine_km",
     "precomputed",
@@ -69,6 +71,7 @@ class Metric:
     weights: HostArray | None = None
     p: float = 2.0
     degrees: bool = False
+    mixture: Mixture | None = None  # for Gower's metric, which keeps its weights there
 
     @classmethod
     def parse(cls, name: Any, columns: int, p: Any = 2, w: Any = None) -> "Metric":
@@ -118,14 +121,17 @@ class Metric:
 
     @functools.cached_property
     def parameters(self) -> HostArray:
-        """The numbers that formulas read at run time, followed by the column weights."""
+        """The numbers that formulas read at run time, followed by the column weights or else
+        `Mixture.terms`."""
         weights = np.empty(0) if self.weights is None else self.weights
-        numbers = np.empty(WEIGHTS + weights.size)
+        tail = self.mixture.terms.reshape(-1) if self.mixture else weights
+        weights = self.mixture.weights if self.mixture else weights
+        numbers = np.empty(WEIGHTS + tail.size)
         numbers[POWER] = self.p
         numbers[SAFE_RANGE] = 2 ** min(800 / self.p, 1000)
         numbers[TOTAL_WEIGHT] = weights.sum() or self.columns
         numbers[HALF_ANGLE] = self.radians_per_unit / 2
         numbers[DIAMETER] = 2 * self.sphere_radius
         numbers[PARALLEL] = ((min(self.columns, 256) + 4) * 2.0**-53) ** 2
-        numbers[WEIGHTS:] = weights
+        numbers[WEIGHTS:] = tail
         return numbers

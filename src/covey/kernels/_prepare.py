@@ -13,18 +13,35 @@ from covey._backend.arrays import Array, DType, blocks, place_of
 from covey._backend.memory import rows_within_budget
 from covey._backend.validation import as_floats, as_matrix, finite_range
 from covey.kernels._metric import Metric
+from covey.kernels._mixture import Mixture
 from covey.kernels._rows import Rows
 from covey.kernels._tiers import tier_at
 
 _SQUARING = ("euclidean", "sqeuclidean", "cosine")
 
 
+def read_rows(
+    X: Any,
+    metric: Any,
+    p: Any = 2,
+    w: Any = None,
+    name: str = "X",
+    batched: bool = False,
+    **mixed: Any,
+) -> tuple[Array, Metric]:
+    """A data set as a matrix, and the metric for it. `mixed` is for `Mixture.learn`."""
+    if isinstance(metric, str) and metric == "gower":
+        values, mixture = Mixture.learn(X, w, **mixed)
+        return values, Metric("gower", values.shape[1], mixture=mixture)
+    values = as_matrix(X, name, batched=batched)
+    return values, Metric.parse(metric, values.shape[-1], p, w)
+
+
 @contextmanager
 def checked_rows(X: Any, metric: str = "euclidean", p: float = 2, w: Any = None) -> Iterator[Rows]:
     """A data set as the user gave it to a function, with its device made current."""
-    values = as_matrix(X, "X")
+    values, parsed = read_rows(X, metric, p, w)
     with place_of(values).active():
-        parsed = Metric.parse(metric, values.shape[1], p, w)
         rows = prepare(values, parsed, "X", getattr(X, "columns", None))
         if parsed.precomputed:
             check_square(*values.shape)
@@ -62,6 +79,8 @@ def symmetric(rows: Rows) -> Rows:
 
 def prepare(values: Array, metric: Metric, name: str = "X", columns: Any = None) -> Rows:
     """Check a float matrix, or a stack of them, and bind its rows to `metric`."""
+    if metric.mixture:  # its encoding was the check
+        return Rows(values, metric)
     low, high = finite_range(values, name, columns)
     if values.ndim == 3:
         values = place_of(values).xp.reshape(values, (-1, values.shape[-1]))

@@ -1,13 +1,15 @@
 """The arguments of a public kernel: one problem, or a batch of independent ones."""
 
+import dataclasses
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from covey._backend.arrays import Array, DType, Place, blocks, common_place, place_of, to_host
 from covey._backend.memory import rows_within_budget
 from covey._backend.validation import as_matrix, as_row_numbers
+from covey._frames import column_names, select_columns
 from covey.kernels._metric import Metric
-from covey.kernels._prepare import prepare, result_dtype
+from covey.kernels._prepare import prepare, read_rows, result_dtype
 from covey.kernels._rows import Rows
 from covey.kernels._tiers import tier_at
 
@@ -15,12 +17,29 @@ from covey.kernels._tiers import tier_at
 _LISTED_PAIR_COST = 16
 
 
+def _mixed(queries: Any, points: Any, w: Any) -> tuple[Array, Array, Metric]:
+    """Both tables encoded alike, under Gower's metric with ranges over the two together."""
+    if points is None or points is queries:
+        x, metric = read_rows(queries, "gower", w=w)
+        return x, x, metric
+    y, metric = read_rows(points, "gower", w=w)
+    assert metric.mixture
+    x = metric.mixture.encode(queries, "the other table")
+    return x, y, dataclasses.replace(metric, mixture=metric.mixture.spanning(x))
+
+
 class Problems:
     """`count` problems of `m` queries and `n` points. A side without a batch axis is shared."""
 
     def __init__(self, queries: Any, points: Any, names: tuple[str, str], **metric: Any) -> None:
-        x = as_matrix(queries, names[0], batched=True)
-        self.metric = Metric.parse(metric["metric"], x.shape[-1], metric["p"], metric["w"])
+        if isinstance(metric["metric"], str) and metric["metric"] == "gower":
+            queries, points, self.metric = _mixed(queries, points, metric["w"])
+            x = queries
+        else:
+            x, self.metric = read_rows(queries, name=names[0], batched=True, **metric)
+            ours, theirs = column_names(queries), column_names(points)
+            if ours and theirs and ours != theirs and sorted(ours) == sorted(theirs):
+                points = select_columns(points, ours)
         self.place: Place = place_of(x)
         with self.place.active():
             self.queries = prepare(x, self.metric, names[0], getattr(queries, "columns", None))

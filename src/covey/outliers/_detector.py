@@ -109,6 +109,9 @@ def column_terms(rows: Rows, points: Rows, chosen: Array) -> Array:
         x, y = x / xp.where(x_norm > 0, x_norm, 1.0), y / xp.where(y_norm > 0, y_norm, 1.0)
     weights = 1.0 if metric.weights is None else rows.place.put(metric.weights)
     gaps = xp.abs(x - y)
+    if metric.mixture:
+        _, slopes, caps = map(rows.place.put, metric.mixture.terms)
+        return xp.where(xp.isnan(gaps), 0.0, xp.minimum(gaps * slopes, caps))
     if metric.weights is not None:
         gaps = xp.where(weights > 0, gaps, 0.0)
     if metric.name == "hamming":

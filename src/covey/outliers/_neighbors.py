@@ -12,7 +12,7 @@ from covey._backend.arrays import Array, Place, blocks, lookup, namespace, set_r
 from covey._backend.memory import rows_within_budget
 from covey._backend.validation import as_count, check_choice
 from covey._estimator import StoredRows
-from covey.kernels import Rows, Screened, check_k, neighbors
+from covey.kernels import Rows, Screened, check_k, neighbors, without_self
 from covey.outliers._detector import Detector
 
 
@@ -56,14 +56,12 @@ class _NeighborDetector(Detector):
             distances, indices = neighbors(
                 rows if whole else rows[block], points, k + 1, xp.float64
             )
-            itself = distances[:, :1] == 0
-            if rows.metric.precomputed and rows.values is self._stored.at(rows.place)[0].values:
-                itself = xp.ones_like(itself)  # whatever rounding left on the diagonal
-            yield (
-                block,
-                xp.where(itself, distances[:, 1:], distances[:, :-1]),
-                xp.where(itself, indices[:, 1:], indices[:, :-1]),
-            )
+            if rows.values is self._stored.at(rows.place)[0].values:
+                # By number: a diagonal may hold rounding, and rows with gaps can be at 0 from others.
+                own = rows.place.arange(block.start, block.stop)
+            else:
+                own = xp.where(distances[:, 0] == 0, indices[:, 0], -1)
+            yield block, *without_self(own, distances, indices)
 
     def _references(self, rows: Rows) -> Iterator[tuple[slice, Rows, Array]]:
         points, _ = self._stored.at(rows.place)

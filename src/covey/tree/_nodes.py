@@ -140,6 +140,10 @@ class Tree:
         """The fall in risk at each split."""
         return self.decrease_to(self.below(self.risk), self.below(self.n_node_samples))
 
+    @functools.cached_property
+    def anova(self) -> tuple[HostArray, HostArray]:
+        return self.anova_of(self.below(self.risk), self.below(self.n_node_samples))
+
     def decrease_to(self, within: HostArray, passed: HostArray) -> HostArray:
         """From the children's risk and rows. Rows that stay behind do not count."""
         return np.where(passed < self.n_node_samples, self.gain, np.maximum(self.risk - within, 0))

@@ -95,11 +95,15 @@ class DecisionTreeRegressor(Regressor, SupervisedTree):
             how, limits = self._settings(table.rows, weights, criterion=Criterion.VARIANCE)
             target = Target(amounts.shape[1], amounts=amounts, weights=weights)
             self._learn(table, target, how, limits._replace(p_value=p_value))
-        tree = self.tree_
-        self.f_statistics_, self.p_values_ = tree.anova_of(
-            *map(tree.below, (tree.risk, tree.n_node_samples))
-        )
         return self
+
+    @property
+    def f_statistics_(self) -> HostArray:
+        return self._fitted_tree().anova[0]
+
+    @property
+    def p_values_(self) -> HostArray:
+        return self._fitted_tree().anova[1]
 
     def _loss(self, tree: Tree, nodes: HostArray, truth: HostArray) -> HostArray:
         return np.sum((tree.value[nodes] - truth) ** 2, axis=1)

@@ -1,8 +1,9 @@
 """Growing and pruning a tree that predicts a target."""
 
+import copy
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from sklearn.model_selection import KFold, StratifiedKFold
@@ -134,6 +135,15 @@ class SupervisedTree(TreeModel):
             return self._scores
         risk = self._pruning_risk(tree)
         return pruning_table(tree, risk, collapse_prices(tree, risk))
+
+    def pruned(self, ccp_alpha: float) -> Self:
+        """A copy that is pruned at this price, without growing again."""
+        tree, model = self._fitted_tree(), copy.copy(self)
+        alpha = max(as_amount(ccp_alpha, "ccp_alpha"), self.ccp_alpha_)
+        prices = collapse_prices(tree, self._pruning_risk(tree))
+        model.tree_ = tree.pruned(prices > alpha * tree.weighted_n_node_samples[0])
+        model.ccp_alpha = model.ccp_alpha_ = alpha
+        return model
 
     def cost_complexity_pruning_path(self, X: Any, y: Any, sample_weight: Any = None) -> Any:
         """scikit-learn's form of `pruning_table_`: `ccp_alphas` and `impurities` of a new fit."""

@@ -213,7 +213,11 @@ class _Pair:
         return read()
 
     def _term(self, term: _formulas.Term, index: Any) -> tuple[Vectors, Vectors | None]:
-        value = term(self.x.column(index), self.y.column(index))
+        b, own = self.builder, []
+        for row in range(3 if self.formula.name == "gower" else 0):
+            start = b.add(b.mul(self.y.columns, I64(row)), I64(WEIGHTS))
+            own.append(self.parameter(b.add(start, index)))
+        value = term(self.x.column(index), self.y.column(index), *own)
         if value.type.element == I1:
             value = vectors.where(value, self.zero.like(1.0), 0.0)
         if not self.formula.weighted:

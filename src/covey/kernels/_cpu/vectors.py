@@ -162,6 +162,10 @@ def maximum(a: Vectors, b: Any) -> Vectors:
     return where(a > b, a, b)
 
 
+def isnan(a: Vectors) -> Vectors:
+    return a.map(lambda part: a.builder.fcmp_unordered("uno", part, part))
+
+
 def sqrt(a: Vectors) -> Vectors:
     return a.call("sqrt")
 

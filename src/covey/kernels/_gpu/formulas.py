@@ -119,6 +119,29 @@ def _chebyshev(pair: tl.tuple, TILE: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
+def _gower(pair: tl.tuple) -> tl.tensor:
+    """All three sums are made at once: a tile this large nearly always has a gap, if any does."""
+    x, y, columns, parameters, zero = pair
+    total, shared, gaps, filled = zero, zero, zero, zero
+    for start in range(0, columns, RUN):
+        run_total, run_shared = zero, zero
+        for index in range(start, tl.minimum(start + RUN, columns)):
+            left, right = _column(x, index, zero), _column(y, index, zero)
+            terms = parameters + WEIGHTS + index
+            weight, cap = tl.load(terms), tl.load(terms + 2 * columns)
+            gap = tl.abs(left - right) * tl.load(terms + columns)
+            run_total += tl.where(gap != gap, 0.0, tl.where(gap > cap, cap, gap))
+            run_shared += tl.where(gap != gap, 0.0, weight)
+            gaps += tl.where(gap != gap, 1.0, 0.0)
+            filled += tl.where((left == left) | (right == right), weight, 0.0)
+        total, shared = total + run_total, shared + run_shared
+    divisor = tl.where(
+        gaps > 0, tl.where(shared > 0, shared, 1.0), tl.load(parameters + TOTAL_WEIGHT)
+    )
+    return tl.where((shared == 0) & (filled > 0), 1.0, total / divisor)
+
+
+@triton.jit
 def _minkowski(pair: tl.tuple, TILE: tl.constexpr) -> tl.tensor:
     parameters = pair[3]
     largest, safe = _chebyshev(pair, TILE), tl.load(parameters + SAFE_RANGE)
@@ -190,6 +213,8 @@ def distance(pair: tl.tuple, TILE: tl.constexpr) -> tl.tensor:
         value = _chebyshev(pair, TILE)
     elif TILE.formula == "hamming":
         value = _sum(pair, 0, 0, "differs", TILE) / tl.load(pair[3] + TOTAL_WEIGHT)
+    elif TILE.formula == "gower":
+        value = _gower(pair)
     elif TILE.formula == "minkowski":
         value = _minkowski(pair, TILE)
     elif TILE.formula == "cosine":

@@ -49,7 +49,13 @@ class _Pair:
     def _terms(self, term: _formulas.Term, columns: slice) -> Iterator[tuple[Array, float]]:
         for index in range(columns.start, columns.stop):
             if weight := self.parameter(WEIGHTS + index) if self.formula.weighted else 1.0:
-                yield self.xp.astype(term(*self.column(index)), self.xp.float64, copy=False), weight
+                value = term(*self.column(index), *self._mixture_terms(index))
+                yield self.xp.astype(value, self.xp.float64, copy=False), weight
+
+    def _mixture_terms(self, index: int) -> list[Array]:
+        metric, place = self.queries.metric, self.queries.place
+        own = metric.parameters[WEIGHTS + index :: metric.columns] if metric.mixture else ()
+        return [place.full((), float(number), self.xp.float64) for number in own]
 
     def sum(self, term: _formulas.Term) -> Array:
         return sum(

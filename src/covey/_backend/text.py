@@ -1,10 +1,12 @@
-"""Plain text for the terminal."""
+"""Plain text for people."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 
 
 def printable(text: str) -> str:
     """One line, in which a user's text cannot act as terminal commands."""
+    if text.isprintable():
+        return text
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
@@ -21,7 +23,10 @@ def number(value: float) -> str:
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
 
 
-def aligned(rows: Iterable[Sequence[str]]) -> list[str]:
+def aligned(rows: Iterable[Sequence[str]], left: Container[int] = ()) -> list[str]:
+    """Columns are set to the right, but for those numbered in `left`."""
     table = [list(map(printable, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    return ["  ".join(map(str.rjust, row, widths)) for row in table]
+    pads = [str.ljust if index in left else str.rjust for index in range(len(widths))]
+    cells = (zip(pads, row, widths, strict=True) for row in table)
+    return ["  ".join(pad(cell, width) for pad, cell, width in row).rstrip() for row in cells]

@@ -1,0 +1,27 @@
+"""One named clustering method on a table's columns, as the command line runs it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from covey._backend.arrays import HostArray
+from covey._frames import Schema, Table
+
+
+@dataclass(frozen=True, eq=False)
+class ScaledClustering:
+    """A clusterer with the scaling of its columns, and its clusters numbered by size."""
+
+    estimator: Any
+    inputs: Schema
+    means: HostArray | None  # None if it takes the table as it is
+    scales: HostArray | None
+    numbers: HostArray  # for each of the estimator's labels
+
+    def prepared(self, table: Table) -> Any:
+        return table if self.means is None else (np.asarray(table) - self.means) / self.scales
+
+    def predict(self, table: Any) -> HostArray:
+        known = self.inputs.encode(table, "the model", only=self.inputs.names)
+        return np.append(self.numbers, -1)[self.estimator.predict(self.prepared(known))]
