@@ -73,7 +73,8 @@ def test_ripper_beside_wittgenstein(benchmark, record):
     seconds, _ = timed(peer.fit, X, y)
     ours = benchmark.pedantic(RIPPER().fit, (X, y), rounds=ROUNDS, warmup_rounds=1)
     result = (
-        f"{benchmark.stats['min']:.2f} s, {len(ours.rules_)} rules, {ours.score(*held_out):.1%} right; "
+        f"{benchmark.stats['min']:.2f} s, {len(ours.rules_)} rules, "
+        f"{ours.score(*held_out):.1%} right; "
         f"wittgenstein {seconds:.0f} s, {len(peer.ruleset_)} rules, {peer.score(*held_out):.1%}"
     )
     record("Whole processes", {"Job": "`RIPPER` on 100,000 x 10, mixed", "Result": result})

@@ -52,7 +52,7 @@ def test_one_command_segments_a_table_and_its_model_labels_new_rows(covey, shop)
         "free",
     )
     Path("new.csv").write_text(
-        "joined;region;plan;spend;age\n31.01.2021;NA;free;2000,5;25\n;;gold;1;\n"
+        "Joined;region;plan;spend;age\n31.01.2021;NA;free;2000,5;25\n;;gold;1;\n"
     )
     new = covey("predict", "model", "new.csv", "-o", "out.csv", separator=";")
     assert (column(new, "cluster")[0], column(new, "flagged")) == ("0", ["false", "true"])
@@ -271,7 +271,7 @@ def test_the_report_stands_alone_and_escapes_text(covey, shop, command):
         (["cluster", "-k3", "--method=dbscan"], "leave out -k"),
         (["cluster", "--save=in.csv"], "is the input file"),
         (["cluster", "--save=a", "--report=a"], "Two outputs have the same name"),
-        (["classify", "-t", "Plan"], "no column 'Plan'"),
+        (["classify", "-t", "plans"], "no column 'plans'"),
         (["classify", "-t", "plan", "--positive=gold"], "not a class of 'plan'"),
         (["regress", "-t", "plan"], "regression needs numbers"),
         (["predict", "in.csv"], "is not a covey model"),
@@ -306,3 +306,12 @@ covey.cli.main()
     command = [sys.executable, "-c", code, "outliers", "in.csv", "-o", "out.csv"]
     done = subprocess.run(command, capture_output=True, text=True, timeout=120)
     assert (done.returncode, done.stderr.strip(), os.listdir()) == (130, "", ["in.csv"])
+
+
+def test_unicode_spellings_are_one_and_lookalikes_are_named(tmp_path):
+    table, _, notes = typed(
+        tmp_path, ["caf\u00e9", "cafe\u0301", "caf\u00e9", "\uff42ar", "bar", "bar", "Bar"]
+    )
+    assert table.schema["when"].levels == ("Bar", "bar", "caf\u00e9")
+    assert notes == ["Column 'when' has both 'Bar' and 'bar', taken as different."]
+    assert typed(tmp_path, ["\uff14\uff14.5", "1"]).table.cells("when").tolist() == [44.5, 1]

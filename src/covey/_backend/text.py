@@ -1,5 +1,6 @@
 """Plain text for people."""
 
+import unicodedata
 from collections.abc import Container, Iterable, Sequence
 
 
@@ -30,3 +31,14 @@ def aligned(rows: Iterable[Sequence[str]], left: Container[int] = ()) -> list[st
     pads = [str.ljust if index in left else str.rjust for index in range(len(widths))]
     cells = (zip(pads, row, widths, strict=True) for row in table)
     return ["  ".join(pad(cell, width) for pad, cell, width in row).rstrip() for row in cells]
+
+
+def canonical(text: str) -> str:
+    """One form for text that only its Unicode spelling or outer spaces tell apart."""
+    return (text if text.isascii() else unicodedata.normalize("NFKC", text)).strip()
+
+
+def find_name(name: str, names: Sequence[str]) -> str | None:
+    """`name` as `names` spells it; in another case only if just one fits."""
+    alike = {own for own in names if canonical(own).casefold() == canonical(name).casefold()}
+    return name if name in names else alike.pop() if len(alike) == 1 else None

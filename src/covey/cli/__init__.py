@@ -17,7 +17,8 @@ from covey._backend.text import printable
 from covey.cli import options
 
 app = typer.Typer(
-    help="Exact clustering, prediction and anomaly detection in bounded memory, on the CPU or an NVIDIA GPU.",
+    help="Exact clustering, prediction and anomaly detection in bounded memory, on the CPU or "
+    "an NVIDIA GPU.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,

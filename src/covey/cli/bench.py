@@ -1,4 +1,4 @@
-"""``covey bench``. Each contender runs in a fresh process, so its cold time and its peak are its own."""
+"""``covey bench``. Each contender gets a fresh process, for a true cold time and peak."""
 
 import json as json_format
 import subprocess
@@ -68,7 +68,10 @@ def run(
     notes += [f"No GPU was timed: {reason}."] if reason else []
     notes += [f"{name}: {TASKS[name].about}." for name in tasks]
     table = [list(_HEADS.values()), *([_text(line.get(key)) for key in _HEADS] for line in lines)]
-    key = f"Cold is a process's first call. Speed-up is over {PEER}, warm. Agreement is with covey on the CPU."
+    key = (
+        f"Cold is a process's first call. Speed-up is over {PEER}, warm. Agreement is with "
+        "covey on the CPU."
+    )
     facts = {
         "rows": len(X),
         "columns": X.shape[1],

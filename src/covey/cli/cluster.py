@@ -96,7 +96,8 @@ def _by_method(
         job.notes.append("No structure found: k=1." if k == 1 else f"Chose k={k}.")
     if k and k > len(rows):
         raise ValueError(
-            f"-k {k} asks for more clusters than the {counted(len(rows), 'row')} that can be used. Choose a smaller -k."
+            f"-k {k} asks for more clusters than the {counted(len(rows), 'row')} that can "
+            "be used. Choose a smaller -k."
         )
 
     model = methods.estimator(method, k or 1, options, resources, X)
@@ -224,7 +225,10 @@ def _describe_clusters(
     if method == "kmeans":
         line = f"k-means, {tried}: sum of squared distances {model.inertia_:,.6g}. Cluster means:"
     elif method in methods.MEDOIDS:
-        line = f"k-medoids by {method}, {tried}: total {model.metric} distance {model.inertia_:,.6g}. Medoids:"
+        line = (
+            f"k-medoids by {method}, {tried}: total {model.metric} distance "
+            f"{model.inertia_:,.6g}. Medoids:"
+        )
         names = ["medoid row", *names]
         cells = [
             [f"{rows[i] + 1}", *own] for i, own in zip(_medoids(model, labels), cells, strict=False)

@@ -126,7 +126,7 @@ class Job:
         self.add(Section("Columns", more, shown, range(3)), columns=columns)
 
     def deliver(self, results: Mapping[str, HostArray], rows: HostArray, model: Any = None) -> None:
-        """Write `results`, which are for these `rows` of the file, and whatever else was asked for."""
+        """Write `results`, which are for these `rows` of the file, and all else that was asked."""
         outputs, summary, sheet = self.outputs, self.summary, self.sheet
         summary.sections.insert(0, Section("The file", self.notes))
         summary.facts["notes"] = self.notes

@@ -20,7 +20,8 @@ _WORK_FOR_STARTS = 3e10
 
 def estimator(method: str, k: int, options: Clustering, resources: Resources, X: Any) -> Any:
     (rows, columns), metric = X.shape, options.metric
-    device, seeded = resources.device, {"random_state": resources.seed, "device": resources.device}
+    device = resources.device
+    seeded: dict[str, Any] = {"random_state": resources.seed, "device": device}
     work = (columns + 16) * rows * (30 * k if method == "kmeans" else 3 * rows)
     starts = options.starts or max(1, min(10, int(_WORK_FOR_STARTS / work)))
     match method:

@@ -104,7 +104,8 @@ class Clustering:
         Method | None,
         Option(
             metavar="NAME",
-            help="auto takes all kinds of column, and describes the segments; it is the default unless -k is a "
+            help="auto takes all kinds of column, and describes the segments; it is the "
+            "default unless -k is a "
             f"number, and then kmeans is. Also: {', '.join(get_args(Method)[2:])}.",
         ),
     ] = None

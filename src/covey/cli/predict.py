@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from covey._backend.arrays import HostArray
-from covey._backend.text import counted, listed, number
+from covey._backend.text import counted, find_name, listed, number
 from covey._frames import Column, Schema, Table
 from covey.cli.job import Job, job
 from covey.cli.options import Dialect, Outputs
@@ -34,7 +34,8 @@ def inputs_of(model: Any) -> tuple[Schema, bool]:
         return model.schema, True
     if not (hasattr(model, "predict") and hasattr(model, "n_features_in_")):
         raise ValueError(
-            f"The file holds a {type(model).__name__}, which is not a fitted model that can predict."
+            f"The file holds a {type(model).__name__}, which is not a fitted model that "
+            "can predict."
         )
     if hasattr(model, "_schema") or model._metric.mixture:
         return model._schema if hasattr(model, "_schema") else model._metric.mixture.schema, True
@@ -71,18 +72,21 @@ def run(outputs: Outputs, dialect: Dialect, model: Path, file: Path, **_: Any) -
 
 
 def _positions(current: Job, inputs: Schema) -> list[int]:
-    names, wanted = current.sheet.distinct_names, [name.strip() for name in inputs.names]
-    if not inputs.named or (not current.sheet.has_header and not set(wanted) <= set(names)):
+    names, wanted = current.sheet.distinct_names, inputs.names
+    found = [find_name(name, names) for name in wanted]
+    if not inputs.named or (not current.sheet.has_header and None in found):
         if len(names) != len(wanted):
             raise ValueError(
-                f"Columns cannot be matched by name, so the file must have just the model's {len(wanted)}, in order. It has {len(names)}."
+                "Columns cannot be matched by name, so the file must have just the "
+                f"model's {len(wanted)}, in order. It has {len(names)}."
             )
         return list(range(len(names)))
-    if absent := [name for name in wanted if name not in names]:
+    if absent := [name for name, own in zip(wanted, found, strict=True) if own is None]:
         raise ValueError(
-            f"The model needs columns that the file lacks: {listed([repr(name) for name in absent])}."
+            "The model needs columns that the file lacks: "
+            f"{listed([repr(name) for name in absent])}."
         )
-    return [names.index(name) for name in wanted]
+    return [names.index(name) for name in found if name]
 
 
 def _results(model: Any, table: Table) -> Mapping[str, HostArray]:

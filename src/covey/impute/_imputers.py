@@ -33,7 +33,7 @@ def typical(values: HostArray, column: Column) -> HostArray:
 
 class _Imputer(
     OneToOneFeatureMixin, TransformerMixin, DistanceEstimator, auto_wrap_output_keys=None
-):
+):  # type: ignore[call-arg]
     column_weights: Any
     categorical_features: Any
 
@@ -138,7 +138,7 @@ class KNNImputer(_Imputer):
 
 
 class ClusterImputer(_Imputer):
-    """Fill each missing cell with the typical value in its row's cluster, in time linear in the rows.
+    """Fill each missing cell with the typical value in its row's cluster, in linear time.
 
     Clusters are found around medoids, among the fuller half of the rows. Values are chosen as by
     `KNNImputer`, whose other parameters it has.

@@ -86,7 +86,8 @@ def _column(cells: tuple[Any, ...]) -> tuple[Any, bool]:
 def check_fits(sheet: Sheet) -> None:
     if len(sheet) > _MOST_ROWS or len(sheet.names) > _MOST_COLUMNS - 8:
         raise ValueError(
-            f"A workbook holds {_MOST_ROWS:,} rows of {_MOST_COLUMNS:,} columns, too few for {len(sheet):,} of "
+            f"A workbook holds {_MOST_ROWS:,} rows of {_MOST_COLUMNS:,} columns, too few "
+            f"for {len(sheet):,} of "
             f"{len(sheet.names):,} and the results. Write .csv or .parquet."
         )
 

@@ -82,14 +82,15 @@ def write_file(sheet: Sheet, path: Path) -> None:
             names = sheet.names if len(set(sheet.names)) == len(columns) else sheet.distinct_names
             write_parquet(pa.table(columns, names), stream)
         else:
-            # Semicolons stay: they go with decimal commas, and the spreadsheet that wrote them wants them.
+            # Semicolons stay: they go with decimal commas, and the spreadsheet that wrote them
+            # wants them.
             for_csv = ";" if sheet.separator == ";" else ","
             separator = {".tsv": "\t", ".csv": for_csv}.get(suffix, sheet.separator)
             write_table(dataclasses.replace(sheet, separator=separator), stream)
 
 
 def _typed(text: Any) -> Any:
-    """A column of text as numbers, if they print as that same text, give or take zeros at the end."""
+    """A column of text as numbers, if they print the same but for zeros at the end."""
     for kind in (pa.int64(), pa.float64()):
         with contextlib.suppress(pa.ArrowInvalid):
             numbers = pc.if_else(pc.equal(text, ""), None, text).cast(kind)

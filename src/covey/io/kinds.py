@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from covey._backend.arrays import HostArray
-from covey._backend.text import counted, listed
+from covey._backend.text import canonical, counted, listed
 from covey._frames import Cells, Column, Table
 from covey._frames.cells import from_arrow
 from covey.io.dates import Dates, read_dates
@@ -106,7 +106,8 @@ def read_typed(
         )
         for i in positions
     }
-    return Typed(Table.of(columns), rows, notes)
+    table = Table.of(columns)
+    return Typed(table, rows, notes + [n for c in table.schema.columns for n in _lookalikes(c)])
 
 
 def _is_ordered(raw: Any) -> bool:
@@ -128,7 +129,8 @@ def _bad_cells(name: str, raw: Any, bad: HostArray, wanted: str) -> list[str]:
         return []
     example, where = str(raw[int(rows[0])].as_py())[:30], listed((rows + 1).tolist())
     return [
-        f"Column {name!r} has {example!r}, which is not {wanted}. Taken as missing: row{'s' * (len(rows) > 1)} {where}."
+        f"Column {name!r} has {example!r}, which is not {wanted}. Taken as missing: "
+        f"row{'s' * (len(rows) > 1)} {where}."
     ]
 
 
@@ -140,7 +142,8 @@ def _likely_order(name: str, own: _Written, dates: Dates, orders: set[Any]) -> s
     if len(orders) == 1 or not len(dates.doubtful):
         return min(orders, default="dmy")
     raise ValueError(
-        f"Column {name!r} has {_cell(own, int(dates.doubtful[0]))}, which could have the day or the month "
+        f"Column {name!r} has {_cell(own, int(dates.doubtful[0]))}, which could have the "
+        "day or the month "
         "first. Say which: --dates dmy or --dates mdy."
     )
 
@@ -150,7 +153,8 @@ def _checked_times(name: str, own: _Written, dates: Dates, order: str) -> HostAr
     if len(wrong := np.flatnonzero(np.isnan(times) & dates.alike)):
         raise ValueError(
             f"Column {name!r} has {_cell(own, int(wrong[0]))}, which is no date if the "
-            f"{'day' if order == 'dmy' else 'month'} comes first. Mend the file, or see --dates and --categorical."
+            f"{'day' if order == 'dmy' else 'month'} comes first. Mend the file, or see "
+            "--dates and --categorical."
         )
     return times[own.codes]
 
@@ -163,10 +167,22 @@ def _categories(own: _Written, expected: Column | None) -> Cells:
         if "" in texts
         else own.codes * 1.0
     )
-    if expected is None or all(isinstance(level, str) for level in expected.levels):
-        return Cells("categories", codes, texts)
-    known = {str(level).lower(): level for level in expected.levels if isinstance(level, bool)}
-    return Cells("categories", codes, [known.get(text.lower(), _as_number(text)) for text in texts])
+    known = {canonical(v): v for v in expected.levels if isinstance(v, str)} if expected else {}
+    if expected and not known:
+        known = {str(v).lower(): v for v in expected.levels if isinstance(v, bool)}  # type: ignore[misc]
+        return Cells("categories", codes, [known.get(t.lower(), _as_number(t)) for t in texts])
+    # Text that differs only in its Unicode spelling takes its most common one.
+    for code in np.argsort(-np.bincount(own.codes), stable=True).tolist():
+        texts[code] = known.setdefault(canonical(texts[code]), texts[code])
+    return Cells("categories", codes, texts)
+
+
+def _lookalikes(column: Column) -> list[str]:
+    seen: dict[str, Any] = {}
+    for level in column.levels if len(column.levels) <= 1000 else ():
+        if (first := seen.setdefault(str(level).casefold().rstrip("."), level)) != level:
+            return [f"Column {column.name!r} has both {first!r} and {level!r}, taken as different."]
+    return []
 
 
 def _as_number(text: str) -> Hashable:

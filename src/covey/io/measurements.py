@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from covey._backend.arrays import HostArray
+from covey._backend.text import find_name
 from covey._backend.threads import parallel_map, thread_count
 from covey.io.numbers import Reading, read_numbers
 from covey.io.sheet import Sheet
@@ -51,10 +52,10 @@ def find_columns(names: list[str], asked: Sequence[str]) -> list[int]:
     positions: list[int] = []
     for request in asked:
         for name in map(str.strip, [request] if request.strip() in names else request.split(",")):
-            if name not in names:
+            if (found := find_name(name, names)) is None:
                 known = ", ".join(map(repr, names[:30]))
                 raise ValueError(f"There is no column {name!r}. The columns are {known}.")
-            positions += (i for i, candidate in enumerate(names) if candidate == name)
+            positions += (i for i, candidate in enumerate(names) if candidate == found)
     return list(dict.fromkeys(positions))
 
 

@@ -23,6 +23,7 @@ _TIDYING = (
     ("\u2212", "-"),
     (rf" *{_UNIT} *", ""),
     (r"^\((.*)\)$", r"-\1"),
+    *((chr(ord(plain) + 0xFEE0), plain) for plain in "0123456789.,+-"),  # their full-width forms
 )
 
 

@@ -57,7 +57,8 @@ class _NeighborDetector(Detector):
                 rows if whole else rows[block], points, k + 1, xp.float64
             )
             if rows.values is self._stored.at(rows.place)[0].values:
-                # By number: a diagonal may hold rounding, and rows with gaps can be at 0 from others.
+                # By number: a diagonal may hold rounding, and rows with gaps can be at 0 from
+                # others.
                 own = rows.place.arange(block.start, block.stop)
             else:
                 own = xp.where(distances[:, 0] == 0, indices[:, 0], -1)

@@ -1,4 +1,4 @@
-"""Pictures, drawn with matplotlib. Each function takes `ax`, or makes a figure, and returns the axes.
+"""Pictures, drawn with matplotlib. Each takes `ax`, or makes a figure, and returns the axes.
 
 Large inputs are drawn from a sample of their rows, in which every group is still seen.
 """

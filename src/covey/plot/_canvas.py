@@ -32,7 +32,7 @@ def plain(value: Any, most: int = 28) -> str:
     return (text if len(text) <= most else text[: most - 1] + "…").replace("$", r"\$")
 
 
-def colours(codes: Any) -> HostArray:
+def colours(codes: Any) -> Any:
     """Grey is kept for noise."""
     palette = np.delete(matplotlib.colormaps["tab20"](np.r_[0:20:2, 1:20:2]), [7, 17], axis=0)
     return palette[np.asarray(codes) % len(palette)]

@@ -30,7 +30,7 @@ def _whole_numbers(ax: Axes) -> None:
 
 
 def elbow(choice: Any, *, ax: Axes = None) -> Axes:
-    """The SSE and the silhouette for each k. `choice` is from `choose_k` or `segment`, or is rows."""
+    """The SSE and silhouette for each k. `choice` is from `choose_k` or `segment`, or is rows."""
     choice = choice if hasattr(choice, "k") else choose_k(choice)
     table = choice.evidence if hasattr(choice, "evidence") else choice.table
     if "k" not in table:

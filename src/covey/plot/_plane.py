@@ -19,7 +19,7 @@ class Plane(NamedTuple):
     preparation: Preparation | None
     center: HostArray
     axes: HostArray
-    names: tuple[str, str]
+    names: tuple[str, ...]
 
     @classmethod
     def of(cls, X: Any, preparation: Preparation | None = None) -> "Plane":

@@ -70,7 +70,8 @@ def roc(
         classes, codes = encode_labels(as_labels(y_true), "y_true")
         if len(classes) != scores.shape[1] or pos_label not in (None, *classes.tolist()):
             raise ValueError(
-                f"Pass a column of scores for each of {classes.tolist()}, and one of them as pos_label."
+                f"Pass a column of scores for each of {classes.tolist()}, and one of them "
+                "as pos_label."
             )
         curves = [
             (f"{name} {label}".strip(), codes == code, scores[:, code], True)
@@ -108,14 +109,17 @@ def fitted_line(x: Any, y: Any, model: Any = None, *, ax: Axes = None) -> Axes:
         (column_names(v) or [getattr(v, "name", None) or usual])[0]
         for v, usual in ((x, "x"), (y, "y"))
     ]
-    x, y, ax = _column(x, "x"), _column(y, "y"), prepared(ax, *names)
+    x, y, ax = _column(x, "x"), _column(y, "y"), prepared(ax, names[0], names[1])
     model = LinearRegression().fit(x[:, None], y) if model is None else model
     rows, grid = some_rows(len(x)), np.linspace(x.min(), x.max(), 400)
     scatter(ax, x[rows], y[rows], color=BLUE)
     words = type(model).__name__
     if isinstance(model, LinearRegression):
         slope, intercept = to_host(model.coef_).item(), to_host(model.intercept_).item()
-        words = f"y = {number(slope)} x {'-' if intercept < 0 else '+'} {number(abs(intercept))}, R² {model.score(x[:, None], y):.3f}"
+        words = (
+            f"y = {number(slope)} x {'-' if intercept < 0 else '+'} {number(abs(intercept))}, "
+            f"R² {model.score(x[:, None], y):.3f}"
+        )
     legend(
         ax,
         ax.plot(grid, to_host(model.predict(grid[:, None])), color=RED),

@@ -30,7 +30,7 @@ _CENTRE = {"marker": "X", "s": 110, "edgecolors": "black", "linewidths": 1, "zor
 
 
 def _on(plane: Plane, ax: Axes) -> Axes:
-    ax = prepared(ax, *plane.names)
+    ax = prepared(ax, plane.names[0], plane.names[1])
     if len(plane.axes) == 1:
         ax.set_yticks([])
     return ax
@@ -61,9 +61,11 @@ def clusters(
     is_noise = np.array([name == -1 for name in names.tolist()])
     shade, noise = np.cumsum(~is_noise) - 1, is_noise[codes]
     if noise.any():
-        scatter(ax, *points[noise].T, len(rows), color=GREY)
+        scatter(ax, points[noise, 0], points[noise, 1], len(rows), color=GREY)
     if not noise.all():
-        scatter(ax, *points[~noise].T, len(rows), color=colours(shade[codes[~noise]]))
+        scatter(
+            ax, points[~noise, 0], points[~noise, 1], len(rows), color=colours(shade[codes[~noise]])
+        )
     sizes = np.maximum(np.bincount(codes, minlength=len(names)), 1)
     means = np.array([np.bincount(codes, axis, len(names)) / sizes for axis in points.T]).T
     middles = means[~is_noise] if centers is None else plane.place(centers)
@@ -80,7 +82,7 @@ def clusters(
         legend(
             ax,
             dots,
-            np.where(is_noise, "noise", names.astype(str)),
+            np.where(is_noise, "noise", names.astype(str)).tolist(),
             loc="upper left",
             bbox_to_anchor=(1, 1),
             frameon=False,

@@ -21,7 +21,7 @@ def dendrogram(
     labels: Any = None,
     ax: Axes = None,
 ) -> Axes:
-    """The last merges of a linkage matrix or a fitted hierarchy. A leaf that is a whole cluster shows
+    """The last merges of a linkage matrix or fitted hierarchy. A leaf that is a cluster shows
     its size in brackets; a single row shows its number, or its entry in `labels`. `n_clusters`
     colours that cut."""
     n_clusters = n_clusters or getattr(Z, "n_clusters_", None)
@@ -102,7 +102,10 @@ def tree(model: Any, *, max_leaves: int = 16, max_depth: int = 5, ax: Axes = Non
             )
         style = {"boxstyle": "round,pad=0.35", "fc": _fill(model, node), "ec": "#505050", "lw": 0.7}
         style["ls"] = "--" if node not in opened and nodes.n_children[node] else "-"
-        text = f"{plain(test, 27)}\n{plain(outcome, 14)} ({plain(', '.join(more[: 1 + hasattr(model, 'classes_')]), 22)})"
+        text = (
+            f"{plain(test, 27)}\n{plain(outcome, 14)} "
+            f"({plain(', '.join(more[: 1 + hasattr(model, 'classes_')]), 22)})"
+        )
         ax.text(
             depth,
             heights[node],

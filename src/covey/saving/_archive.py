@@ -3,12 +3,12 @@
 import json
 import os
 import zipfile
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-import covey
 from covey._backend.files import replacing
 from covey.saving._checks import settle
 from covey.saving._values import Reader, Writer
@@ -27,6 +27,7 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     Examples
     --------
     >>> import tempfile
+    >>> import covey
     >>> with tempfile.TemporaryDirectory() as folder:
     ...     save(covey.rules.ZeroR().fit([[0]], ["yes"]), f"{folder}/model.covey")
     ...     load(f"{folder}/model.covey").predict([[5]]).tolist()
@@ -35,7 +36,7 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     if isinstance(model, str | os.PathLike):
         raise TypeError("save takes the model first and the path second.")
     writer = Writer()
-    manifest = {"format": _FORMAT, "version": FORMAT_VERSION, "covey": covey.__version__}
+    manifest = {"format": _FORMAT, "version": FORMAT_VERSION, "covey": version("covey")}
     text = json.dumps(
         manifest | {"model": writer.write(model)}, allow_nan=False, separators=(",", ":")
     )
@@ -67,7 +68,8 @@ def load(path: str | os.PathLike[str]) -> Any:
             cause = f"{error} is missing or unknown" if isinstance(error, KeyError) else error
             raise ValueError(f"{path} is damaged, or is not a covey model ({cause}).") from None
     raise ValueError(
-        f"{path} was saved by covey {manifest.get('covey')} in format {manifest['version']}, which is newer "
+        f"{path} was saved by covey {manifest.get('covey')} in format "
+        f"{manifest['version']}, which is newer "
         f"than this covey's format {FORMAT_VERSION}. Upgrade covey to load it."
     )
 

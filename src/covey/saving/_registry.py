@@ -18,7 +18,9 @@ _HOMES = {
     "kernels._mixture": "Mixture",
     "linear": "LinearRegression",
     "neighbors": "KNeighborsClassifier KNeighborsRegressor NearestNeighbors",
-    "outliers": "ClusterOutliers DensityOutliers KNNOutliers LocalOutlierFactor SmallClusterOutliers",
+    "outliers": (
+        "ClusterOutliers DensityOutliers KNNOutliers LocalOutlierFactor SmallClusterOutliers"
+    ),
     "rules": "C45Rules CN2 Condition OneR RIPPER Rule RuleSet ZeroR",
     "svm": "LinearSVC SVC",
     "svm._similarity": "Similarity",

@@ -69,7 +69,8 @@ class Writer:
         if hasattr(value, "__array__") or place_of(value) is not HOST:
             return self._array(value, where)
         raise TypeError(
-            f"Cannot save {where}: it is a {type(value).__name__}, and a file holds only covey's models and "
+            f"Cannot save {where}: it is a {type(value).__name__}, and a file holds only "
+            "covey's models and "
             "plain data, never code."
         )
 

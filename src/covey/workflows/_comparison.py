@@ -32,9 +32,9 @@ class Comparison:
     Attributes
     ----------
     table : ResultTable
-        For each `model`: its chosen `settings`, the `rows` it learned from, its score on the `train`,
-        `validation` and `test` rows, and the `gap` by which training flatters it. Any further
-        scores are on the test rows.
+        For each `model`: its chosen `settings`, the `rows` it learned from, its score on the
+        `train`, `validation` and `test` rows, and the `gap` by which training flatters it.
+        Any further scores are on the test rows.
     scoring : str
         Accuracy; F1 if there is a `positive` class; or for amounts RMSE, of which less is better.
     best : str
@@ -182,7 +182,12 @@ def compare(
         report("Comparing models", done, len(contenders))
         own = np.arange(int(min(len(train), contender.most_rows)))
         models[contender.name], line = judge.trial(
-            contender, preparation, (training.take(own), y[train[own]]), *held_out, options
+            contender,
+            preparation,
+            (training.take(own), y[train[own]]),
+            held_out[0],
+            held_out[1],
+            options,
         )
         lines.append(line)
     scores = ResultTable({name: np.array([line[name] for line in lines]) for name in lines[0]})
@@ -191,7 +196,7 @@ def compare(
 
 
 def target_values(table: Table, target: str, task: str) -> tuple[HostArray, bool]:
-    """The labels or amounts of all rows, with anything where there is none; and if they are labels."""
+    """Each row's label or amount, or anything where it has none; and whether they are labels."""
     column, cells = table.schema[target], table.read_column(table.schema.positions[target])
     present = cells.values[~np.isnan(cells.values)]
     distinct = len(np.unique(present))
@@ -210,7 +215,8 @@ def target_values(table: Table, target: str, task: str) -> tuple[HostArray, bool
         return cells.values, False
     if not whole or distinct > min(_MOST_CLASSES, max(len(present) / 2, 2)):
         raise ValueError(
-            f"The target {target!r} has {distinct:,} values in {len(present):,} rows, which do not look like "
+            f"The target {target!r} has {distinct:,} values in {len(present):,} rows, "
+            "which do not look like "
             "classes. Predict it as an amount, or group its values."
         )
     cells = as_categories(cells)

@@ -20,7 +20,7 @@ _BLOCK = 1 << 17
 
 @dataclass(frozen=True)
 class Predictor:
-    """A fitted `estimator` with the preparation of its columns, so that it takes the table as it is."""
+    """A fitted `estimator` with the preparation of its columns: it takes a table as it is."""
 
     estimator: Any
     preparation: Preparation

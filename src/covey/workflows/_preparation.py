@@ -45,7 +45,8 @@ class Step:
         if column.kind == "nominal":
             counts = category_counts(present, column)
             common = np.argsort(-counts, stable=True)[: min(_INDICATORS, np.count_nonzero(counts))]
-            # A mismatch is weighted so that, on average, it counts as much as a number's difference.
+            # A mismatch is weighted so that, on average, it counts as much as a number's
+            # difference.
             mismatch = max(1 - float(np.sum((counts / len(present)) ** 2)), 0.5)
             return cls(
                 column, gaps, float(common[0]), _NORMAL_GAP / mismatch, common=(*common.tolist(),)

@@ -66,13 +66,13 @@ def _of_categories(cells: HostArray, groups: list[HostArray], step: Step) -> lis
         text = (
             f"{shown(name)} is {step.text(code)} for {own[code]:.0%}, against {overall[code]:.0%}"
         )
-        center = step.column.decoded(own.argmax()) if own.any() else None
+        center = step.column.decoded(int(own.argmax())) if own.any() else None
         traits.append(Trait(name, center, max(effect, 0.0), text))
     return traits
 
 
 def profile(table: Table, preparation: Preparation, labels: HostArray, k: int) -> list[list[Trait]]:
-    """For each of `k` segments, a trait for each column. Rows labelled -1 count only in the whole."""
+    """Each segment's trait in each column. Rows labelled -1 count only in the whole."""
     groups = [*members_by_label(labels + 1)[1:], *[labels[:0]] * k][:k]
     by_column = (
         (_of_categories if step.nominal else _of_numbers)(

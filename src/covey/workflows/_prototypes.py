@@ -38,7 +38,7 @@ class Prototypes:
         else:
             centers, points = self.points * self._stretch, points * self._stretch
             distances, labels = assign(np.where(gaps, 0, points), centers)
-            (partial,) = gaps.any(axis=1).nonzero()
+            partial = np.flatnonzero(gaps.any(axis=1))
             for block in blocks(len(partial), (1 << 20) // centers.size):
                 rows = partial[block]
                 squares = np.nansum((points[rows, None] - centers) ** 2, axis=2)

@@ -110,11 +110,8 @@ class Segmentation:
         }
         names = self.segments[labels]
         if (labels < 0).any():
-            names = (
-                np.where(labels < 0, -1, names)
-                if self.has_structure is not None
-                else np.where(labels < 0, None, names)
-            )
+            nothing: Any = None if self.has_structure is None else -1
+            names = np.where(labels < 0, nothing, names)
         return ResultTable(
             segment=names, distance=distances, **flags, flagged=np.any([*flags.values()], axis=0)
         )
