@@ -8,6 +8,7 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import Any, NamedTuple
 
+import networks
 import numpy as np
 
 
@@ -132,7 +133,8 @@ def same_share(ours, theirs):
 
 def largest_gap(ours, theirs):
     ours, theirs = (np.ravel(values)[-100_000:] for values in (ours, theirs))
-    return f"within {float(abs(theirs / ours - 1).max()):.0e}"
+    gaps = abs(theirs - ours) / np.where(ours == 0, 1, abs(ours))
+    return f"within {float(gaps.max()):.0e}"
 
 
 def total_ratio(ours, theirs):
@@ -270,6 +272,21 @@ ROWS = {
         {"scikit-learn": partial(area, "sklearn")},
         largest_gap,
     ),
+    "betweenness": Row(
+        lambda: (networks.attached, 8000, 5), *networks.centrality("betweenness"), largest_gap
+    ),
+    "betweenness-weighted": Row(
+        lambda: (networks.attached, 4000, 5), *networks.centrality("betweenness", True), largest_gap
+    ),
+    "closeness": Row(
+        lambda: (networks.attached, 8000, 5), *networks.centrality("closeness"), largest_gap
+    ),
+    "communities": Row(
+        lambda: (networks.planted, 200_000, 2_000_000),
+        networks.leiden,
+        {"igraph": networks.igraph_leiden},
+        networks.modularities,
+    ),
 }
 
 
@@ -297,4 +314,5 @@ LARGE_JOBS = {
     'PAM on 50,000 x 16, k=20, `memory="500MB"`': pam_within_a_budget,
     "DBSCAN on 1M x 2 at eps 0.05, 2 and 1,000": dense_dbscan,
     "Ward on 100,000 x 16": large_ward,
+    "Degree, communities and betweenness from 64 sources, on 10M edges": networks.ten_million_edges,
 }

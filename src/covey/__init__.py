@@ -4,10 +4,12 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from covey._backend.settings import config
+from covey._version import __version__ as __version__
 
 if TYPE_CHECKING:
     from covey import (
         cluster,
+        graph,
         impute,
         kernels,
         linear,
@@ -24,12 +26,12 @@ if TYPE_CHECKING:
     from covey.saving import load, save
     from covey.workflows import compare, find_outliers, segment
 
-__version__ = "0.1.0"
 __all__ = [
     "cluster",
     "compare",
     "config",
     "find_outliers",
+    "graph",
     "impute",
     "kernels",
     "linear",

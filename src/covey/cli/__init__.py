@@ -90,6 +90,16 @@ _command(
     file=options.File,
 )
 _command(
+    "network",
+    "network.run",
+    "Find the central nodes and the communities in a table of edges.",
+    options.Network,
+    options.Outputs,
+    options.Dialect,
+    options.Resources,
+    file=options.File,
+)
+_command(
     "predict",
     "predict.run",
     "Apply a saved model to the rows of a table.",

@@ -146,3 +146,27 @@ class Screening:
         0.01
     )
     threshold: Annotated[float | None, Option(help="Or flag the scores above this.")] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Network:
+    source: Annotated[
+        str | None, Option(help="The column where edges start. By default the first.")
+    ] = None
+    target: Annotated[
+        str | None, Option(help="The column where they end. By default the second.")
+    ] = None
+    directed: Annotated[bool, Option("--directed", help="Edges run one way.")] = False
+    weight: Annotated[str | None, Option(help="The column of weights.")] = None
+    weight_is: Annotated[
+        Literal["length", "strength"] | None, Option(help="Whether more is farther or closer.")
+    ] = None
+    resolution: Annotated[float, Option(min=0, help="Higher gives smaller communities.")] = 1.0
+    sources: Annotated[
+        int | None,
+        Option(
+            min=1,
+            help="Follow paths from this many nodes. By default all, or on a large network a "
+            "sample.",
+        ),
+    ] = None

@@ -36,6 +36,9 @@ from covey.kernels._metric import Metric as Metric
 from covey.kernels._pairwise import diameter as diameter
 from covey.kernels._pairwise import distance_matrix as distance_matrix
 from covey.kernels._pairwise import pairwise_distances
+from covey.kernels._paths import Arcs as Arcs
+from covey.kernels._paths import Wanted as Wanted
+from covey.kernels._paths import traverse as traverse
 from covey.kernels._prepare import bind as bind
 from covey.kernels._prepare import check_square as check_square
 from covey.kernels._prepare import checked_rows as checked_rows
@@ -62,6 +65,7 @@ from covey.kernels._swap import Swaps as Swaps
 from covey.kernels._swap import TwoNearest as TwoNearest
 from covey.kernels._swap import swap_costs
 from covey.kernels._swap import two_nearest as two_nearest
+from covey.kernels._tiers import community_level as community_level
 from covey.kernels._tiers import merge_table as merge_table
 from covey.kernels._tiers import optimise_pairs as optimise_pairs
 from covey.kernels._tiers import tier_at as tier_at

@@ -3,7 +3,7 @@
 import functools
 import importlib
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Protocol, cast
+from typing import TYPE_CHECKING, Any, Protocol, cast
 
 from covey._backend.arrays import HOST, Array, HostArray, Place
 from covey._backend.settings import settings
@@ -13,6 +13,7 @@ from covey.kernels._screens import Bounds, Encoded, Screen
 
 if TYPE_CHECKING:
     from covey.kernels._encoding import Encoding
+    from covey.kernels._paths import Arcs, Wanted
     from covey.kernels._routing import Router
     from covey.kernels._splits import Block, Search
     from covey.kernels._tree import Packets, Tree
@@ -144,6 +145,11 @@ class Tier(Protocol):
     def descend(self, values: Array, router: "Router", rows: Array | None, nodes: Array) -> Array:
         """Where each of `rows`, or else each row, stops when it sets out from its node."""
 
+    def sources_at_once(self, arcs: "Arcs", wanted: "Wanted") -> int: ...
+
+    def traverse(self, arcs: "Arcs", sources: Array, wanted: "Wanted") -> Array:
+        """Follow all shortest paths from these sources. For `Wanted.NEARNESS` they are distinct."""
+
 
 def tier_at(place: Place) -> Tier:
     if settings().tier == "tuned":
@@ -198,3 +204,12 @@ def optimise_pairs(
     from covey.kernels._cpu import dual
 
     return dual.optimise_pairs(gram, bounds, duals, slopes, tol, most)
+
+
+def community_level(
+    starts: HostArray, heads: HostArray, weights: HostArray, masses: HostArray
+) -> Any:
+    """A graph with the steps of Leiden's method, which run on the host."""
+    from covey.kernels._cpu.communities import Level
+
+    return Level(starts, heads, weights, masses)

@@ -3,7 +3,6 @@
 import base64
 import io
 import warnings
-from importlib.metadata import version
 from importlib.resources import files
 
 import jinja2
@@ -12,6 +11,7 @@ from matplotlib.figure import Figure
 
 from covey import plot
 from covey._backend.text import printable
+from covey._version import __version__
 from covey.report.summary import Picture, Summary
 
 
@@ -19,7 +19,7 @@ def render(summary: Summary) -> str:
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters |= {"printable": printable, "image": _image}
     template = environment.from_string((files("covey.report") / "page.html").read_text("utf-8"))
-    return template.render(summary=summary, version=version("covey"))
+    return template.render(summary=summary, version=__version__)
 
 
 def _image(picture: Picture) -> str:

@@ -3,13 +3,13 @@
 import json
 import os
 import zipfile
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from covey._backend.files import replacing
+from covey._version import __version__
 from covey.saving._checks import settle
 from covey.saving._values import Reader, Writer
 
@@ -36,7 +36,7 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     if isinstance(model, str | os.PathLike):
         raise TypeError("save takes the model first and the path second.")
     writer = Writer()
-    manifest = {"format": _FORMAT, "version": FORMAT_VERSION, "covey": version("covey")}
+    manifest = {"format": _FORMAT, "version": FORMAT_VERSION, "covey": __version__}
     text = json.dumps(
         manifest | {"model": writer.write(model)}, allow_nan=False, separators=(",", ":")
     )

@@ -10,6 +10,7 @@ from covey.kernels._cpu.forest import components
 from covey.kernels._cpu.lanes import PANEL_BYTES
 from covey.kernels._cpu.merging import merge_matrix
 from covey.kernels._cpu.nearest import nearest
+from covey.kernels._cpu.paths import sources_at_once, traverse
 from covey.kernels._cpu.routing import descend
 from covey.kernels._cpu.shortlist import shortlist, shortlist_bytes, smallest
 from covey.kernels._cpu.splits import best_thresholds, regroup, run_sums
@@ -43,10 +44,12 @@ __all__ = [
     "shortlist",
     "shortlist_bytes",
     "smallest",
+    "sources_at_once",
     "span_rows",
     "spatial_order",
     "store",
     "swap_sums",
+    "traverse",
     "walk_count",
     "walk_link",
     "walk_nearest",

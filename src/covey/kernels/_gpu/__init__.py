@@ -13,6 +13,7 @@ from covey.kernels._gpu.store import paired, store, within
 from covey.kernels._gpu.sums import group_sums, swap_sums
 from covey.kernels._gpu.walks import walk_count, walk_link, walk_nearest
 from covey.kernels._portable.merging import merge_matrix
+from covey.kernels._portable.paths import sources_at_once, traverse
 from covey.kernels._portable.reducers import shared_sums
 from covey.kernels._portable.splits import best_thresholds, descend, regroup, run_sums
 from covey.kernels._portable.walks import boxes, components, spatial_order
@@ -47,10 +48,12 @@ __all__ = [
     "shortlist",
     "shortlist_bytes",
     "smallest",
+    "sources_at_once",
     "span_rows",
     "spatial_order",
     "store",
     "swap_sums",
+    "traverse",
     "walk_count",
     "walk_link",
     "walk_nearest",

@@ -1,6 +1,7 @@
 """The portable tier: each kernel in the array API alone. It defines what the others must return."""
 
 from covey.kernels._portable.merging import merge_matrix
+from covey.kernels._portable.paths import sources_at_once, traverse
 from covey.kernels._portable.reducers import (
     encode,
     group_sums,
@@ -53,10 +54,12 @@ __all__ = [
     "shortlist",
     "shortlist_bytes",
     "smallest",
+    "sources_at_once",
     "span_rows",
     "spatial_order",
     "store",
     "swap_sums",
+    "traverse",
     "walk_count",
     "walk_link",
     "walk_nearest",
