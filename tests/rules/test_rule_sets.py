@@ -153,3 +153,9 @@ def test_many_votes_stay_within_sqlites_depth():
 def test_bad_conditions(arguments, message):
     with pytest.raises(ValueError, match=message):
         Condition(*arguments)
+
+
+@pytest.mark.parametrize("ordered", [True, False])
+def test_the_default_is_its_outcome_whatever_its_counts(ordered):
+    rules = RuleSet([RISKY], Rule((), "z", (("a", 2), ("z", 2))), ordered=ordered)
+    assert rules.predict(LOANS[:1]).tolist() == tables.run_sql(rules.to_sql(), LOANS[:1]) == ["z"]

@@ -148,3 +148,8 @@ def test_find_outliers(found, method, mixed):
     assert result.labels_[3] == -1
     assert np.sum(result.labels_ < 0) in (range(6) if method == "small-cluster" else [5])
     assert result.assess(frame[3:4])["outlier_column"] == "age"
+
+
+def test_columns_that_are_numbered(rng):
+    result = covey.find_outliers(pd.DataFrame(rng.normal(size=(30, 3))), exclude=[1])
+    assert result.inputs.names == ["0", "2"]

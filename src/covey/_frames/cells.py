@@ -47,7 +47,9 @@ def select_columns(X: Any, names: list[str]) -> Any:
         return X.select(names)
     import narwhals as nw
 
-    return nw.from_native(X, eager_only=True).select(names).to_native()
+    frame = nw.from_native(X, eager_only=True)
+    position = {label: index for index, label in enumerate(frame.columns)}
+    return frame[:, [position[name] for name in names]].to_native()
 
 
 def take_rows(X: Any, rows: HostArray) -> Any:

@@ -8,7 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from covey._backend.arrays import HOST, Array, HostArray, count_labels, lookup, set_rows, to_host
+from covey._backend.arrays import (
+    HOST,
+    Array,
+    HostArray,
+    Place,
+    count_labels,
+    lookup,
+    set_rows,
+    to_host,
+)
 from covey._backend.labels import as_labels, encode_labels, labels_at
 from covey._backend.memory import check_result_fits
 from covey._backend.validation import check_choice
@@ -118,19 +127,21 @@ class RuleSet:
         codes = [code_of[rule.outcome] for rule in self._with_default]
         return np.array(codes + [-1] * (self.default is None), np.int64)
 
-    def _votes(self, table: Table) -> Array:
-        place, code_of = table.place, self._codes()
+    def _ballots(self, place: Place) -> Array:
+        """The votes of each rule, and last of the default."""
+        code_of = self._codes()
         ballots = np.zeros((len(self) + 1, len(code_of)))
         for ballot, rule in zip(ballots, self._with_default, strict=False):
             for label, weight in rule.votes:
                 ballot[code_of[label]] = weight
-        xp, ballots = place.xp, place.put(ballots)
-        if self.ordered:
-            return lookup(ballots, self._first(table))
-        votes = place.full((table.rows, len(code_of)), 0.0, xp.float64)
+        return place.put(ballots)
+
+    def _votes(self, table: Table) -> Array:
+        place, ballots = table.place, self._ballots(table.place)
+        votes = place.full((table.rows, len(self.classes)), 0.0, place.xp.float64)
         for position, covered in enumerate(self._covered(table)):
             votes[covered] = votes[covered] + ballots[position, :]
-        return xp.where(xp.any(votes > 0, axis=1, keepdims=True), votes, ballots[-1, :])
+        return votes
 
     def decide(self, table: Table) -> Array:
         """`predict`, as positions in `classes`, for rows that are already encoded."""
@@ -138,8 +149,8 @@ class RuleSet:
         if self.ordered:
             codes = lookup(table.place.put(self._outcome_codes()), self._first(table))
         else:
-            votes = self._votes(table)
-            codes = xp.where(xp.any(votes > 0, axis=1), xp.argmax(votes, axis=1), -1)
+            votes, default = self._votes(table), int(self._outcome_codes()[-1])
+            codes = xp.where(xp.any(votes > 0, axis=1), xp.argmax(votes, axis=1), default)
         if self.default is None and xp.any(codes < 0):
             row = int(xp.argmin(codes))
             raise ValueError(f"No rule covers row {row}, and the rule set has no default.")
@@ -147,7 +158,9 @@ class RuleSet:
 
     def shares(self, table: Table) -> Array:
         """`predict_proba`, for rows that are already encoded."""
-        xp, votes = table.place.xp, self._votes(table)
+        xp, ballots = table.place.xp, self._ballots(table.place)
+        votes = lookup(ballots, self._first(table)) if self.ordered else self._votes(table)
+        votes = xp.where(xp.any(votes > 0, axis=1, keepdims=True), votes, ballots[-1, :])
         totals = xp.sum(votes, axis=1, keepdims=True)
         return votes / xp.where(totals > 0, totals, xp.nan)
 

@@ -14,7 +14,8 @@ from covey.graph._graph import Graph, as_graph
 from covey.kernels import community_level
 from covey.kernels import connected_components as lowest_connected
 
-_SMALL = 20_000  # edges, up to which more starts and iterations cost little
+_RUN = 512
+_SMALL = 2000  # edges, up to which more starts and iterations cost little
 
 
 def connected_components(G: Any, **options: Any) -> Array:
@@ -100,9 +101,9 @@ def communities(
     resolution : float
         Higher gives more and smaller communities.
     n_init : int or "auto"
-        Starts to try. "auto" is 1, but up to 20 on networks of under 10,000 edges.
+        Starts to try. "auto" is 1, but up to 12 on networks of under 1,000 edges.
     n_iterations : int or "auto"
-        The most times to go on from the last result. "auto" is 2, and 10 up to 20,000 edges.
+        The most times to go on from the last result. "auto" is 2, and 10 up to 2,000 edges.
     random_state : int or NumPy generator
 
     Examples
@@ -112,7 +113,7 @@ def communities(
     """
     graph, rng = as_graph(G, options), random_generator(random_state)
     room = _SMALL // max(graph.n_edges, 1)
-    starts = min(max(room, 1), 20) if n_init == "auto" else as_count(n_init, "n_init")
+    starts = min(max(room, 1), 12) if n_init == "auto" else as_count(n_init, "n_init")
     rounds = (
         (10 if room else 2) if n_iterations == "auto" else as_count(n_iterations, "n_iterations")
     )
@@ -130,11 +131,19 @@ def communities(
     return graph.home.put(by_size(best.astype(np.int64))[1])
 
 
+def _visiting_order(count: int, rng: np.random.Generator) -> HostArray:
+    """Random, but a run of nodes at a time, whose edges then stay in the cache."""
+    width = min(count, _RUN)
+    runs = np.arange(-(-count // width) * width, dtype=np.uint32).reshape(-1, width)
+    order = rng.permuted(rng.permutation(runs), axis=1)
+    return order[order < count]
+
+
 def _leiden(level: Any, labels: HostArray, rng: np.random.Generator) -> HostArray:
     """One iteration: move nodes, refine the communities into parts, merge each part, and repeat."""
     merged_into = np.arange(level.nodes, dtype=np.uint32)
     while True:
-        order = rng.permutation(level.nodes).astype(np.uint32)
+        order = _visiting_order(level.nodes, rng)
         level.move(labels, order)
         parts = level.refine(labels, order)
         if parts.max() + 1 == level.nodes:

@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from covey._backend.arrays import HostArray, to_host
+from covey._backend.arrays import HOST, HostArray, to_host
 from covey._backend.memory import rows_within_budget
 from covey._frames import Column, Table, thresholds_between
 from covey._logic import Condition, Rule, merged
@@ -51,8 +51,8 @@ class Examples:
         self.table, self.classes, self.codes, self.count = table, classes, codes, table.rows
         self.everyone: Cover = (1 << self.count) - 1
         self.of_class = [self.cover_of(codes == code) for code in range(len(classes))]
-        remembered = rows_within_budget(table.place, self.count / 7, 1 << 14)
-        self.passing = functools.lru_cache(remembered)(self._passing)
+        self._remembered: dict[Test | Condition, Cover] = {}
+        self._most_remembered = rows_within_budget(HOST, self.count / 7, 1 << 14)
 
     @functools.cached_property
     def on_host(self) -> Table:
@@ -73,9 +73,13 @@ class Examples:
         packed = np.frombuffer(cover.to_bytes(-(-self.count // 8), "little"), np.uint8)
         return np.unpackbits(packed, count=self.count, bitorder="little").view(bool)
 
-    def _passing(self, test: Test | Condition) -> Cover:
-        condition = self.condition(test) if isinstance(test, Test) else test
-        return self.cover_of(condition.holds(self.on_host))
+    def passing(self, test: Test | Condition) -> Cover:
+        if test not in self._remembered:
+            if len(self._remembered) >= self._most_remembered:
+                self._remembered.clear()
+            condition = self.condition(test) if isinstance(test, Test) else test
+            self._remembered[test] = self.cover_of(condition.holds(self.on_host))
+        return self._remembered[test]
 
     def cover(self, premise: Iterable[Test | Condition], within: Cover | None = None) -> Cover:
         start = self.everyone if within is None else within

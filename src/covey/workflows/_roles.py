@@ -8,7 +8,8 @@ from covey._backend.arrays import HostArray
 from covey._frames import Column
 
 IDENTIFIER = re.compile(
-    r"(?i:|#|row ?(id|names?|number)?|index|unnamed: \d+|(.*[\W_])?id|id[\W_].*)|.*[a-z]I[dD]"
+    r"(?i:|#|row ?(id|names?|number)?|index|__index_level_\d+__"
+    r"|unnamed: \d+|(.*[\W_])?id|id[\W_].*)|.*[a-z]I[dD]"
 )
 _CODE = re.compile(r"(?i)(.*[\W_])?(zip|(zip|post(al)?).?code|(tele)?phone(.?(no|number))?)")
 _MOST_COMMON, _MOST_TO_PREDICT_FROM = 50, 1000

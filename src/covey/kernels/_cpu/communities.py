@@ -35,8 +35,15 @@ class Level(NamedTuple):
             frozen(self.masses),
         )
 
-    def _tally(self) -> tuple[HostArray, HostArray]:
-        return np.zeros(self.nodes), np.empty(self.nodes + 1, np.uint32)
+    def _tally(self, records: HostArray | None = None) -> tuple[HostArray, HostArray]:
+        sums = np.zeros(self.nodes) if records is None else records[:, 2]
+        return sums, np.empty(self.nodes + 1, np.uint32)
+
+    def _records(self, masses: HostArray) -> HostArray:
+        """Each label's masses and two more numbers, side by side in one cache line."""
+        records = np.zeros((self.nodes, 4))
+        records[:, :2] = masses
+        return records
 
     def _totals(self, labels: HostArray, count: int) -> HostArray:
         return np.column_stack([np.bincount(labels, own, count) for own in self.masses.T])
@@ -45,18 +52,24 @@ class Level(NamedTuple):
         """Move nodes to their best neighbouring community, in place, until none gains."""
         sizes = np.bincount(labels, minlength=self.nodes)
         free, queue = np.argsort(sizes > 0, stable=True), order.copy()
-        state = labels, self._totals(labels, self.nodes), sizes, free, np.ones(self.nodes, bool)
+        totals = self._records(self._totals(labels, self.nodes))
+        state = labels, totals, sizes, free, np.ones(self.nodes, bool)
         counters = np.array([0, self.nodes, self.nodes - np.count_nonzero(sizes)])
-        arrays, tally = self._arrays(), self._tally()
+        arrays, tally = self._arrays(), self._tally(totals)
         while counters[1]:  # a bounded run at a time, so that Ctrl-C is heard
             _move(arrays, state, queue, counters, tally)
 
     def refine(self, labels: HostArray, order: HostArray) -> HostArray:
         """Well-connected parts of the communities, numbered from 0."""
-        parts, outward = np.arange(self.nodes, dtype=np.uint32), np.zeros(self.nodes)
-        state = parts, self.masses.copy(), outward, np.ones(self.nodes, bool)
+        parts, totals = np.arange(self.nodes, dtype=np.uint32), self._records(self.masses)
+        state = parts, totals, totals[:, 3], np.ones(self.nodes, bool)
         _refine(
-            self._arrays(), labels, self._totals(labels, self.nodes), state, order, self._tally()
+            self._arrays(),
+            labels,
+            self._totals(labels, self.nodes),
+            state,
+            order,
+            self._tally(totals),
         )
         return renumbered(parts)
 
@@ -116,7 +129,7 @@ def _move(level: Any, state: Any, queue: HostArray, counters: HostArray, tally: 
             if gain > most:
                 best, most = label, gain
         _shift(totals, best, masses, node, 1.0)
-        work += np.int64(last - first) + 1
+        work += starts[node + 1] - starts[node] + 1
         if best == home:
             continue
         unused -= sizes[best] == 0
