@@ -9,7 +9,7 @@ import pytest
 @pytest.fixture
 def network(covey):
     def run(text, *arguments):
-        Path("in.csv").write_text(text)
+        Path("in.csv").write_text(text, "utf-8")
         return covey("network", "in.csv", "-o", "out.csv", *arguments)
 
     return run
@@ -54,3 +54,9 @@ def test_names_stay_as_typed(network):
 )
 def test_bad_edges(network, text, arguments, message):
     assert message in network(text, *arguments).error
+
+
+def test_spellings_across_the_two_columns(network):
+    done = network("u,v\ncaf\u00e9,bar\nBar,cafe\u0301\n")
+    assert [row[:2] for row in done.rows[1:]] == [["Bar", "1"], ["bar", "1"], ["caf\u00e9", "2"]]
+    assert "both 'Bar' and 'bar'" in done.summary

@@ -315,3 +315,10 @@ def test_unicode_spellings_are_one_and_lookalikes_are_named(tmp_path):
     assert table.schema["when"].levels == ("Bar", "bar", "caf\u00e9")
     assert notes == ["Column 'when' has both 'Bar' and 'bar', taken as different."]
     assert typed(tmp_path, ["\uff14\uff14.5", "1"]).table.cells("when").tolist() == [44.5, 1]
+
+
+def test_codes_that_are_often_numbers_are_text(tmp_path):
+    tickets = [*map(str, range(1000, 1020)), *(f"PC {number}" for number in range(7))]
+    assert typed(tmp_path, tickets).table.schema["when"].kind == "nominal"
+    with pytest.raises(ValueError, match="'PC 0' in row 21"):
+        typed(tmp_path, tickets[:21])

@@ -138,3 +138,8 @@ def test_planted_communities_and_resolution():
 def test_the_picture(given, circles):
     ax = plot.network(given, ax=Figure().add_subplot())
     assert np.isfinite(ax.collections[1].get_offsets()).sum() == 2 * circles
+
+
+def test_a_column_named_like_a_method_is_only_a_column():
+    edges = EDGES.assign(is_directed=False, column_names="")
+    assert_array_equal(graph.degree(edges), graph.degree(EDGES))

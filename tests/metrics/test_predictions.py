@@ -82,7 +82,7 @@ def test_the_four_outcomes():
     assert metrics.specificity_score(true, predicted, pos_label="s") == 0.8
     assert metrics.sensitivity_score(true, predicted, pos_label="s") == 0.6
     assert metrics.error_rate(true, predicted) == 0.3
-    assert_array_equal(metrics.class_report(true, predicted)["recall"], [np.nan, 0.8, 0.6])
+    assert_array_equal(metrics.classification_report(true, predicted)["recall"], [np.nan, 0.8, 0.6])
 
 
 @pytest.mark.parametrize("labels", [("bad", "good"), (1, 2)])

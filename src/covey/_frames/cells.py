@@ -27,12 +27,15 @@ class Cells(NamedTuple):
 
 
 def is_frame(X: Any) -> bool:
-    return hasattr(X, "columns")
+    # Of the type, here and below, because pandas shows each column as an attribute.
+    return hasattr(type(X), "columns")
 
 
 def column_labels(X: Any) -> list[Any] | None:
     return (
-        list(X.column_names if hasattr(X, "column_names") else X.columns) if is_frame(X) else None
+        list(X.column_names if hasattr(type(X), "column_names") else X.columns)
+        if is_frame(X)
+        else None
     )
 
 
@@ -43,7 +46,7 @@ def column_names(X: Any) -> list[str] | None:
 
 
 def select_columns(X: Any, names: list[str]) -> Any:
-    if hasattr(X, "read_column"):
+    if hasattr(type(X), "read_column"):
         return X.select(names)
     import narwhals as nw
 
@@ -56,7 +59,7 @@ def take_rows(X: Any, rows: HostArray) -> Any:
     """Some rows of an array, list, frame or series, as the same type."""
     if isinstance(X, list | tuple | range):
         return [X[row] for row in rows]
-    if hasattr(X, "read_column"):
+    if hasattr(type(X), "read_column"):
         return X.take(rows)
     if (place := place_of(X)) is not HOST:
         with place.active():
@@ -88,7 +91,7 @@ def is_plain(X: Any) -> bool:
 def column_reader(X: Any) -> tuple[tuple[int, int], Callable[[int], Cells]]:
     """The shape of `X`, and a function that reads its column at a position."""
     refuse_sparse(X, "X")
-    if hasattr(X, "read_column"):  # a table that is already encoded
+    if hasattr(type(X), "read_column"):  # a table that is already encoded
         return X.values.shape, X.read_column
     if is_frame(X):
         import narwhals as nw

@@ -16,8 +16,8 @@ from covey._backend.progress import report
 from covey._backend.text import listed
 from covey._backend.threads import thread_count
 from covey.cli.bench_tasks import PEER, TASKS
-from covey.cli.cluster import numeric_features
 from covey.cli.job import Job
+from covey.cli.named_method import numeric_features
 from covey.cli.options import Dialect, Outputs, Resources, Selection
 from covey.cli.progress import progress_bar
 from covey.report import Section, Summary

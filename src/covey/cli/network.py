@@ -7,12 +7,13 @@ import pyarrow as pa
 
 from covey import graph
 from covey._backend.arrays import HostArray
-from covey._backend.text import counted, listed, number
+from covey._backend.text import canonical, counted, listed, number
 from covey._frames import Column, Table
 from covey.cli.job import Job, job
 from covey.cli.options import Dialect, Network, Outputs, Resources
 from covey.graph._centrality import nearness
 from covey.graph._sources import end_columns
+from covey.io.kinds import lookalikes
 from covey.io.sheet import Sheet
 from covey.report import Picture, Section
 from covey.report.summary import records
@@ -93,6 +94,7 @@ def _read(current: Job, options: Network, device: str) -> tuple[graph.Graph, Hos
             f"{both.pop()!r} is both a column's name and a node. Give --header 0 if the "
             "file has no names, or --header 1 if it has."
         )
+    current.notes += lookalikes(Column("node", "nominal", tuple(nodes)))
     edges = np.column_stack([tails, heads, *table.values.T[2:]])
     network = graph.Graph(
         edges, directed=options.directed, weight_is=options.weight_is, device=device
@@ -116,11 +118,14 @@ def _read(current: Job, options: Network, device: str) -> tuple[graph.Graph, Hos
 def _nodes(table: Table) -> tuple[HostArray, list[HostArray]]:
     """The names at either end, with whole numbers in their own order; and each end's positions."""
     columns = table.schema.columns[:2]
-    names = sorted({str(level) for column in columns for level in column.levels})
+    spelt = {
+        canonical(str(level)): str(level) for column in columns[::-1] for level in column.levels
+    }
+    names = sorted(spelt.values())
     if all(name.isdecimal() for name in names):
         names.sort(key=len)
-    position = {name: index for index, name in enumerate(names)}
-    maps = (np.array([position[str(level)] for level in column.levels]) for column in columns)
+    position = {canonical(name): index for index, name in enumerate(names)}
+    maps = (np.array([position[canonical(str(v))] for v in column.levels]) for column in columns)
     return np.array(names, object), [
         own[table.values[:, i].astype(np.intp)] for i, own in enumerate(maps)
     ]

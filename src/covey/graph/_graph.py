@@ -78,12 +78,14 @@ class Graph:
                 f"Say what {weight!r} is: weight_is='length' if more is farther, or "
                 "'strength' if more is closer."
             )
-        weighted, is_matrix = weight_is in ("length", "strength"), hasattr(edges, "tocsr")
-        if (is_matrix or hasattr(edges, "is_directed")) and not (source is target is nodes is None):
+        weighted, is_matrix = weight_is in ("length", "strength"), hasattr(type(edges), "tocsr")
+        if (is_matrix or hasattr(type(edges), "is_directed")) and not (
+            source is target is nodes is None
+        ):
             raise ValueError("source, target and nodes are only for a table of edges.")
         if is_matrix:
             found = _sources.from_matrix(edges, directed, weight_is)
-        elif hasattr(edges, "is_directed"):
+        elif hasattr(type(edges), "is_directed"):
             found = _sources.from_networkx(
                 edges, directed, (weight or "weight") if weighted else None
             )

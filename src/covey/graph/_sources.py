@@ -153,7 +153,7 @@ def _encoded(column: Any, name: str) -> tuple[HostArray, HostArray]:
 
         # Arrow finds the distinct names of millions of edges far faster than Python does.
         cells = pa.chunked_array(
-            [pa.array(column)] if not hasattr(column, "to_arrow") else [column.to_arrow()]
+            [pa.array(column)] if not hasattr(type(column), "to_arrow") else [column.to_arrow()]
         )
         if not cells.null_count:
             encoded = cells.combine_chunks().dictionary_encode()

@@ -14,8 +14,10 @@ from covey._frames import Cells, Column, Table
 from covey._frames.cells import from_arrow
 from covey.io.dates import Dates, read_dates
 from covey.io.measurements import NumberColumns, ends_in_totals, has_leading_zeros, is_numeric
-from covey.io.numbers import distinct_cells
+from covey.io.numbers import Reading, distinct_cells
 from covey.io.sheet import Sheet, as_text
+
+_SHARE_OF_CODES, _FEW_CODES = 0.1, 5
 
 
 class Typed(NamedTuple):
@@ -48,42 +50,28 @@ def read_typed(
     numbers = NumberColumns(sheet, [i for i in positions if i not in labels], decimal)
     found, written = dict[int, Cells](), dict[int, _Written]()
     for position in positions:
-        raw, kind = (
-            sheet.columns[position],
-            expected[position].kind if position in expected else None,
-        )
-        reading = numbers.readings.get(position)
-        if reading and (
-            kind == "numeric" if kind else is_numeric(reading) and not has_leading_zeros(raw)
+        name, raw = names[position], sheet.columns[position]
+        kind = expected[position].kind if position in expected else None
+        if position not in labels and _says_its_kind(raw):
+            found[position] = from_arrow(raw, name)
+        elif kind == "numeric" or (
+            not kind and position not in labels and _holds_amounts(raw, numbers.readings[position])
         ):
-            values = numbers.values(position)
-            if kind and pa.types.is_duration(raw.type):
-                values = from_arrow(raw, names[position]).values
-            if kind and np.isnan(values).all() and not reading.gaps.all():
-                raise ValueError(
-                    f"Column {names[position]!r} has no numbers, and the model needs them."
-                )
-            notes += _bad_cells(
-                names[position], raw, ~np.isfinite(values) & ~reading.gaps, "a finite number"
+            found[position] = _amounts(
+                name, raw, numbers.values(position), numbers.readings[position], notes
             )
-            found[position] = Cells("numbers", np.where(np.isinf(values), np.nan, values))
-        elif reading and (
-            pa.types.is_temporal(raw.type) or pa.types.is_boolean(raw.type) or _is_ordered(raw)
-        ):
-            found[position] = from_arrow(raw, names[position])
         else:
             cells, codes = distinct_cells(pc.utf8_trim_whitespace(as_text(raw)))
-            worth_trying = kind == "time" or (reading and read_dates(cells[:200]).alike.any())
-            written[position] = _Written(cells, codes, read_dates(cells) if worth_trying else None)
+            dated = kind == "time" or (
+                position not in labels and read_dates(cells[:200]).alike.any()
+            )
+            written[position] = _Written(cells, codes, read_dates(cells) if dated else None)
         numbers.readings.pop(position, None)
 
     orders = {own.dates.evident_order for own in written.values() if own.dates} - {None}
     for position, own in written.items():
         dates, name = own.dates, names[position]
-        if dates and (
-            position in expected
-            or 2 * dates.alike[own.codes].sum() > (~dates.gaps[own.codes]).sum()
-        ):
+        if dates and (position in expected or _mostly_dates(dates, own.codes)):
             order = date_order or dates.evident_order or _likely_order(name, own, dates, orders)
             found[position] = Cells("times", _checked_times(name, own, dates, order))
             bad = ~(dates.alike | dates.gaps)
@@ -91,27 +79,50 @@ def read_typed(
         else:
             found[position] = _categories(own, expected.get(position))
 
-    filled = np.logical_or.reduce([~np.isnan(cells.values) for cells in found.values()])
+    rows = _rows_of_data(list(found.values()), notes)
+    if len(rows) < len(sheet):
+        found = {i: cells._replace(values=cells.values[rows]) for i, cells in found.items()}
+    table = Table.of({expected[i].name if i in expected else names[i]: found[i] for i in positions})
+    return Typed(table, rows, notes + [n for c in table.schema.columns for n in lookalikes(c)])
+
+
+def _says_its_kind(raw: Any) -> bool:
+    ordered = pa.types.is_dictionary(raw.type) and raw.type.ordered
+    return ordered or pa.types.is_temporal(raw.type) or pa.types.is_boolean(raw.type)
+
+
+def _holds_amounts(raw: Any, reading: Reading) -> bool:
+    """Mostly numbers, unless they are codes: with leading zeros, or among many with letters."""
+    if not is_numeric(reading) or has_leading_zeros(raw):
+        return False
+    unread = np.isnan(reading.by_mark["."]) & np.isnan(reading.by_mark[","]) & ~reading.gaps
+    if unread.mean() < _SHARE_OF_CODES:
+        return True
+    others = pc.unique(raw.filter(pa.array(unread)))
+    return pc.sum(pc.match_substring_regex(others, r"^ *\pL.*\d")).as_py() < _FEW_CODES
+
+
+def _amounts(name: str, raw: Any, values: HostArray, reading: Reading, notes: list[str]) -> Cells:
+    if np.isnan(values).all() and not reading.gaps.all():
+        raise ValueError(f"Column {name!r} has no numbers, and they are needed.")
+    notes += _bad_cells(name, raw, ~np.isfinite(values) & ~reading.gaps, "a finite number")
+    return Cells("numbers", np.where(np.isinf(values), np.nan, values))
+
+
+def _mostly_dates(dates: Dates, codes: HostArray) -> bool:
+    return bool(2 * dates.alike[codes].sum() > (~dates.gaps[codes]).sum())
+
+
+def _rows_of_data(columns: list[Cells], notes: list[str]) -> HostArray:
+    filled = np.logical_or.reduce([~np.isnan(cells.values) for cells in columns])
     if not filled.any():
         raise ValueError("No row has a value in the columns to be used.")
     if empty := len(filled) - int(filled.sum()):
         notes.append(f"Passed over {counted(empty, 'empty row')}.")
-    if _ends_in_totals(list(found.values()), filled):
+    if _ends_in_totals(columns, filled):
         filled[last := np.flatnonzero(filled)[-1]] = False
         notes.append(f"Passed over row {last + 1}: it holds the totals of the other rows.")
-    (rows,) = filled.nonzero()
-    columns = {
-        expected[i].name if i in expected else names[i]: found[i]._replace(
-            values=found[i].values[rows] if len(rows) < len(filled) else found[i].values
-        )
-        for i in positions
-    }
-    table = Table.of(columns)
-    return Typed(table, rows, notes + [n for c in table.schema.columns for n in _lookalikes(c)])
-
-
-def _is_ordered(raw: Any) -> bool:
-    return pa.types.is_dictionary(raw.type) and raw.type.ordered
+    return np.flatnonzero(filled)
 
 
 def _ends_in_totals(columns: list[Cells], filled: HostArray) -> bool:
@@ -177,9 +188,9 @@ def _categories(own: _Written, expected: Column | None) -> Cells:
     return Cells("categories", codes, texts)
 
 
-def _lookalikes(column: Column) -> list[str]:
+def lookalikes(column: Column) -> list[str]:
     seen: dict[str, Any] = {}
-    for level in column.levels if len(column.levels) <= 1000 else ():
+    for level in column.levels if len(column.levels) <= 100_000 else ():
         if (first := seen.setdefault(str(level).casefold().rstrip("."), level)) != level:
             return [f"Column {column.name!r} has both {first!r} and {level!r}, taken as different."]
     return []

@@ -87,7 +87,7 @@ def _likely_mark(name: str, cells: Any, reading: Reading, marks: set[Any], table
 
 def _check_cells(name: str, cells: Any, reading: Reading, mark: str) -> None:
     """Refuse cells that seem to be numbers but cannot be read: to leave them out would bias."""
-    remedy = "Mend the file, or leave the column out with --exclude."
+    remedy = "Mend the file, or name the column in --exclude or --categorical."
     if len(reading.units) > 1:
         raise ValueError(f"Column {name!r} mixes the units {' and '.join(reading.units)}. {remedy}")
     unread = np.flatnonzero(np.isnan(reading.by_mark[mark]) & ~reading.gaps)

@@ -16,6 +16,7 @@ from covey.kernels import fold_blocks
 from covey.linear._precise import Pair, power_of_two
 
 _EPS = np.finfo(np.float64).eps
+_SMALL = 10_000  # cells, up to which QR costs next to nothing
 _WELL_CONDITIONED = 1e-5  # the Gram matrix's least eigenvalue over its greatest
 
 
@@ -114,6 +115,17 @@ class _Centred(NamedTuple):
     directions: HostArray  # the right singular vectors, as columns
     projections: HostArray  # of y on the left singular vectors
 
+    @property
+    def units(self) -> HostArray:
+        """What X's columns were divided by; infinity for a constant one."""
+        lengths = self.lengths[: len(self.directions)]
+        return np.where(lengths > 0, lengths, np.inf)
+
+    @property
+    def root(self) -> HostArray:
+        """Times its transpose, the inverse of the centred Gram matrix."""
+        return self.directions / self.singular_values / self.units[:, None]
+
 
 def _from_gram(design: _Design) -> _Centred | None:
     d, gram = design.d, design.gram()
@@ -148,51 +160,65 @@ def least_squares(X: Array, y: Array, weights: Array | None, intercept: bool) ->
     """`y` is float64, with a column for each target."""
     design, (n, d) = _Design(X, y, weights, intercept), X.shape
     with serial_blas():
-        problem = (_from_gram(design) if n > d and n * d > 10_000 else None) or _from_triangle(
-            design
+        quick = _from_gram(design) if n > d and n * d > _SMALL else None
+        whole = quick or _from_triangle(design)
+        problem = _within_rank(design, whole)
+        slopes, varies = problem.root @ problem.projections, problem.lengths[:d] > 0
+        determined = np.sum(problem.directions**2, axis=1) > 1 - 1e-10
+        if not determined[varies].all():
+            slopes = _shortest(slopes, problem.directions * problem.lengths[:d, None], determined)
+        solution, squares = _refined(design, problem, slopes)
+        variances = np.where(determined, np.sum(problem.root**2, axis=1), np.nan)
+        return Solution(
+            solution.high[1:],
+            _at_zero(design, *solution),
+            len(problem.singular_values),
+            whole.singular_values,
+            np.append(variances, _intercept_variance(design, problem)),
+            squares,
+            np.sum(problem.projections**2, axis=0),
         )
-    weight, means, lengths, singular, directions, projections = problem
-    units = np.where(lengths[:d] > 0, lengths[:d], np.inf)[:, None]
-    centre = design.origins[0] + means[:d]
 
-    # A direction is real if it stands above the rounding of the stored values, and of the factor.
-    stored = design.place.xp.finfo(X.dtype).eps * np.hypot(1, centre * weight**0.5 / units[:, 0])
-    noise = np.minimum(np.linalg.norm(directions * stored[:, None], axis=0), 1e-3)
+
+def _within_rank(design: _Design, problem: _Centred) -> _Centred:
+    """With the directions that stand above the rounding of the stored values, and of the factor."""
+    (n, d), singular = design.X.shape, problem.singular_values
+    offsets = (design.origins[0] + problem.means[:d]) * problem.weight**0.5 / problem.units
+    stored = design.place.xp.finfo(design.X.dtype).eps * np.hypot(1, offsets)
+    noise = np.minimum(np.linalg.norm(problem.directions * stored[:, None], axis=0), 1e-3)
     real = singular > noise + _EPS * (16 + d + n**0.5) * singular.max(initial=0)
-    directions, projections = directions[:, real], projections[real]
-    root = directions / singular[real] / units  # root @ root.T inverts the centred Gram matrix
-    with serial_blas():
-        slopes, determined = root @ projections, np.sum(directions**2, axis=1) > 1 - 1e-10
-        if not determined[lengths[:d] > 0].all():
-            slopes = _shortest(slopes, directions * lengths[:d, None], determined)
-        solution = np.concatenate([[means[d:] - means[:d] @ slopes], slopes])
-
-    total = n if weights is None else float(design.place.xp.sum(weights))
-    sizes = np.append(1, np.hypot(lengths / total**0.5, means))
-    for _ in range(1 if singular[real].min(initial=1) > 1e-4 else 3):
-        products, squares = design.residual_sums(solution, sizes)
-        with serial_blas():
-            along = root.T @ (products[1:] - np.outer(means[:d], products[0]))
-            slopes, shift = root @ along, products[0] / (weight or 1)
-            step = np.concatenate([[shift - means[:d] @ slopes], slopes])
-        solution, rounded_off = Pair(solution, 0).plus(Pair(step, 0))
-        squares = np.maximum(squares - np.sum(along**2, axis=0) - weight * shift**2, 0)
-
-    intercepts = _at_zero(design, solution, rounded_off)
-    variances = np.where(determined, np.sum(root**2, axis=1), np.nan)
-    leverage = centre / units[:, 0]
-    beyond = np.linalg.norm(leverage - directions @ (directions.T @ leverage))
-    known = (
-        intercept
-        and beyond <= 1e-6 * np.linalg.norm(leverage)
-        and not centre[lengths[:d] == 0].any()
+    return problem._replace(
+        singular_values=singular[real],
+        directions=problem.directions[:, real],
+        projections=problem.projections[real],
     )
-    own = 1 / weight + np.sum((centre @ root) ** 2) if known else np.nan
-    squares = np.where(squares > (_EPS * lengths[d:] / 2**10) ** 2, squares, 0)
-    return Solution(
-        *(solution[1:], intercepts, int(real.sum()), singular, np.append(variances, own)),
-        *(squares, np.sum(projections**2, axis=0)),
-    )
+
+
+def _refined(design: _Design, problem: _Centred, slopes: HostArray) -> tuple[Pair, HostArray]:
+    """The intercepts at the origins, above the slopes; and the residuals' sums of squares."""
+    (n, d), root, weight, means = design.X.shape, problem.root, problem.weight, problem.means
+    total = n if design.weights is None else float(design.place.xp.sum(design.weights))
+    sizes = np.append(1, np.hypot(problem.lengths / total**0.5, means))
+    solution = Pair(np.concatenate([[means[d:] - means[:d] @ slopes], slopes]), 0)
+    for _ in range(1 if problem.singular_values.min(initial=1) > 1e-4 else 3):
+        products, squares = design.residual_sums(solution.high, sizes)
+        along = root.T @ (products[1:] - np.outer(means[:d], products[0]))
+        slopes, shift = root @ along, products[0] / (weight or 1)
+        step = np.concatenate([[shift - means[:d] @ slopes], slopes])
+        solution = Pair(solution.high, 0).plus(Pair(step, 0))
+    left = squares - np.sum(along**2, axis=0) - weight * shift**2
+    return solution, np.where(left > (_EPS * problem.lengths[d:] / 2**10) ** 2, left, 0)
+
+
+def _intercept_variance(design: _Design, problem: _Centred) -> float:
+    """NaN unless the data determines the prediction at 0."""
+    center, directions = design.origins[0] + problem.means[: design.d], problem.directions
+    scaled = center / problem.units
+    beyond = np.linalg.norm(scaled - directions @ (directions.T @ scaled))
+    confounded = center[np.isinf(problem.units)].any() or beyond > 1e-6 * np.linalg.norm(scaled)
+    if confounded or not design.intercept:
+        return np.nan
+    return float(1 / problem.weight + np.sum((center @ problem.root) ** 2))
 
 
 def _shortest(slopes: HostArray, span: HostArray, determined: HostArray) -> HostArray:

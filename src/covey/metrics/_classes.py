@@ -216,7 +216,7 @@ def confusion_counts(
     return counts._map(np.ndarray.item)
 
 
-def class_report(y_true: Any, y_pred: Any, *, sample_weight: Any = None) -> ResultTable:
+def classification_report(y_true: Any, y_pred: Any, *, sample_weight: Any = None) -> ResultTable:
     """A table of each class's counts and scores. A score that would be 0 / 0 is NaN."""
     with working_place(y_true, y_pred).active():
         classes, counts = _count(y_true, y_pred, sample_weight)
@@ -253,7 +253,7 @@ def confusion_matrix(
         classes, true, predicted = paired_labels(y_true, y_pred)
         size, chosen = len(classes) + 1, _positions(classes, labels)[1]
         what = f"A matrix of {size - 1:,} classes"
-        check_result_fits(HOST, 16 * size**2, what, "class_report needs no matrix.")
+        check_result_fits(HOST, 16 * size**2, what, "classification_report needs no matrix.")
         weights = row_weights(sample_weight, true.shape[0], place)
         cells = to_host(count_labels(true * size + predicted, size**2, weights))
     matrix = cells.reshape(size, size)[np.ix_(chosen, chosen)]

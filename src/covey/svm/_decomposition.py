@@ -16,7 +16,7 @@ from covey._backend.progress import report
 from covey.kernels import Rows, optimise_pairs
 from covey.svm._similarity import Similarity
 
-_HOST_SET, _DEVICE_SET = 256, 1024
+_HOST_SET, _DEVICE_SET = 512, 1024
 _SPARE_WORK = 100_000  # steps times rows
 _WHOLE = 1200  # rows whose matrix is small enough to keep
 

@@ -18,6 +18,7 @@ from covey._backend.memory import budget
 from covey._backend.threads import serial_blas
 from covey.kernels import fold_blocks, linear_map
 
+_WHOLE_STEPS = 20
 _ALWAYS_DIRECT = 200  # columns, up to which the Hessian costs only a few passes
 
 
@@ -79,7 +80,8 @@ class _Steps:
     def __init__(self, design: _Design) -> None:
         self.design, (rows, columns) = design, design.values.shape
         self.fits = 32 * min(rows, columns) * columns < budget(HOST)
-        self.direct = min(rows, columns) <= _ALWAYS_DIRECT and self.fits
+        self.wide = rows < columns and self.fits
+        self.direct = self.wide or (columns <= _ALWAYS_DIRECT and self.fits)
         self.patience = max(min(rows, columns) // 64, 15) if self.fits else 500
 
     def solve(self, curvature: Array, descent: HostArray) -> HostArray:
@@ -162,6 +164,10 @@ def solve(
                 shift, stiffness = forces, 3 * stiffness
                 continue
             change = signs * design.times(step)
-            length = _step_length(pressures, change, stiffness, caps, weights, step)
+            # With more columns than rows, whole steps find the rows on the margin in a few tries.
+            bold = squared and steps.wide and done < _WHOLE_STEPS
+            length = (
+                1.0 if bold else _step_length(pressures, change, stiffness, caps, weights, step)
+            )
             weights, slack = weights + length * step, slack - length * change
     return Fit(weights, float(objective), done, bool(converged))

@@ -8,6 +8,7 @@ from covey._backend.threads import parallel_map
 from covey.kernels import Metric, Rows, distance_matrix, tier_at
 
 _RUN = 512  # points summed at a time. It is fixed, so that the budget cannot change a sum
+_HOST_CELLS, _DEVICE_CELLS = 1 << 19, 1 << 26  # in a tile
 
 
 class Similarity(NamedTuple):
@@ -41,7 +42,7 @@ class Similarity(NamedTuple):
         out = place.full((len(queries), coefficients.shape[0]), 0.0, xp.float64)
         workers = tier_at(place).workers(len(queries) * len(points) * (points.columns + 32))
         width = max(1, min(len(points), _RUN))
-        cells = 1 << 17 if place is HOST else 1 << 26
+        cells = _HOST_CELLS if place is HOST else _DEVICE_CELLS
         height = min(cells // width, -(-len(queries) // workers))
         height = rows_within_budget(place, 24 * width * workers, height)
 

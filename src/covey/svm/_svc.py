@@ -39,7 +39,7 @@ class SVC(Classifier, DistanceEstimator):
         How far the optimality conditions may be missed.
     class_weight : "balanced" or dict, optional
     max_iter : int
-        The most steps for each pair of classes. -1 is ten million, or 100 a row if that is more.
+        The most steps for each pair of classes. -1 is 100 million, or 100 a row if that is more.
     decision_function_shape : {"ovr", "ovo"}
     random_state
         Has no effect: the solver uses no random numbers.
@@ -107,7 +107,7 @@ class SVC(Classifier, DistanceEstimator):
         check_choice(self.decision_function_shape, "decision_function_shape", ("ovr", "ovo"))
         tol, (classes, codes) = as_positive(self.tol, "tol"), self._encode_target(y)
         most = (
-            max(10**7, 100 * len(codes))
+            max(10**8, 100 * len(codes))
             if self.max_iter == -1
             else as_count(self.max_iter, "max_iter")
         )

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from covey._backend.arrays import HostArray
-from covey._frames import Schema, Table
+from covey._frames import Schema
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,9 +19,7 @@ class ScaledClustering:
     scales: HostArray | None
     numbers: HostArray  # for each of the estimator's labels
 
-    def prepared(self, table: Table) -> Any:
-        return table if self.means is None else (np.asarray(table) - self.means) / self.scales
-
     def predict(self, table: Any) -> HostArray:
         known = self.inputs.encode(table, "the model", only=self.inputs.names)
-        return np.append(self.numbers, -1)[self.estimator.predict(self.prepared(known))]
+        X = known if self.means is None else (known.values - self.means) / self.scales
+        return np.append(self.numbers, -1)[self.estimator.predict(X)]
