@@ -56,12 +56,12 @@ FEATURES = {
     "`ConceptualClustering`": (fit(tree.ConceptualClustering), (1_000_000, 16)),
     '`DecisionTreeRegressor(prune="1se")`': (
         lambda X, _: tree.DecisionTreeRegressor(prune="1se").fit(X[:, 1:], X[:, 0]),
-        (50_000, 16),
+        (20_000, 16),
     ),
     **{
         f"`{kind.__name__}`": (
             lambda X, _, kind=kind: kind().fit(X[:, 1:], X[:, 0] > 0),
-            (100_000, 16),
+            (50_000, 16),
         )
         for kind in (rules.OneR, rules.C45Rules, rules.CN2, rules.RIPPER)
     },

@@ -81,7 +81,7 @@ class _Steps:
         self.design, (rows, columns) = design, design.values.shape
         self.fits = 32 * min(rows, columns) * columns < budget(HOST)
         self.wide = rows < columns and self.fits
-        self.direct = self.wide or (columns <= _ALWAYS_DIRECT and self.fits)
+        self.direct = self.wide or columns <= _ALWAYS_DIRECT
         self.patience = max(min(rows, columns) // 64, 15) if self.fits else 500
 
     def solve(self, curvature: Array, descent: HostArray) -> HostArray:
