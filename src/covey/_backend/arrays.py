@@ -190,6 +190,16 @@ def spans(starts: HostArray, chosen: HostArray) -> tuple[HostArray, HostArray]:
     ), new_starts
 
 
+def owners(starts: HostArray) -> HostArray:
+    """For lists laid end to end: the list that each position is in."""
+    return np.repeat(np.arange(len(starts) - 1), np.diff(starts))
+
+
+def as_bits(mask: HostArray) -> int:
+    """An integer whose bit i is ``mask[i]``."""
+    return int.from_bytes(np.packbits(mask, bitorder="little").tobytes(), "little")
+
+
 def count_labels(labels: Array, count: int, weights: Array | None = None) -> Array:
     """How often each of ``0 .. count - 1`` occurs, or the sum of its float64 `weights`."""
     place = place_of(labels)

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from covey._backend.arrays import HostArray
+from covey._backend.arrays import HostArray, as_bits
 from covey._frames import Column, Schema
 from covey._logic.condition import Condition
 from covey._logic.rule import Rule
@@ -43,10 +43,6 @@ def _atoms(
     return column, cells[np.isfinite(cells)]
 
 
-def _bits(mask: HostArray) -> int:
-    return int.from_bytes(np.packbits(mask, bitorder="little").tobytes(), "little")
-
-
 class Regions:
     def __init__(
         self,
@@ -64,7 +60,7 @@ class Regions:
             column, cells = _atoms(name, tests, schema[name] if schema else None, levels.get(name))
             cells = np.append(cells, np.nan) if missing else cells
             self.everything[name] = (1 << len(cells)) - 1
-            self.judged |= {id(test): [*map(_bits, test.judge(cells, column))] for test in tests}
+            self.judged |= {id(test): [*map(as_bits, test.judge(cells, column))] for test in tests}
 
     def _settle(self, conditions: Sequence[Condition], region: Region) -> bool | Cut:
         """Whether the conditions hold throughout a region or nowhere; or else how to divide it."""

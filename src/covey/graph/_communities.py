@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from covey._backend.arrays import Array, HostArray, to_host
+from covey._backend.arrays import Array, HostArray, owners, to_host
 from covey._backend.labels import as_labels, by_size, encode_labels
 from covey._backend.progress import STARTS, report
 from covey._backend.validation import as_amount, as_count
@@ -28,7 +28,7 @@ def connected_components(G: Any, **options: Any) -> Array:
     """
     graph = as_graph(G, options)
     arcs = graph.arcs()
-    tails = np.repeat(np.arange(len(graph)), np.diff(arcs.starts))
+    tails = owners(arcs.starts)
     with (place := graph.place_for(1)).active():
         firsts = lowest_connected(
             len(graph), place.put(tails), place.put(arcs.heads.astype(np.int64))
@@ -153,7 +153,7 @@ def _leiden(level: Any, labels: HostArray, rng: np.random.Generator) -> HostArra
         level, labels, merged_into = level.merged(parts), homes, parts[merged_into]
     # Parts are connected, and nearly always each is by now a community. If not, keep what hangs
     # together.
-    tails = np.repeat(np.arange(level.nodes), np.diff(level.starts))
+    tails = owners(level.starts)
     inside = labels[tails] == labels[level.heads]
     firsts = lowest_connected(level.nodes, tails[inside], level.heads[inside].astype(np.int64))
     return by_size(firsts[merged_into])[1].astype(np.uint32)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from covey._backend.arrays import HostArray, Place
+from covey._backend.arrays import HostArray, Place, owners
 from covey._backend.devices import DEVICES, compute_place
 from covey._backend.validation import check_choice
 from covey.graph import _sources
@@ -166,7 +166,7 @@ class Graph:
     def arc_of_edges(self, reverse: bool = False) -> HostArray:
         """The arc of each given edge, or of its way back; -1 if it was left out."""
         (tails, heads), matrix = self._ends[:: -1 if reverse else 1], self._matrix
-        keys = np.repeat(np.arange(len(self)) * len(self), np.diff(matrix.indptr)) + matrix.indices
+        keys = owners(matrix.indptr) * len(self) + matrix.indices
         found = keys.searchsorted(sought := tails.astype(np.int64) * len(self) + heads)
         return np.where(np.append(keys, -1)[found] == sought, found, -1)
 

@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from covey._backend.arrays import HOST, HostArray, to_host
+from covey._backend.arrays import HOST, HostArray, as_bits, to_host
 from covey._backend.memory import rows_within_budget
 from covey._frames import Column, Table, thresholds_between
 from covey._logic import Condition, Rule, merged
@@ -50,7 +50,7 @@ class Examples:
     def __init__(self, table: Table, classes: HostArray, codes: HostArray) -> None:
         self.table, self.classes, self.codes, self.count = table, classes, codes, table.rows
         self.everyone: Cover = (1 << self.count) - 1
-        self.of_class = [self.cover_of(codes == code) for code in range(len(classes))]
+        self.of_class = [as_bits(codes == code) for code in range(len(classes))]
         self._remembered: dict[Test | Condition, Cover] = {}
         self._most_remembered = rows_within_budget(HOST, self.count / 7, 1 << 14)
 
@@ -66,9 +66,6 @@ class Examples:
         """One for each category, and two for each distinct number."""
         return int(self.columns.distinct()[:, 0] @ (2 - self.table.schema.nominal))
 
-    def cover_of(self, mask: HostArray) -> Cover:
-        return int.from_bytes(np.packbits(mask, bitorder="little").tobytes(), "little")
-
     def mask_of(self, cover: Cover) -> HostArray:
         packed = np.frombuffer(cover.to_bytes(-(-self.count // 8), "little"), np.uint8)
         return np.unpackbits(packed, count=self.count, bitorder="little").view(bool)
@@ -78,7 +75,7 @@ class Examples:
             if len(self._remembered) >= self._most_remembered:
                 self._remembered.clear()
             condition = self.condition(test) if isinstance(test, Test) else test
-            self._remembered[test] = self.cover_of(condition.holds(self.on_host))
+            self._remembered[test] = as_bits(condition.holds(self.on_host))
         return self._remembered[test]
 
     def cover(self, premise: Iterable[Test | Condition], within: Cover | None = None) -> Cover:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from covey._backend.arrays import as_bits
 from covey._backend.validation import as_amount, as_count
 from covey._estimator import random_generator
 from covey._logic import Rule
@@ -160,7 +161,7 @@ class _OneClass:
         for side in (rows & self.positives, rows & ~self.positives):
             (members,) = self.examples.mask_of(side).nonzero()
             held[self.rng.choice(members, len(members) // 3, replace=False, shuffle=False)] = True
-        pruning = self.examples.cover_of(held)
+        pruning = as_bits(held)
         return rows ^ pruning, pruning
 
     def _grown(self, premise: Premise, growing: Cover) -> Premise:

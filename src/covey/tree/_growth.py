@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from covey._backend.arrays import Array, HostArray, count_labels, lookup, set_rows, to_host
+from covey._backend.arrays import Array, HostArray, count_labels, lookup, owners, set_rows, to_host
 from covey._backend.progress import report
 from covey._frames import Table
 from covey.kernels import (
@@ -97,7 +97,7 @@ def _split(
     if not branches.any():
         return Tree(branches, *known, gains, branches, _no_tests(count), np.empty(0)), None
 
-    rows, nodes = columns.rows, np.repeat(np.arange(count), np.diff(columns.starts))
+    rows, nodes = columns.rows, owners(columns.starts)
     firsts, born = np.cumsum(branches) - branches, int(branches.sum())
 
     def route(tests: Tests, fallback: HostArray) -> Array:
@@ -147,7 +147,7 @@ def _heaviest(masses: HostArray, branches: HostArray) -> HostArray:
 def _interleave(*parts: tuple[Tests, HostArray]) -> tuple[Tests, HostArray]:
     """Each node's tests from the first part, then from the second."""
     tests, agreement = zip(*parts, strict=True)
-    nodes = [np.repeat(np.arange(len(t.starts) - 1), np.diff(t.starts)) for t in tests]
+    nodes = [owners(t.starts) for t in tests]
     order, starts = (
         np.argsort(np.concatenate(nodes), stable=True),
         np.sum([t.starts for t in tests], axis=0),
