@@ -1,10 +1,13 @@
 import os
 
+import array_api_strict as strict
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 from support import backends
 
+from covey._backend import devices
+from covey._backend.arrays import Place
 from covey._backend.devices import why_no_gpu
 
 if why_no_gpu():
@@ -56,3 +59,14 @@ def pruned(backend):
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
+
+
+@pytest.fixture
+def second_device(monkeypatch):
+    """The GPU, or without one a device that is just as unreachable from the host."""
+    if not devices.why_no_gpu():
+        return devices.gpu_place()
+    place = Place(strict, strict.Device("device1"))
+    monkeypatch.setattr(devices, "why_no_gpu", lambda: None)
+    monkeypatch.setattr(devices, "gpu_place", lambda: place)
+    return place

@@ -1,6 +1,5 @@
 """What every estimator owes to scikit-learn, and to ``device=``."""
 
-import array_api_strict as strict
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -13,7 +12,7 @@ from support.backends import FAST
 from support.data import blobs
 
 from covey._backend import devices
-from covey._backend.arrays import HOST, Place
+from covey._backend.arrays import HOST
 from covey.cluster import (
     DBSCAN,
     AgglomerativeClustering,
@@ -23,6 +22,7 @@ from covey.cluster import (
     KMeans,
     KMedoids,
     MergedKMeans,
+    MiniBatchKMeans,
 )
 from covey.impute import ClusterImputer, KNNImputer
 from covey.linear import LinearRegression
@@ -64,12 +64,17 @@ OTHERS = [
     DivisiveClustering(3, method="bisecting", random_state=0),
     MergedKMeans(3, random_state=0),
     FuzzyCMeans(3, random_state=0),
+    MiniBatchKMeans(3, random_state=0),
     KNNOutliers(),
     DensityOutliers(),
     LocalOutlierFactor(),
     ClusterOutliers(3, method="membership", random_state=0),
     SmallClusterOutliers(random_state=0),
 ]
+RANDOM_BATCHES = {
+    f"check_sample_weight_equivalence_on_{form}_data": "batches are drawn by position"
+    for form in ("dense", "sparse")
+}
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -86,6 +91,8 @@ OTHERS = [
         ),
         *(DivisiveClustering(method=method) for method in ("diana", "bisecting")),
         MergedKMeans(),
+        KMeans(metric="cosine"),
+        MiniBatchKMeans(),
         FuzzyCMeans(),
         KNNOutliers(),
         DensityOutliers(),
@@ -116,7 +123,10 @@ OTHERS = [
         LinearRegression(),
         LinearSVC(),
         SVC(),
-    ]
+    ],
+    expected_failed_checks=lambda model: (
+        RANDOM_BATCHES if isinstance(model, MiniBatchKMeans) else {}
+    ),
 )
 def test_scikit_learn_conventions(estimator, check):
     check(estimator)
@@ -140,17 +150,6 @@ def test_grid_search_scores_device_arrays(backend, rng, model):
     search = GridSearchCV(model, grid, cv=KFold(2), error_score="raise")
     expected = search.fit(X, y).best_score_
     assert search.fit(backend(X), y).best_score_ == pytest.approx(expected)
-
-
-@pytest.fixture
-def second_device(monkeypatch):
-    """The GPU, or without one a device that is just as unreachable from the host."""
-    if not devices.why_no_gpu():
-        return devices.gpu_place()
-    place = Place(strict, strict.Device("device1"))
-    monkeypatch.setattr(devices, "why_no_gpu", lambda: None)
-    monkeypatch.setattr(devices, "gpu_place", lambda: place)
-    return place
 
 
 @pytest.mark.parametrize("model", PREDICTORS + OTHERS, ids=repr)

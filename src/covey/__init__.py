@@ -23,6 +23,7 @@ if TYPE_CHECKING:
         tree,
         workflows,
     )
+    from covey._backend.sources import scan
     from covey.saving import load, save
     from covey.workflows import compare, find_outliers, segment
 
@@ -43,15 +44,18 @@ __all__ = [
     "plot",
     "rules",
     "save",
+    "scan",
     "segment",
     "svm",
     "tree",
     "workflows",
 ]
 
-_HOMES = dict.fromkeys(("compare", "find_outliers", "segment"), "workflows") | dict.fromkeys(
-    ("load", "save"), "saving"
-)
+_HOMES = {
+    **dict.fromkeys(("compare", "find_outliers", "segment"), "workflows"),
+    **dict.fromkeys(("load", "save"), "saving"),
+    "scan": "_backend.sources",
+}
 
 
 def __getattr__(name: str) -> Any:

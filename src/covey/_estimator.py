@@ -3,7 +3,8 @@
 scikit-learn's own validation fails on device arrays, so it is not used.
 """
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -12,28 +13,31 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_random_state
 
-from covey._backend.arrays import Array, Place, place_of, to_host
+from covey._backend.arrays import HOST, Array, Place, is_dask, is_sparse, place_of, to_host
 from covey._backend.devices import DEVICES, compute_place
-from covey._backend.validation import as_count, as_matrix, as_weights, check_choice, finite_range
+from covey._backend.memory import explaining_exhaustion
+from covey._backend.sources import opened
+from covey._backend.validation import (
+    as_count,
+    as_floats,
+    as_matrix,
+    as_source,
+    as_weights,
+    check_choice,
+    finite_range,
+    refuse_sparse,
+)
+from covey._blocks import Dataset, dataset_of
 from covey._frames import (
     Table,
     check_same_columns,
     check_width,
     column_names,
     learn_table,
+    own_columns,
     select_columns,
 )
-from covey.kernels import (
-    Metric,
-    Rows,
-    Screened,
-    bind,
-    check_square,
-    linear_map,
-    prepare,
-    read_rows,
-    tier_at,
-)
+from covey.kernels import Metric, Rows, check_square, linear_map, prepare, read_rows
 
 
 class Estimator(BaseEstimator):
@@ -46,7 +50,15 @@ class Estimator(BaseEstimator):
 
     def _place_for(self, values: Array, fitting: bool) -> Place:
         check_choice(self.device, "device", (None, *DEVICES))
+        if is_dask(values):
+            if self.device == "cuda":
+                raise ValueError(
+                    "A Dask array is worked on where its blocks are: leave device out, and for "
+                    "GPUs pass X.map_blocks(cupy.asarray)."
+                )
+            return HOST
         rows, columns = values.shape
+        columns = values.data.shape[0] / rows if is_sparse(values) else columns
         return compute_place(self.device, place_of(values), columns * self._work(rows, fitting))
 
     def _note_columns(self, count: int, names: list[str] | None) -> None:
@@ -74,10 +86,10 @@ class TableEstimator(Estimator):
         table = learn_table(X, self.categorical_features)
         values, schema = table.values, table.schema
         place = self._place_for(values, fitting=True)
-        with place.active():
+        with working_at(place):
             yield Table(place.put(values), schema)
         self._schema = schema
-        self._note_columns(len(schema.columns), column_names(X))
+        self._note_columns(len(schema.columns), column_names(opened(X)))
 
     @contextmanager
     def _new_table(self, X: Any, unseen: float) -> Iterator[Table]:
@@ -98,23 +110,30 @@ class DistanceEstimator(Estimator):
     """An estimator that works on rows of numbers, under a metric."""
 
     _metric: Metric
+    _TAKES_SPARSE = False
 
-    def _read(self, X: Any) -> tuple[Array, Metric]:
-        if not hasattr(self, "metric"):
-            return read_rows(X, "euclidean")
+    def _source(self, X: Any, name: str) -> Any:
+        if not self._TAKES_SPARSE:
+            refuse_sparse(X, name)
+        return as_source(X, name)
+
+    def _read(self, X: Any, matrix: Callable[[Any, str], Array]) -> tuple[Array, Metric]:
+        if not hasattr(self, "metric_params"):
+            return read_rows(X, getattr(self, "metric", "euclidean"), matrix=matrix)
         parameters = {"p": self.p, **(self.metric_params or {})}
         known = ("p", "w", *["categorical", "ranges"] * (self.metric == "gower"))
         if unknown := set(parameters) - set(known):
             takes = " and ".join(map(repr, known))
             raise ValueError(f"metric_params takes {takes}, not {sorted(unknown)}.")
-        return read_rows(X, self.metric, **parameters)
+        return read_rows(X, self.metric, matrix=matrix, **parameters)
 
     @contextmanager
     def _training_rows(self, X: Any) -> Iterator[Rows]:
         """Checked rows on the device that computes. A fit that fails leaves the model as it was."""
-        (values, metric), names = self._read(X), column_names(X)
+        X = opened(X)
+        (values, metric), names = self._read(X, as_matrix), column_names(X)
         place = self._place_for(values, fitting=True)
-        with place.active():
+        with working_at(place):
             rows = prepare(place.put(values), metric, "X", names)
             if metric.precomputed:
                 check_square(*values.shape)
@@ -122,32 +141,94 @@ class DistanceEstimator(Estimator):
         self._metric = metric
         self._note_columns(values.shape[1], names)
 
-    def _in_training_order(self, X: Any, by_row: bool = True) -> tuple[Array, list[str] | None]:
+    @contextmanager
+    def _training_data(
+        self, X: Any, sample_weight: Any = None, targets: Any = None
+    ) -> Iterator[Dataset]:
+        """`_training_rows`, for a method that needs only a block of them at a time."""
+        X = opened(X)
+        (values, metric), names = self._read(X, self._source), column_names(X)
+        if metric.precomputed:
+            values = as_matrix(values, "X")
+        with self._checked_data(values, metric, names, sample_weight, targets, True) as data:
+            if metric.precomputed:
+                check_square(*values.shape)
+            yield data
+        self._metric = metric
+        self._note_columns(values.shape[1], names)
+
+    @contextmanager
+    def _new_data(self, X: Any, sample_weight: Any = None) -> Iterator[Dataset]:
+        values, names = self._in_training_order(X, self._source)
+        with self._checked_data(values, self._metric, names, sample_weight, None, False) as data:
+            yield data
+
+    @contextmanager
+    def _checked_data(
+        self,
+        values: Any,
+        metric: Metric,
+        names: list[str] | None,
+        sample_weight: Any,
+        targets: Any,
+        fitting: bool,
+    ) -> Iterator[Dataset]:
+        place, count = self._place_for(values, fitting), values.shape[0]
+        if targets is not None:
+            check_target_count(tuple(targets.shape), count)
+        weights = row_weights(sample_weight, count, HOST)
+        with working_at(place):
+            data = dataset_of(
+                values, self._working_metric(metric), place, weights, targets, self._least_rows()
+            )
+            if targets is None:  # least squares sees bad values in its own first pass
+                data.check(metric, names)
+            yield data
+
+    def _working_metric(self, metric: Metric) -> Metric:
+        return metric
+
+    def _least_rows(self) -> int | None:
+        """See `LocalDataset`."""
+        return None
+
+    def _in_training_order(
+        self, X: Any, matrix: Callable[[Any, str], Array]
+    ) -> tuple[Array, list[str] | None]:
         self._check_fitted()
+        known = list(getattr(self, "feature_names_in_", []))
+        X = own_columns(opened(X), known)
         if self._metric.mixture:
             return self._metric.mixture.encode(X, type(self).__name__), None
-        names, known = column_names(X), list(getattr(self, "feature_names_in_", []))
+        names = column_names(X)
         if names is not None and known and names != known:
             check_same_columns(names, known)
             X, names = select_columns(X, known), known
-        values = as_matrix(X, "X", by_row=by_row)
+        if self._metric.name in ("haversine", "precomputed"):
+            refuse_sparse(X, "X")
+        values = matrix(X, "X")
         if values.shape[1] != self.n_features_in_:
             with place_of(values).active():
-                finite_range(values, "X", names)
+                finite_range(
+                    as_floats(values[:1024] if place_of(values) is HOST else values, "X"),
+                    "X",
+                    names,
+                )
             check_width(values.shape[1], self.n_features_in_, type(self).__name__)
         return values, names
 
     @contextmanager
     def _new_rows(self, X: Any) -> Iterator[Rows]:
         """Checked rows, with their columns in training order, on the device that computes."""
-        values, names = self._in_training_order(X)
+        values, names = self._in_training_order(X, self._source)
+        values = as_floats(values, "X")
         place = self._place_for(values, fitting=False)
         with place.active():
             yield prepare(place.put(values), self._metric, "X", names)
 
     def _linear_scores(self, X: Any) -> Array:
         """``X @ coef_.T + intercept_``."""
-        values, names = self._in_training_order(X, by_row=False)
+        values, names = self._in_training_order(X, functools.partial(as_matrix, by_row=False))
         place = self._place_for(values, fitting=False)
         with place.active(), np.errstate(invalid="ignore"):
             terms = place.put(to_host(self.coef_).T), place.put(self.intercept_)
@@ -162,33 +243,28 @@ class DistanceEstimator(Estimator):
         precomputed = getattr(self, "metric", None) == "precomputed"
         tags.input_tags.pairwise = tags.input_tags.positive_only = precomputed
         tags.input_tags.allow_nan = tags.input_tags.string = getattr(self, "metric", 0) == "gower"
+        dense_only = getattr(self, "metric", None) in (
+            "precomputed",
+            "gower",
+            "haversine",
+            "haversine_km",
+        )
+        tags.input_tags.sparse = self._TAKES_SPARSE and not dense_only
         return tags
 
 
-class StoredRows:
-    """Rows that a model searches later, and their encodings on the device that last did.
+@contextmanager
+def working_at(place: Place) -> Iterator[None]:
+    with place.active(), explaining_exhaustion(place):
+        yield
 
-    `numbers` picks some of the rows. The values are not copied unless they must move `home`.
-    """
 
-    def __init__(self, rows: Rows, home: Place, numbers: Array | None = None) -> None:
-        self._are_points = numbers is not None
-        rows = rows if numbers is None else rows.as_points()[numbers]
-        self.values, self.metric = home.put(rows.values), rows.metric
-        self._latest: tuple[Rows, Screened] | None = self._searchable(rows)
-
-    def _searchable(self, rows: Rows) -> tuple[Rows, Screened]:
-        return rows, Screened(rows if self._are_points else rows.as_points())
-
-    def at(self, place: Place) -> tuple[Rows, Screened]:
-        latest = self._latest
-        if latest is None or latest[0].place != place or latest[1].tier is not tier_at(place):
-            self._latest = latest = self._searchable(bind(place.put(self.values), self.metric))
-        return latest
-
-    def __getstate__(self) -> dict[str, Any]:
-        # Encodings are laid out for one machine's registers.
-        return {**vars(self), "_latest": None}
+def check_target_count(shape: tuple[int, ...], count: int) -> None:
+    if shape[:1] != (count,):
+        raise ValueError(
+            f"X and y have inconsistent numbers of samples: X has {count} rows and y has shape "
+            f"{shape}. Pass one target for each row."
+        )
 
 
 def checked_n_clusters(n_clusters: Any, rows: int, name: str = "n_clusters") -> int:

@@ -59,14 +59,6 @@ def _required(y: Any, model: Any) -> Any:
     return y
 
 
-def check_target_count(shape: tuple[int, ...], count: int) -> None:
-    if shape[:1] != (count,):
-        raise ValueError(
-            f"X and y have inconsistent numbers of samples: X has {count} rows and y has shape "
-            f"{shape}. Pass one target for each row."
-        )
-
-
 def class_row_weights(
     class_weight: Any, sample_weight: Any, classes: Array, codes: HostArray
 ) -> HostArray | None:

@@ -70,7 +70,7 @@ def test_an_earlier_result_is_neither_used_nor_overwritten(cluster):
         (["-k", 6], "-k 6 asks for more clusters than the 5 rows"),
         (["--columns", "x,z"], "no column 'z'. The columns are 'x', 'y'"),
         (["--exclude", "x,y"], "No column of numbers is left"),
-        (["--metric", "cosine"], "add --method pam"),
+        (["--metric", "manhattan"], "add --method pam"),
         (["--memory", "much"], "such as '500MB'"),
         (["--device", "cuda"], "no GPU here, or use device 'cpu'"),
         (["-o", "in.csv"], "is the input file"),

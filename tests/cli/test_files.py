@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from covey.io.batches import Batches
 from covey.io.delimited import read_table, write_table
 from covey.io.features import extract_features
 
@@ -19,7 +20,7 @@ def read(tmp_path):
     def read(text, decimal=None, columns=(), **options):
         (tmp_path / "in.csv").write_bytes(text.encode(options.get("encoding", "utf-8")))
         table = read_table(tmp_path / "in.csv", **options)
-        return extract_features(table, decimal=decimal, columns=columns)
+        return extract_features(Batches.of(table), decimal=decimal, columns=columns)
 
     return read
 

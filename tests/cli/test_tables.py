@@ -20,7 +20,7 @@ from support import tables
 
 import covey as library
 from covey.cli.options import Method
-from covey.io.formats import read_file
+from covey.io.formats import open_file
 from covey.io.kinds import read_typed
 from covey.metrics import adjusted_rand_score
 
@@ -184,7 +184,9 @@ def test_a_damaged_file_is_named(covey, suffix):
 def typed(tmp_path, cells, **options):
     with (tmp_path / "in.csv").open("w", newline="") as file:
         csv.writer(file).writerows([["when", "x"], *([cell, 1] for cell in cells)])
-    return read_typed(read_file(tmp_path / "in.csv", header=1, separator=","), [0, 1], **options)
+    return read_typed(
+        open_file(tmp_path / "in.csv", header=1, separator=",").head, [0, 1], **options
+    )
 
 
 @pytest.mark.parametrize(

@@ -4,11 +4,12 @@ import sys
 import warnings
 
 import numpy as np
+from scipy import sparse
 
 import covey
 from covey import cluster, impute, linear, neighbors, outliers, rules, svm, tree
 from covey._frames import Column, Schema, Table
-from covey.workflows._scaled import ScaledClustering
+from covey.workflows._scaled import ScaledClustering, ScaledSearch
 from support import tables
 
 
@@ -37,6 +38,7 @@ def fitted():
             cluster.DivisiveClustering(method="bisecting", random_state=0),
         ),
         cluster.MergedKMeans(random_state=0),
+        cluster.MiniBatchKMeans(2, metric="cosine", random_state=0),
         *(
             neighbors.NearestNeighbors(metric_params={"w": [1, 2]}),
             neighbors.KNeighborsClassifier("auto"),
@@ -63,6 +65,7 @@ def fitted():
         for m in (linear.LinearRegression(), neighbors.KNeighborsRegressor())
     ]
     models += [("numbers", m.fit(X)) for m in (impute.KNNImputer(), impute.ClusterImputer(2))]
+    models += [("numbers", neighbors.NearestNeighbors().fit(sparse.csr_array(X)))]
     schema = Schema((Column("x0"), Column("x1")), False)
     models += [
         ("mixed", tree.DecisionTreeRegressor(max_depth=3).fit(frame, amount)),
@@ -74,6 +77,7 @@ def fitted():
             "numbers",
             ScaledClustering(on_numbers[0], schema, np.zeros(2), np.ones(2), np.array([1, 0])),
         ),
+        ("numbers", ScaledSearch(models[-1][1], schema, np.zeros(2), np.ones(2), np.arange(40))),
         ("numbers", cluster.choose_k(X, 3, n_references=3)),
     ]
     return (X, (mixed.values, mixed.schema)), models

@@ -45,7 +45,9 @@ class Place(NamedTuple):
         """`values`, from any library or device, as an array here. Copies only if it must."""
         if self is HOST and type(values) is np.ndarray:
             return np.asarray(values, dtype)
-        if place_of(values) != self:
+        if is_sparse(values):
+            return values.moved(self)
+        if is_dask(values) or place_of(values) != self:
             values = to_host(values)
         with self.active():
             return self.xp.asarray(values, dtype=dtype, **self._target)
@@ -63,9 +65,22 @@ class Place(NamedTuple):
 HOST = Place(np, "cpu")
 
 
+def is_sparse(values: Any) -> bool:
+    """SciPy's, CuPy's or covey's own."""
+    return hasattr(type(values), "tocsr")
+
+
+def is_dask(values: Any) -> bool:
+    return type(values).__module__.startswith("dask.array")
+
+
 def place_of(values: Any) -> Place:
-    """Where `values` live. Lists, scalars and data frames are on the host."""
-    if isinstance(values, np.ndarray | np.generic) or not compat.is_array_api_obj(values):
+    """Where `values` live. Lists, scalars, data frames and Dask's handles are on the host."""
+    if isinstance(values, np.ndarray | np.generic):
+        return HOST
+    if is_sparse(values):
+        return place_of(getattr(values, "data", None))
+    if not compat.is_array_api_obj(values) or is_dask(values):
         return HOST
     return Place(compat.array_namespace(values), compat.device(values))
 
@@ -75,6 +90,10 @@ def namespace(values: Array) -> Namespace:
 
 
 def to_host(values: Any) -> HostArray:
+    if type(values) is np.ndarray:
+        return values
+    if is_dask(values):
+        return to_host(values.compute())
     if place_of(values) is HOST:
         return np.asarray(values)
     if compat.is_cupy_array(values):

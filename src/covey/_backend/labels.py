@@ -5,7 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from covey._backend.arrays import HOST, Array, HostArray, place_of, to_host
+from covey._backend.arrays import HOST, Array, HostArray, blocks, place_of, to_host
+from covey._backend.scratch import in_a_file, scratch_array
+
+_AT_ONCE = 1 << 20
 
 
 def as_labels(values: Any) -> HostArray:
@@ -75,8 +78,22 @@ def by_size(labels: HostArray) -> tuple[HostArray, HostArray]:
 
     Equal sizes go by their first rows, so that the numbers do not depend on a random start.
     """
-    sizes = np.bincount(labels + 1)[1:]
-    firsts = np.full(len(sizes) + 1, len(labels))
-    np.minimum.at(firsts, labels, np.arange(len(labels)))
+    sizes, count = label_sizes(labels)[1:], len(labels)
+    firsts = np.full(len(sizes) + 1, count)
+    for block in blocks(count, _AT_ONCE):
+        np.minimum.at(firsts, labels[block], np.arange(block.start, block.stop))
     order = np.lexsort((firsts[:-1], -sizes))
-    return order[: np.count_nonzero(sizes)], np.append(np.argsort(order), -1)[labels]
+    places = np.append(np.argsort(order), -1)
+    ranked = (scratch_array if in_a_file(labels) else np.empty)(count, np.int64)
+    for block in blocks(count, _AT_ONCE):
+        ranked[block] = places[labels[block]]
+    return order[: np.count_nonzero(sizes)], ranked
+
+
+def label_sizes(labels: HostArray) -> HostArray:
+    """How many rows have each label, from -1 up."""
+    length = int(labels.max(initial=-1)) + 2
+    parts = (
+        np.bincount(labels[block] + 1, minlength=length) for block in blocks(len(labels), _AT_ONCE)
+    )
+    return sum(parts, np.zeros(length, np.int64))

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from numbers import Integral, Real
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 
 class Settings(NamedTuple):
@@ -53,9 +53,15 @@ def config(
         raise ValueError(f"threads must be a whole number of at least 1, not {threads!r}.")
     if tier not in (None, "tuned", "portable"):
         raise ValueError(f"tier must be 'tuned' or 'portable', not {tier!r}.")
-    outer = settings()
-    limit = outer.memory if memory is None else _parse_bytes(memory)
-    token = _settings.set(Settings(limit, threads or outer.threads, tier or outer.tier))
+    given = {"memory": None if memory is None else _parse_bytes(memory), "threads": threads}
+    with limited(**{name: value for name, value in (given | {"tier": tier}).items() if value}):
+        yield
+
+
+@contextmanager
+def limited(**changes: Any) -> Iterator[None]:
+    """`config`, for values that need no check."""
+    token = _settings.set(settings()._replace(**changes))
     try:
         yield
     finally:

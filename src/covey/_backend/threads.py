@@ -10,11 +10,11 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
 from typing import Any, TypeVar
 
-from covey._backend.settings import config, settings
+from covey._backend.settings import limited, settings
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -26,8 +26,8 @@ _blas_limit = ExitStack()
 
 
 def _renew_pool() -> None:
-    global _pool, _blas_lock
-    _blas_lock = threading.Lock()
+    global _pool, _blas_lock, _blas_users
+    _blas_lock, _blas_users = threading.Lock(), 0  # the parent's other threads are gone
     _pool = ThreadPoolExecutor(1024, "covey")  # threads start only when they are needed
 
 
@@ -48,7 +48,7 @@ def thread_count() -> int:
 
 
 def parallel_map(
-    function: Callable[[Task], Result], tasks: Iterable[Task], workers: int
+    function: Callable[[Task], Result], tasks: Iterable[Task], workers: int, threads_each: int = 1
 ) -> list[Result]:
     """`function` of each task, in order. An error or Ctrl-C drops the tasks not yet started."""
     queue = deque(enumerate(tasks))
@@ -59,7 +59,7 @@ def parallel_map(
 
     def drain() -> None:
         try:
-            with config(threads=1):
+            with limited(threads=threads_each):
                 while True:
                     try:
                         position, task = queue.popleft()
@@ -78,6 +78,20 @@ def parallel_map(
     for helper in started:
         helper.result()
     return [results[position] for position in range(len(results))]
+
+
+def one_ahead(function: Callable[[Task], Result], tasks: Iterable[Task]) -> Iterator[Result]:
+    """`function` of each task, worked out on another thread while the caller uses the last."""
+    started: deque[Future[Result]] = deque()
+    try:
+        for task in tasks:
+            started.append(_pool.submit(contextvars.copy_context().run, function, task))
+            if len(started) > 1:
+                yield started.popleft().result()
+        while started:
+            yield started.popleft().result()
+    finally:
+        wait(started)
 
 
 @functools.cache

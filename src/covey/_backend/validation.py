@@ -1,50 +1,113 @@
 """Turning what users pass into finite floating-point arrays, or a message that says why not."""
 
 import math
-import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
-from covey._backend.arrays import HOST, Array, HostArray, blocks, place_of, to_host
+from covey._backend.arrays import (
+    HOST,
+    Array,
+    DType,
+    HostArray,
+    Namespace,
+    blocks,
+    is_dask,
+    is_sparse,
+    place_of,
+    to_host,
+)
+from covey._backend.memory import check_result_fits
+from covey._backend.scratch import in_a_file, scratch_array
+from covey._backend.sources import opened
+from covey._backend.sparse import SparseMatrix
 from covey._backend.threads import parallel_map, thread_count
 
 _CACHED_VALUES = 1 << 18  # few enough that a second pass finds them in the cache
+_first_row = ContextVar("covey_first_row", default=0)
 
 
-def as_floats(values: Any, name: str, by_row: bool = True) -> Array:
-    """An array in the input's own place: float32 if it was no wider, else float64. It is C-ordered,
-    though without `by_row` a Fortran-ordered one stays so."""
-    place = place_of(values)
-    xp = place.xp
-    array = _host_numbers(values, name) if place is HOST else values
-    if xp.isdtype(array.dtype, "complex floating"):
+@contextmanager
+def rows_from(start: int) -> Iterator[None]:
+    """While a block is checked, messages number its rows as the whole input does."""
+    token = _first_row.set(_first_row.get() + start)
+    try:
+        yield
+    finally:
+        _first_row.reset(token)
+
+
+def row_number(row: Any) -> int:
+    return _first_row.get() + int(row)
+
+
+def float_type(xp: Namespace, dtype: DType, name: str = "X") -> DType:
+    """float32 for floats that are no wider, and otherwise float64."""
+    kind = dtype.kind if xp is np else None  # asking the namespace takes microseconds
+    if kind == "c" or (not kind and xp.isdtype(dtype, "complex floating")):
         raise ValueError(
             f"Complex data not supported: pass the real and imaginary parts of {name}."
         )
-    narrow = xp.isdtype(array.dtype, "real floating") and xp.finfo(array.dtype).bits <= 32
-    dtype = xp.float32 if narrow else xp.float64
+    if kind:
+        return np.float32 if kind == "f" and dtype.itemsize <= 4 else np.float64
+    narrow = xp.isdtype(dtype, "real floating") and xp.finfo(dtype).bits <= 32
+    return xp.float32 if narrow else xp.float64
+
+
+def as_floats(values: Any, name: str, by_row: bool = True) -> Array:
+    """An array of `float_type` in the input's own place. It is C-ordered, though without `by_row` a
+    Fortran-ordered one stays so."""
+    if isinstance(values, SparseMatrix):
+        return values.with_data(as_floats(values.data, name))
+    refuse_sparse(values, name)
+    place = place_of(values)
+    xp = place.xp
+    array = _host_numbers(values, name) if place is HOST else values
+    dtype = float_type(xp, array.dtype, name)
     if place is HOST:
-        order = "F" if array.flags.f_contiguous and not by_row else "C"
-        return np.require(array, dtype, [order, "A"])  # type: ignore[list-item]
+        order: Any = "F" if array.flags.f_contiguous and not by_row else "C"
+        if array.dtype == dtype and array.flags[order] and array.flags.aligned:
+            return array
+        return _converted(array, dtype, order)
     with place.active():
         if place.is_cuda:
             return xp.asarray(array, dtype=dtype, order="C")
         return xp.astype(array, dtype, copy=False)
 
 
+def _converted(array: HostArray, dtype: DType, order: Any) -> HostArray:
+    if array.size <= _CACHED_VALUES or order == "F":
+        return np.array(array, dtype, order=order)
+    # Piece by piece, a transposition stays in the cache.
+    out = (scratch_array if in_a_file(array) else np.empty)(array.shape, dtype)
+    pieces = blocks(len(array), max(16, _CACHED_VALUES // 4 // array[0].size))
+    parallel_map(lambda rows: np.copyto(out[rows], array[rows]), pieces, thread_count())
+    return out
+
+
 def refuse_sparse(values: Any, name: str) -> None:
-    sparse = sys.modules.get("scipy.sparse")
-    if (sparse and sparse.issparse(values)) or type(values).__module__.startswith("cupyx."):
-        raise TypeError(f"{name} is sparse, and dense data is required: pass {name}.toarray().")
+    if is_sparse(values):
+        raise TypeError(
+            f"{name} is sparse, and dense data is required: pass {name}.toarray(). Sparse rows "
+            "work in k-means, knn and the estimators of covey.neighbors."
+        )
 
 
 def _host_numbers(values: Any, name: str) -> HostArray:
-    refuse_sparse(values, name)
+    if type(values) is np.ndarray and values.dtype.kind in "biufc":
+        return values
+    if is_dask(values):
+        what = f"All of the Dask array {name}, which this method needs at once,"
+        check_result_fits(HOST, values.nbytes, what, "Pass a sample of its rows.")
     try:
-        array = np.asarray(values)
+        array = to_host(values)
     except ValueError as error:
+        if hasattr(type(values), "__array__"):
+            raise
         raise ValueError(f"The rows of {name} must all have the same length. {error}") from None
     if array.dtype.kind in "mMV":
         raise ValueError(f"{name} holds {array.dtype} values: convert them to numbers first.")
@@ -72,17 +135,54 @@ def _parse_cells(cells: HostArray, name: str, columns: Any) -> HostArray:
 
 def _position(index: tuple[int, ...], columns: Any = None) -> str:
     if len(index) < 2:
-        return f"position {index[0] if index else 0}"
+        return f"position {row_number(index[0]) if index else 0}"
     *problem, row, column = index
-    label = column if columns is None else repr(list(columns)[column])
-    return "".join(f"problem {p}, " for p in problem) + f"row {row}, column {label}"
+    label = column if columns is None or not len(columns) else repr(list(columns)[column])
+    return "".join(f"problem {p}, " for p in problem) + f"row {row_number(row)}, column {label}"
 
 
 def as_matrix(values: Any, name: str, *, batched: bool = False, by_row: bool = True) -> Array:
     """`values` as a matrix with rows and columns, or if `batched` perhaps a stack of them."""
-    array = as_floats(values, name, by_row)
+    array = as_floats(opened(values), name, by_row)
     check_matrix_shape(tuple(array.shape), name, batched)
     return array
+
+
+class Derived:
+    """A host matrix whose rows are computed when they are sliced or picked."""
+
+    base: HostArray  # what from
+    shape: tuple[int, int]
+    dtype: DType
+
+    def __getitem__(self, rows: slice | HostArray) -> HostArray:
+        raise NotImplementedError
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> HostArray:
+        out = scratch_array(self.shape, dtype or self.dtype)
+        for block in blocks(self.shape[0], _CACHED_VALUES // self.shape[1]):
+            out[block] = self[block]
+        return out
+
+
+def as_source(values: Any, name: str) -> Any:
+    """`as_matrix`, but numbers on the host or in Dask stay as they are, to be converted block by
+    block. Sparse input becomes a `SparseMatrix`."""
+    values = opened(values)
+    if is_sparse(values):
+        check_matrix_shape(values.shape, name)
+        own = isinstance(values, SparseMatrix)
+        return values if own else as_floats(SparseMatrix.of(values), name)
+    if is_dask(values):
+        if math.isnan(sum(values.shape)):
+            values = values.copy().compute_chunk_sizes()
+    elif place_of(values) is not HOST:
+        return as_matrix(values, name)
+    elif not isinstance(values, Derived):
+        values = _host_numbers(values, name)
+    float_type(np, np.dtype(values.dtype), name)
+    check_matrix_shape(tuple(values.shape), name)
+    return values
 
 
 def check_matrix_shape(shape: tuple[int, ...], name: str, batched: bool = False) -> None:
@@ -102,19 +202,28 @@ def check_matrix_shape(shape: tuple[int, ...], name: str, batched: bool = False)
 
 def finite_range(array: Array, name: str, columns: Any = None) -> tuple[float, float]:
     """The smallest and largest value. Raises if any is NaN or infinite. Makes no copy."""
-    xp = place_of(array).xp
-    if xp is np and array.size > 8 * _CACHED_VALUES:
-        flat = array.reshape(-1)
+    sparse = array if isinstance(array, SparseMatrix) else None
+    xp, array = place_of(array).xp, sparse.data if sparse else array
+    if sparse and array.shape[0] == 0:
+        return 0.0, 0.0
+    if xp is np and array.size > 2 * _CACHED_VALUES:
+        flat = array.reshape(-1, order="A")
         parts = (flat[block] for block in blocks(flat.size, _CACHED_VALUES))
         edges = np.array(parallel_map(lambda part: (part.min(), part.max()), parts, thread_count()))
         low, high = float(edges.min()), float(edges.max())
+    elif xp is np:
+        low, high = float(array.min()), float(array.max())
     else:
         low, high = float(xp.min(array)), float(xp.max(array))
     if math.isfinite(low) and math.isfinite(high):
         return low, high
-    first = int(xp.argmax(xp.astype(~xp.isfinite(array), xp.int8)))
-    index = tuple(map(int, np.unravel_index(first, array.shape)))
+    for block in blocks(array.shape[0], _CACHED_VALUES // math.prod(array.shape[1:])):
+        if xp.any(bad := ~xp.isfinite(array[block, ...])):
+            first, *rest = np.argwhere(to_host(bad))[0].tolist()
+            index = block.start + first, *rest
+            break
     found = "NaN" if math.isnan(float(array[index])) else "infinity"
+    index = sparse.cell(index[0]) if sparse else index
     raise ValueError(
         f"{name} contains {found} at {_position(index, columns)}. Drop such rows or fill them in, "
         "for example with sklearn.impute.SimpleImputer."

@@ -9,8 +9,9 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from covey._backend.arrays import HOST, HostArray, place_of, to_host
+from covey._backend.arrays import HOST, HostArray, is_sparse, place_of, to_host
 from covey._backend.labels import is_missing
+from covey._backend.sources import ParquetRows
 from covey._backend.validation import check_matrix_shape, refuse_sparse
 
 MICROSECOND = np.timedelta64(1, "us")
@@ -46,13 +47,30 @@ def column_names(X: Any) -> list[str] | None:
 
 
 def select_columns(X: Any, names: list[str]) -> Any:
-    if hasattr(type(X), "read_column"):
+    if hasattr(type(X), "read_column") or isinstance(X, ParquetRows):
         return X.select(names)
     import narwhals as nw
 
     frame = nw.from_native(X, eager_only=True)
     position = {label: index for index, label in enumerate(frame.columns)}
     return frame[:, [position[name] for name in names]].to_native()
+
+
+def own_columns(X: Any, names: Sequence[str]) -> Any:
+    """A file may hold more than a model needs, such as an identifier or the target."""
+    more = isinstance(X, ParquetRows) and len(names) and set(names) < set(X.columns)
+    return X.select(names) if more else X
+
+
+def slice_rows(X: Any, rows: slice) -> Any:
+    """Consecutive rows of an array or frame, as the same type."""
+    if hasattr(type(X), "read_column"):
+        return type(X)(X.values[rows, :], X.schema)
+    if not is_frame(X):
+        return X[rows] if place_of(X) is HOST or is_sparse(X) else X[rows, :]
+    import narwhals as nw
+
+    return nw.from_native(X, eager_only=True)[rows].to_native()
 
 
 def take_rows(X: Any, rows: HostArray) -> Any:

@@ -11,8 +11,9 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from covey._backend.arrays import Array, HostArray, Place, place_of, to_host
+from covey._backend.sources import loaded
 from covey._backend.text import number
-from covey._backend.validation import as_matrix, refuse_infinity
+from covey._backend.validation import as_matrix, refuse_infinity, row_number
 from covey._frames.cells import (
     Cells,
     as_categories,
@@ -121,6 +122,7 @@ class Schema:
     ) -> "Table":
         """`X` with its columns in this order. With `only`, a frame need have just those columns,
         and may have any others."""
+        X = loaded(X)
         labels = column_labels(X) if self.named else None
         names = self.names if labels is None else [str(label) for label in labels]
         schema = self
@@ -231,6 +233,7 @@ def learn_table(X: Any, categorical: Any = None) -> Table:
     `categorical` lists more columns, by name or position, whose values are categories. As a
     mapping, it gives each such column's levels in order, or None if they have no order.
     """
+    X = loaded(X)
     labels = column_labels(X)
     plain = categorical is None and is_plain(X) and len(set(labels or ())) == len(labels or ())
     if plain:
@@ -320,4 +323,4 @@ def _refuse_spoilt_numbers(cells: Cells, counts: HostArray, name: str) -> None:
 
 
 def _first_cell(cells: Cells, code: int) -> str:
-    return f"{cells.levels[code]!r} at row {np.argmax(cells.values == code)}"
+    return f"{cells.levels[code]!r} at row {row_number(np.argmax(cells.values == code))}"

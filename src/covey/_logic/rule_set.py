@@ -21,6 +21,7 @@ from covey._backend.arrays import (
 from covey._backend.labels import as_labels, encode_labels, labels_at
 from covey._backend.memory import check_result_fits
 from covey._backend.validation import check_choice
+from covey._blocks import rowwise
 from covey._frames import Schema, Table, column_names, learn_table, select_columns
 from covey._logic import sql
 from covey._logic.condition import all_hold
@@ -164,15 +165,18 @@ class RuleSet:
         totals = xp.sum(votes, axis=1, keepdims=True)
         return votes / xp.where(totals > 0, totals, xp.nan)
 
+    @rowwise
     def predict(self, X: Any) -> Array:
         with self._table(X) as table:
             return labels_at(self.classes, self.decide(table))
 
+    @rowwise
     def predict_proba(self, X: Any) -> Array:
         """Each class's share of the deciding rule's `counts`, or of all the votes."""
         with self._table(X) as table:
             return self.shares(table)
 
+    @rowwise
     def fired(self, X: Any) -> Array:
         """The position of the rule that decides each row, or -1 for the default.
 

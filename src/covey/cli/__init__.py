@@ -90,6 +90,14 @@ _command(
     file=options.File,
 )
 _command(
+    "neighbors",
+    "neighbors.run",
+    "Find the rows that are nearest to each row.",
+    options.Search,
+    *_FITTING,
+    file=options.File,
+)
+_command(
     "network",
     "network.run",
     "Find the central nodes and the communities in a table of edges.",

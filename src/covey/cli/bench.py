@@ -17,7 +17,7 @@ from covey._backend.text import listed
 from covey._backend.threads import thread_count
 from covey.cli.bench_tasks import PEER, TASKS
 from covey.cli.job import Job
-from covey.cli.named_method import numeric_features
+from covey.cli.numeric import numeric_features
 from covey.cli.options import Dialect, Outputs, Resources, Selection
 from covey.cli.progress import progress_bar
 from covey.report import Section, Summary
@@ -94,7 +94,7 @@ def _rows(file: Path | None, selection: Selection, dialect: Dialect, seed: int) 
             + rng.uniform(-4, 4, (100, 16))[rng.integers(100, size=100_000)]
         )
     values = numeric_features(Job("", file, dialect, Outputs()), selection).values
-    return rng.permutation(StandardScaler().fit_transform(values))
+    return rng.permutation(StandardScaler().fit_transform(values.astype(np.float64)))
 
 
 def _measured(

@@ -21,8 +21,11 @@ def run(
     method = options.method or (
         "kmeans" if k and not options.by and options.metric != "gower" else "auto"
     )
-    if method in methods.EUCLIDEAN and options.metric != "euclidean":
-        raise ValueError(f"{method} is Euclidean. For --metric {options.metric}, add --method pam.")
+    takes = ("euclidean", *["cosine"] * (method in methods.MEANS))
+    if method in (*methods.MEANS, *methods.EUCLIDEAN) and options.metric not in takes:
+        raise ValueError(
+            f"{method} cannot take that metric. For --metric {options.metric}, add --method pam."
+        )
     if (k and method in methods.WITHOUT_K) or (options.by and (k or method != "auto")):
         cause = (
             "--by gives the segments"

@@ -12,7 +12,9 @@ from covey.kernels import knn
 from covey.tree import ConceptualClustering
 
 MEDOIDS = {"pam": "fasterpam", "classic-pam": "pam", "alternate": "alternate", "clara": "clara"}
-EUCLIDEAN = ("kmeans", "fuzzy", "ward", "centroid", "median", "bisecting", "merged", "conceptual")
+MEANS = ("kmeans", "minibatch")
+EUCLIDEAN = ("fuzzy", "ward", "centroid", "median", "bisecting", "merged", "conceptual")
+STREAMING = ("kmeans", "minibatch", "fuzzy", "clara")
 WITHOUT_K = ("dbscan", "graph")
 # Column differences that the default number of starts may take together: a few seconds.
 _WORK_FOR_STARTS = 3e10
@@ -26,9 +28,10 @@ def estimator(method: str, k: int, options: Clustering, resources: Resources, X:
     starts = options.starts or max(1, min(10, int(_WORK_FOR_STARTS / work)))
     match method:
         case "kmeans":
-            return cluster.KMeans(
-                k, init="k-means++" if k <= 100 else "k-means||", n_init=starts, **seeded
-            )
+            init = "k-means++" if k <= 100 else "k-means||"
+            return cluster.KMeans(k, init=init, n_init=starts, metric=metric, **seeded)
+        case "minibatch":
+            return cluster.MiniBatchKMeans(k, n_init=options.starts or 3, metric=metric, **seeded)
         case "pam" | "classic-pam" | "alternate" | "clara":
             starts = {"classic-pam": 1, "clara": options.starts or 5}.get(method, starts)
             return cluster.KMedoids(k, metric, MEDOIDS[method], starts, **seeded)

@@ -1,37 +1,28 @@
 """``covey cluster`` with a method that the user names."""
 
-import itertools
 import warnings
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.preprocessing import StandardScaler
 
-from covey._backend.arrays import HostArray
-from covey._backend.labels import by_size
+from covey._backend.arrays import HostArray, blocks
+from covey._backend.labels import by_size, label_sizes
 from covey._backend.text import counted, listed
-from covey._frames import Column, Schema, Table
+from covey._backend.validation import Derived
+from covey._frames import Table
 from covey.cli import methods
 from covey.cli.job import Job
+from covey.cli.numeric import Input, numeric_input
 from covey.cli.options import Clustering, Resources, Selection
 from covey.cluster import choose_k
-from covey.io.features import Features, extract_features
 from covey.report import Picture, Section
 from covey.workflows import Preparation
 from covey.workflows._scaled import ScaledClustering
 
 _SHOWN_CLUSTERS, _SHOWN_COLUMNS = 30, 6
-
-
-class _Input(NamedTuple):
-    table: Table  # in the file's own units
-    rows: HostArray
-    X: Any  # what the method gets
-    means: HostArray | None = None
-    scales: HostArray | None = None
-    preparation: Preparation | None = None
+_PICTURED_CELLS = 1 << 21
 
 
 def run(
@@ -43,8 +34,13 @@ def run(
     resources: Resources,
 ) -> None:
     mixed = options.metric == "gower" or method == "conceptual"
-    given = _mixed_input(job, selection) if mixed else _numeric_input(job, options, selection)
+    if mixed:
+        given = _mixed_input(job, selection)
+    else:
+        given = numeric_input(job, selection, options.metric, options.standardize, ["cluster"])
     table, rows, X, means, scales, preparation = given
+    if not mixed and (k is None or method not in methods.STREAMING):
+        X = np.asarray(X)
     if k is None and method not in methods.WITHOUT_K:
         k = choose_k(preparation.matrix(table) if preparation else X, random_state=resources.seed).k
         job.notes.append("No structure found: k=1." if k == 1 else f"Chose k={k}.")
@@ -59,7 +55,7 @@ def run(
     numbers = np.full(max(k or 0, model.labels_.max() + 1), -1)
     numbers[order] = range(len(order))
 
-    centers, (noise, *sizes) = _centers(model, table, labels), np.bincount(labels + 1)
+    centers, (noise, *sizes) = _centers(model, table, labels, not mixed), label_sizes(labels)
     described = _describe_clusters(method, model, table, rows, labels, centers)
     rules = [f"{numbers[rule.outcome]}: {rule.premise()}" for rule in getattr(model, "rules_", ())]
     too_few = f"Found {len(order)} clusters, not {k}: the file has no more distinct rows."
@@ -82,7 +78,7 @@ def run(
     job.deliver({"cluster": labels}, rows, fitted)
 
 
-def _mixed_input(job: Job, selection: Selection) -> _Input:
+def _mixed_input(job: Job, selection: Selection) -> Input:
     table, rows, _ = job.typed(selection, ["cluster"])
     preparation = Preparation.learn(table, bool(selection.columns))
     table = preparation.read(table)
@@ -91,25 +87,16 @@ def _mixed_input(job: Job, selection: Selection) -> _Input:
     if unused := [f"  {why}: {name}" for name, why in preparation.left_out.items()]:
         job.notes += ["Columns not used:", *unused[:30]]
     table = table.take(filled)
-    return _Input(table, rows[filled], table, preparation=preparation)
-
-
-def _numeric_input(job: Job, options: Clustering, selection: Selection) -> _Input:
-    # Coordinates have their own units, and scaling changes nothing about which cells differ.
-    scale = options.standardize and options.metric not in ("haversine_km", "hamming")
-    features, means, scales = numeric_features(job, selection), np.zeros(1), np.ones(1)
-    job.notes += _describe_input(len(job.sheet), features, scale)
-    if scale:
-        scaler = StandardScaler().fit(features.values)
-        means, scales = scaler.mean_, scaler.scale_
-    table = Table(features.values, Schema(tuple(map(Column, features.names)), True))
-    return _Input(table, features.rows, (table.values - means) / scales, means, scales)
+    return Input(table, rows[filled], table, preparation=preparation)
 
 
 def _pictures(
-    model: Any, given: _Input, labels: HostArray, options: Clustering
+    model: Any, given: Input, labels: HostArray, options: Clustering
 ) -> Iterator[Picture]:
     X, preparation = given.X, given.preparation
+    if isinstance(X, Derived):
+        rows = np.arange(0, len(labels), -(-len(labels) * X.shape[1] // _PICTURED_CELLS))
+        X, labels = X[rows], labels[rows]
     shown, metric = (X, "gower") if preparation else (Table(X, given.table.schema), options.metric)
     yield Picture(
         "The clusters",
@@ -122,21 +109,11 @@ def _pictures(
         )
     if len(getattr(model, "linkage_", ())):
         yield Picture("The last merges", lambda plot, ax: plot.dendrogram(model, ax=ax), (9, 4.4))
-    if options.method == "dbscan" and 0 < (k := options.min_samples - 1) < len(labels):
+    if options.method == "dbscan" and 0 < (k := options.min_samples - 1) < len(given.rows):
         yield Picture(
             "Distances to neighbours, whose knee suggests --eps",
-            lambda plot, ax: plot.k_distance(X, k, eps=model.eps, metric=metric, ax=ax),
+            lambda plot, ax: plot.k_distance(given.X, k, eps=model.eps, metric=metric, ax=ax),
         )
-
-
-def numeric_features(job: Job, selection: Selection) -> Features:
-    return extract_features(
-        job.sheet,
-        columns=selection.columns or (),
-        exclude=[*(selection.exclude or ()), *(selection.categorical or ())],
-        results=job.sheet.result_names("cluster")[:-1],
-        decimal=job.dialect.decimal,
-    )
 
 
 def _medoids(model: Any, labels: HostArray) -> HostArray:
@@ -144,10 +121,12 @@ def _medoids(model: Any, labels: HostArray) -> HostArray:
     return model.medoid_indices_[np.unique(labels[model.medoid_indices_], True)[1]]
 
 
-def _centers(model: Any, table: Table, labels: HostArray) -> HostArray:
+def _centers(model: Any, table: Table, labels: HostArray, numeric: bool) -> HostArray:
     """Medoids; or else means, and most common categories."""
     if hasattr(model, "medoid_indices_"):
         return table.values[_medoids(model, labels)]
+    if numeric:
+        return _means(table.values, labels)
     centers = np.full((labels.max() + 1, len(table.columns)), np.nan)
     for index, column in enumerate(table.schema.columns):
         present = (labels >= 0) & ~np.isnan(table.values[:, index])
@@ -166,6 +145,15 @@ def _centers(model: Any, table: Table, labels: HostArray) -> HostArray:
     return centers
 
 
+def _means(values: HostArray, labels: HostArray) -> HostArray:
+    sizes = label_sizes(labels)
+    sums = np.zeros((len(sizes), values.shape[1]))
+    for block in blocks(len(labels), _PICTURED_CELLS // values.shape[1]):
+        own = labels[block] + 1
+        sums += np.transpose([np.bincount(own, cells, len(sizes)) for cells in values[block].T])
+    return sums[1:] / sizes[1:, None]
+
+
 def _decoded(table: Table, row: HostArray) -> dict[str, Any]:
     cells = zip(table.schema.columns, row, strict=True)
     return {column.name: None if np.isnan(v) else column.decoded(v) for column, v in cells}
@@ -174,15 +162,16 @@ def _decoded(table: Table, row: HostArray) -> dict[str, Any]:
 def _describe_clusters(
     method: str, model: Any, table: Table, rows: HostArray, labels: HostArray, centers: HostArray
 ) -> Section:
-    noise, *sizes = np.bincount(labels + 1).tolist()
+    noise, *sizes = label_sizes(labels).tolist()
     columns, names = table.schema.columns[:_SHOWN_COLUMNS], table.columns[:_SHOWN_COLUMNS]
     cells = [
         [c.text(v) for c, v in zip(columns, center, strict=False)]
         for center in centers[:_SHOWN_CLUSTERS]
     ]
     tried = f"best of {counted(getattr(model, 'n_init', 1), 'start')}"
-    if method == "kmeans":
-        line = f"k-means, {tried}: sum of squared distances {model.inertia_:,.6g}. Cluster means:"
+    if method in methods.MEANS:
+        measure = "cosine" if model.metric == "cosine" else "squared"
+        line = f"k-means, {tried}: sum of {measure} distances {model.inertia_:,.6g}. Cluster means:"
     elif method in methods.MEDOIDS:
         line = (
             f"k-medoids by {method}, {tried}: total {model.metric} distance "
@@ -200,29 +189,3 @@ def _describe_clusters(
         line += f" (not showing {counted(len(sizes) - _SHOWN_CLUSTERS, 'smaller cluster')})"
     body = ([str(i), f"{sizes[i]:,}", *own] for i, own in enumerate(cells))
     return Section("Clusters", [line], [["cluster", "rows", *names], *body])
-
-
-def _describe_input(total: int, features: Features, scaled: bool) -> Iterator[str]:
-    yield f"Used {len(features.rows):,} of {counted(total, 'row')}."
-    yield f"Columns used: {listed(features.names, 30)}"
-    if scaled:
-        yield "  standardised to mean 0 and standard deviation 1 (unless --no-standardize)"
-    else:
-        yield "  in their own units, not standardised"
-    if features.unused_columns:
-        yield "Columns not used:"
-        yield from (
-            f"  {why}: {listed(names, 30)}" for why, names in features.unused_columns.items()
-        )
-    if features.unused_rows:
-        yield "Rows not used, and left without a cluster (the first row of data is row 1):"
-        reasons: dict[str, list[str]] = {}
-        for why, rows in features.unused_rows.items():
-            which = f"{'row' if len(rows) == 1 else 'rows'} {listed((rows + 1).tolist())}"
-            reasons.setdefault(which, []).append(why)
-        for which, whys in itertools.islice(reasons.items(), 30):
-            yield f"  {which}: {listed(whys)}"
-        if len(reasons) > 30:
-            yield f"  and other rows, for gaps in {len(reasons) - 30} more columns"
-    if "not numeric" in features.unused_columns or features.unused_rows:
-        yield "To use text, dates and rows with gaps too, add --method auto."

@@ -13,6 +13,7 @@ from covey.cli.job import Job, job
 from covey.cli.options import Dialect, Network, Outputs, Resources
 from covey.graph._centrality import nearness
 from covey.graph._sources import end_columns
+from covey.io.batches import Batches
 from covey.io.kinds import lookalikes
 from covey.io.sheet import Sheet
 from covey.report import Picture, Section
@@ -51,9 +52,8 @@ def run(
         network.nodes = names
         _describe(current, network, results, sources, options.resolution)
         sheet = current.sheet
-        current.sheet = Sheet(
-            ["node"], [pa.array(names, pa.large_string())], sheet.separator, sheet.has_bom
-        )
+        nodes = [pa.array(names, pa.large_string())]
+        current.use(Batches.of(Sheet(["node"], nodes, sheet.separator, sheet.has_bom)))
         current.deliver(results, np.arange(len(names)))
 
 

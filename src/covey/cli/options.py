@@ -64,6 +64,7 @@ class Resources:
 Method = Literal[
     "auto",
     "kmeans",
+    "minibatch",
     "pam",
     "classic-pam",
     "alternate",
@@ -83,15 +84,12 @@ Method = Literal[
     "merged",
     "conceptual",
 ]
-Metric = Literal[
-    "euclidean",
-    "sqeuclidean",
-    "manhattan",
-    "chebyshev",
-    "cosine",
-    "hamming",
-    "haversine_km",
-    "gower",
+NumericMetric = Literal[
+    "euclidean", "sqeuclidean", "manhattan", "chebyshev", "cosine", "hamming", "haversine_km"
+]
+Metric = Literal[NumericMetric, "gower"]
+Standardize = Annotated[
+    bool, Option("--standardize/--no-standardize", help="Scale each column to mean 0 and sd 1.")
 ]
 
 
@@ -111,9 +109,7 @@ class Clustering:
     ] = None
     by: Annotated[str | None, Option(help="Describe the segments that this column names.")] = None
     metric: Annotated[Metric, Option(help="gower takes categories, dates and gaps.")] = "euclidean"
-    standardize: Annotated[
-        bool, Option("--standardize/--no-standardize", help="Scale each column to mean 0 and sd 1.")
-    ] = True
+    standardize: Standardize = True
     starts: Annotated[
         int | None, Option(min=1, help="Starts to try. By default 10, fewer on large data.")
     ] = None
@@ -146,6 +142,16 @@ class Screening:
         0.01
     )
     threshold: Annotated[float | None, Option(help="Or flag the scores above this.")] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Search:
+    k: Annotated[int, Option("-k", min=1, help="The number of neighbours.")] = 5
+    queries: Annotated[
+        Path | None, Option(help="Find the neighbours of this file's rows, and not of FILE's own.")
+    ] = None
+    metric: Annotated[NumericMetric, Option()] = "euclidean"
+    standardize: Standardize = True
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,18 +1,33 @@
 """``covey outliers``."""
 
+import dataclasses
+from collections import deque
+from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
+from covey._backend.scratch import scratch_array
 from covey._backend.text import number
 from covey.cli.job import job
 from covey.cli.options import Dialect, ModelOutputs, Resources, Screening, Selection
-from covey.io.sheet import as_text
+from covey.io.kinds import Typed
+from covey.io.sheet import Sheet, as_text
 from covey.report import Picture, Section
-from covey.report.summary import records
+from covey.workflows import Screening as Found
 from covey.workflows import find_outliers
+from covey.workflows._screening import threshold_for
 
 _SHOWN = 10
+_RESULTS = ["outlier_score", "outlier", "outlier_column"]
+
+
+class _Outlier(NamedTuple):
+    row: int
+    score: float
+    column: str
+    value: str
 
 
 def run(
@@ -24,7 +39,9 @@ def run(
     file: Path,
 ) -> None:
     with job("Outliers in", file, dialect, outputs, resources.device) as current:
-        table, rows, _ = current.typed(selection, ["outlier_score", "outlier", "outlier_column"])
+        current.sample_if_large(resources.seed)
+        typed = current.typed(selection, _RESULTS)
+        table = typed.table
         found = find_outliers(
             table,
             options.method,
@@ -35,20 +52,22 @@ def run(
             random_state=resources.seed,
             device=resources.device,
         )
-        scores, sheet = found.outlier_scores_, current.sheet
-        results = found.assess(table, scores)
-        (flagged,) = results["outlier"].nonzero()
-        worst = flagged[np.argsort(-scores[flagged], stable=True)[:_SHOWN]]
-        names, numbers = results["outlier_column"][worst], rows[worst].tolist()
-        cells = [
-            as_text(sheet.columns[sheet.distinct_names.index(name)][row : row + 1])[0].as_py()
-            for name, row in zip(names, numbers, strict=True)
-        ]
+        own_scores = found.outlier_scores_
+
+        def batches(stage: str) -> Iterator[tuple[int, Sheet, Typed]]:
+            if current.sample is None:
+                return iter([(0, current.sheet, typed)])
+            return current.tables(current.columns_of(found.inputs), stage)
+
+        if current.sample is not None:
+            found = _scored(found, batches("Scoring rows"), current.file.count, options)
+        worst: list[_Outlier] = []
+        current.write(sheets := _assessed(found, batches("Explaining"), worst), _RESULTS)
+        deque(sheets, maxlen=0)  # the summary needs them even if nothing is written
         lines = [
-            [str(r + 1), number(s), n, c[:40]]
-            for r, s, n, c in zip(numbers, scores[worst], names, cells, strict=True)
+            [str(row), number(score), column, value[:40]] for row, score, column, value in worst
         ]
-        verdicts = np.where(results["outlier"], "outlier", "ordinary")
+        verdicts = np.where(own_scores > found.threshold, "outlier", "ordinary")
         pictures = [
             Picture(
                 "Scores from the highest down", lambda plot, ax: plot.outlier_scores(found, ax=ax)
@@ -65,10 +84,41 @@ def run(
             Section("Outliers", [found.headline()], heads + lines, (2, 3), pictures),
             method=found.method,
             threshold=found.threshold,
-            flagged=len(flagged),
-            worst=records(
-                {"row": rows[worst] + 1, "score": scores[worst], "column": names, "value": cells}
-            ),
+            flagged=np.count_nonzero(found.outlier_scores_ > found.threshold),
+            worst=[outlier._asdict() for outlier in worst],
         )
         current.add_preparation(found.preparation)
-        current.deliver(results, rows, found)
+        current.finish(found)
+
+
+def _scored(
+    found: Found, batches: Iterator[tuple[int, Sheet, Typed]], most: int, options: Screening
+) -> Found:
+    """With the scores of all rows in place of a sample's, and the threshold that those give."""
+    scores, count = scratch_array(most, np.float64), 0
+    for _, _, (table, rows, _) in batches:
+        if len(rows):
+            scores[count : (count := count + len(rows))] = found.outlier_score(table)
+    scores, given = scores[:count], options.threshold
+    threshold = threshold_for(scores, options.contamination) if given is None else given
+    method = f"{found.method}, for all rows"
+    return dataclasses.replace(found, method=method, outlier_scores_=scores, threshold=threshold)
+
+
+def _assessed(
+    found: Found, batches: Iterator[tuple[int, Sheet, Typed]], worst: list[_Outlier]
+) -> Iterator[Sheet]:
+    """Keeps the `worst` so far up to date."""
+    done = 0
+    for start, sheet, (table, rows, _) in batches:
+        scores = found.outlier_scores_[done : (done := done + len(rows))]
+        results = found.assess(table, scores)
+        (flagged,) = results["outlier"].nonzero()
+        for index in flagged[np.argsort(-scores[flagged], stable=True)[:_SHOWN]]:
+            name, row = results["outlier_column"][index], int(rows[index])
+            cell = as_text(sheet.columns[sheet.distinct_names.index(name)][row : row + 1])[
+                0
+            ].as_py()
+            worst.append(_Outlier(start + row + 1, float(scores[index]), name, cell))
+        worst[:] = sorted(worst, key=lambda outlier: -outlier.score)[:_SHOWN]
+        yield sheet.with_results(results, rows)

@@ -1,12 +1,15 @@
 """``covey cluster`` when it chooses the method itself."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from covey.cli.job import Job
 from covey.cli.options import Clustering, Resources, Selection
+from covey.io.sheet import Sheet
 from covey.report import Picture, Section
 from covey.report.summary import records
-from covey.workflows import segment
+from covey.workflows import Segmentation, segment
 
 
 def run(
@@ -17,6 +20,8 @@ def run(
             "--metric, --no-standardize and --starts need a named --method, such as pam."
         )
     by = options.by and job.name(options.by)
+    if not by:
+        job.sample_if_large(resources.seed)
     table, rows, _ = job.typed(selection, ["cluster"], *filter(None, [by]))
     chosen = table.columns if selection.columns else None
     found = segment(
@@ -69,4 +74,16 @@ def run(
         clusters=records(segments),
     )
     job.add_preparation(preparation)
-    job.deliver({"cluster": names}, rows[labelled], found)
+    if job.sample is None:
+        job.deliver({"cluster": names}, rows[labelled], found)
+    else:
+        job.write(_assigned(job, found), ["cluster"])
+        job.finish(found)
+
+
+def _assigned(job: Job, found: Segmentation) -> Iterator[Sheet]:
+    for _, sheet, (table, rows, _) in job.tables(
+        job.columns_of(found.inputs), "Assigning the rows"
+    ):
+        labels = found.assign(table)["segment"] if len(rows) else rows
+        yield sheet.with_results({"cluster": labels[labels >= 0]}, rows[labels >= 0])

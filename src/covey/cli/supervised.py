@@ -1,17 +1,22 @@
 """``covey classify`` and ``covey regress``."""
 
 import dataclasses
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from sklearn.base import clone
 
 from covey._backend.arrays import HostArray
-from covey._backend.text import listed
-from covey._frames import Table
+from covey._backend.scratch import scratch_array
+from covey._backend.text import listed, number
+from covey._frames import Column, Schema, Table
 from covey.cli.job import Job, job
 from covey.cli.options import Dialect, ModelOutputs, Prediction, Resources, Selection
 from covey.io.numbers import looks_numeric
+from covey.io.sheet import Sheet
+from covey.metrics import root_mean_squared_error
 from covey.report import Picture, Section
 from covey.report.summary import records
 from covey.workflows import Comparison, compare
@@ -19,6 +24,7 @@ from covey.workflows._comparison import PARTS, target_values
 from covey.workflows._contenders import CLASSIFIERS, REGRESSORS
 
 _SHOWN_RULES = 12
+_PART_NAMES = np.array([*PARTS, None])
 
 
 def classify(*groups: Any, file: Path, positive: str | None) -> None:
@@ -46,6 +52,7 @@ def _run(
         )
     with job("Predictions for", file, dialect, outputs, resources.device) as current:
         target = current.name(options.target)
+        current.sample_if_large(resources.seed)
         table, rows, _ = current.typed(selection, ["predicted", "split"], target)
         label = None if positive is None else _label(positive.strip(), table, target)
         chosen = table.columns if selection.columns else None
@@ -60,11 +67,59 @@ def _run(
         )
         if options.model:
             found = dataclasses.replace(found, best=names[options.model.lower()])
-        _describe(current, found, table, target_values(table, target, task)[0])
-        results = {"predicted": np.empty(0), "split": np.array([*PARTS, None])[found.split]}
-        if outputs.output:
-            results["predicted"] = found.predict(table)
-        current.deliver(results, rows, found)
+        y = target_values(table, target, task)[0]
+        _describe(current, found, table, y)
+        if current.sample is None:
+            predicted = found.predict(table) if outputs.output else np.empty(0)
+            current.deliver(
+                {"predicted": predicted, "split": _PART_NAMES[found.split]}, rows, found
+            )
+            return
+        parts = scratch_array(current.file.count, np.int8)
+        parts[:] = -1
+        parts[current.sample[rows]] = found.split
+        if found.best == "linear":
+            found = _fitted_to_all(current, found, parts)
+            (test,) = np.nonzero(found.split == 2)
+            error = number(root_mean_squared_error(y[test], found.predict(table.take(test))))
+            line = (
+                f"linear was then fitted to all {np.count_nonzero(parts == 0):,} rows of the "
+                f"file that are not held out. Its test RMSE is now {error}."
+            )
+            current.add(Section("All rows", [line]))
+        current.write(_predicted(current, found, parts, y[:0]), ["predicted", "split"])
+        current.finish(found)
+
+
+def _fitted_to_all(current: Job, found: Comparison, parts: HostArray) -> Comparison:
+    """Least squares takes any number of rows. Those that it learns from are marked in `parts`."""
+    preparation, count = found.preparation, 0
+    expected = current.columns_of(Schema((*found.inputs.columns, Column(found.target)), True))
+    X = scratch_array((len(parts), len(preparation.matrix_sources)), np.float32)
+    y = scratch_array(len(parts), np.float64)
+    for start, _, (table, rows, _) in current.tables(expected, "Preparing the rows"):
+        (own,) = np.nonzero((parts[start + rows] <= 0) & ~np.isnan(table.cells(found.target)))
+        if len(own):
+            filled = slice(count, count := count + len(own))
+            X[filled] = preparation.matrix(preparation.read(table.take(own)))
+            y[filled], parts[start + rows[own]] = table.cells(found.target)[own], 0
+    model = found.best_model
+    refitted = dataclasses.replace(
+        model, estimator=clone(model.estimator).fit(X[:count], y[:count])
+    )
+    return dataclasses.replace(found, models=found.models | {found.best: refitted})
+
+
+def _predicted(
+    current: Job, found: Comparison, parts: HostArray, none: HostArray
+) -> Iterator[Sheet]:
+    for start, sheet, (table, rows, _) in current.tables(
+        current.columns_of(found.inputs), "Predicting"
+    ):
+        predicted = found.predict(table) if len(rows) else none
+        yield sheet.with_results(
+            {"predicted": predicted, "split": _PART_NAMES[parts[start + rows]]}, rows
+        )
 
 
 def _label(text: str, table: Table, target: str) -> Any:

@@ -11,6 +11,7 @@ from covey.cluster._kmeans import KMeans
 from covey.cluster._kmedoids import KMedoids
 from covey.cluster._linkage import linkage
 from covey.cluster._merged_kmeans import MergedKMeans
+from covey.cluster._minibatch import MiniBatchKMeans
 
 __all__ = [
     "DBSCAN",
@@ -22,6 +23,7 @@ __all__ = [
     "KMeans",
     "KMedoids",
     "MergedKMeans",
+    "MiniBatchKMeans",
     "Role",
     "choose_k",
     "cophenetic_correlation",

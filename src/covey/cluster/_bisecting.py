@@ -9,10 +9,11 @@ import numpy as np
 
 from covey._backend.arrays import HostArray, to_host
 from covey._backend.progress import report
+from covey._blocks import Block, Dataset, LocalDataset
 from covey.cluster._dendrogram import Merges, merges_within
 from covey.cluster._lloyd import Solution, lloyd
 from covey.cluster._seeding import RowSampler, first_best, greedy_plus_plus
-from covey.kernels import Assigner, Rows, mean_and_scatter
+from covey.kernels import Assigner, Rows, Screened, mean_and_scatter
 
 _STARTS, _SAMPLE, _MAX_ITER, _TOLERANCE = 3, 4096, 100, 1e-4
 
@@ -36,10 +37,11 @@ def bisect(rows: Rows, k: int, rng: np.random.Generator) -> tuple[Merges, list[S
     while waiting and len(splits) < k - 1 and waiting[0][0] < 0:
         report("Splitting clusters", len(splits), k - 1)
         negative_scatter, group, members = heapq.heappop(waiting)
-        best = _two_means(rows[members] if splits else rows, -negative_scatter, rng)
+        data = LocalDataset.of(rows[members] if splits else rows)
+        best = _two_means(data, -negative_scatter, rng)
         if best.filled < 2:  # equal rows, whose mean was off by a rounding
             continue
-        moves, new = to_host(best.labels) == 1, len(splits) + 1
+        moves, new = to_host(data.collect(Block.labels, best.centers)) == 1, len(splits) + 1
         groups[members[moves]] = new
         splits.append(Split(group, new, to_host(best.centers)))
         merges.append((members[~moves][0], members[moves][0], math.sqrt(-2 * negative_scatter)))
@@ -51,25 +53,25 @@ def bisect(rows: Rows, k: int, rng: np.random.Generator) -> tuple[Merges, list[S
     return Merges.join(merges_within(groups), tops), splits, groups
 
 
-def _two_means(rows: Rows, scatter: float, rng: np.random.Generator) -> Solution:
+def _two_means(data: Dataset, scatter: float, rng: np.random.Generator) -> Solution:
     """The best of a few starts. A large cluster tries them on a sample first."""
-    xp, least_shift = rows.xp, scatter * _TOLERANCE / len(rows) / rows.columns
+    xp, least_shift = data.place.xp, scatter * _TOLERANCE / len(data) / data.columns
 
-    def best_on(some: Rows) -> Solution:
-        assigner, sampler = Assigner(some), RowSampler(some, None, rng)
-        seeds = (greedy_plus_plus(assigner.screened, sampler, 2) for _ in range(_STARTS))
-        starts = (xp.astype(some[pair].values, xp.float64) for pair in seeds)
-        found = [lloyd(assigner, None, start, _MAX_ITER, least_shift, False) for start in starts]
+    def best_on(some: Dataset) -> Solution:
+        rows = some.whole()
+        screened, sampler = Screened(rows), RowSampler(rows, None, rng)
+        starts = (rows[greedy_plus_plus(screened, sampler, 2)].float64() for _ in range(_STARTS))
+        found = [lloyd(some, start, _MAX_ITER, least_shift) for start in starts]
         totals = np.array([solution.inertia for solution in found])
         return found[first_best(-totals, totals.max())]
 
-    if len(rows) > 2 * _SAMPLE:
-        sample = rows[rng.choice(len(rows), _SAMPLE, replace=False)]
+    if len(data) > 2 * _SAMPLE:
+        sample = data.take(rng.choice(len(data), _SAMPLE, replace=False))
         # A few far rows can hold most of the scatter, and a sample can miss them.
-        if mean_and_scatter(sample)[1] / _SAMPLE > scatter / len(rows) / 2:
-            start = xp.astype(best_on(sample).centers, xp.float64)
-            return lloyd(Assigner(rows), None, start, _MAX_ITER, least_shift, False)
-    return best_on(rows)
+        if mean_and_scatter(sample)[1] / _SAMPLE > scatter / len(data) / 2:
+            start = xp.astype(best_on(LocalDataset.of(sample)).centers, xp.float64)
+            return lloyd(data, start, _MAX_ITER, least_shift)
+    return best_on(data)
 
 
 def descend(rows: Rows, splits: list[Split]) -> HostArray:

@@ -6,8 +6,9 @@ from typing import Any
 from sklearn.base import ClusterMixin
 
 from covey._backend.arrays import Array, Place, place_of
-from covey._estimator import DistanceEstimator, StoredRows
-from covey.kernels import Rows, neighbors
+from covey._blocks import StoredRows, rowwise
+from covey._estimator import DistanceEstimator
+from covey.kernels import Rows
 
 
 class NeighborClusterer(ClusterMixin, DistanceEstimator):
@@ -27,15 +28,18 @@ class NeighborClusterer(ClusterMixin, DistanceEstimator):
         self._stored_labels = (
             self.labels_ if numbers is None else home.put(rows.xp.take(labels, numbers))
         )
-        self._stored = StoredRows(rows, home, numbers) if self._stored_labels.shape[0] else None
+        kept = rows if numbers is None else rows.as_points()[numbers]
+        stored = StoredRows(home.put(kept.values), rows.metric, numbers is not None)
+        self._stored = stored if len(kept) else None
 
+    @rowwise
     def predict(self, X: Any) -> Array:
         """A label for each new row; see the class for the rule. The clusters do not change."""
         with self._new_rows(X) as rows:
             place, xp = rows.place, rows.xp
             if self._stored is None:
                 return place_of(X).put(place.full(len(rows), -1, xp.int64))
-            distances, nearest = neighbors(rows, self._stored.at(place)[1], 1, xp.float64)
+            distances, nearest = self._stored.nearest(rows, 1, xp.float64)
             labels = xp.take(place.put(self._stored_labels), nearest[:, 0])
             return place_of(X).put(xp.where(distances[:, 0] <= self._reach, labels, -1))
 

@@ -1,14 +1,17 @@
 """What clusterers with one centre per cluster share."""
 
+import operator
 import warnings
 from typing import Any
 
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
 
-from covey._backend.arrays import Array, place_of
-from covey._estimator import DistanceEstimator, row_weights
-from covey.kernels import Assigner, Rows, bind, distance_matrix, distances_to, result_dtype
+from covey._backend.arrays import Array, Place, place_of
+from covey._backend.validation import as_count
+from covey._blocks import Block, rowwise
+from covey._estimator import DistanceEstimator
+from covey.kernels import Assigner, Metric, Rows, bind, distance_matrix, distances_to, result_dtype
 
 
 class CenterClusterer(
@@ -20,33 +23,31 @@ class CenterClusterer(
     inertia_: float
     _n_features_out: int
 
-    def _centers_for(self, rows: Rows) -> Rows:
-        return bind(rows.place.put(self.cluster_centers_), rows.metric)
+    def _centers_for(self, place: Place, metric: Metric) -> Rows:
+        return bind(place.put(self.cluster_centers_), metric)
 
-    def _cost(self, distances: Array) -> Array:
-        """What a row at this distance from its centre adds to `inertia_`."""
-        return distances
+    def _least_rows(self) -> int | None:
+        return 16 * as_count(self.n_clusters, "n_clusters")
 
+    @rowwise
     def predict(self, X: Any) -> Array:
         """The nearest centre to each row, ties to the lowest label."""
         with self._new_rows(X) as rows:
-            return place_of(X).put(Assigner(rows, once=True).labels(self._centers_for(rows)))
+            centers = self._centers_for(rows.place, rows.metric)
+            return place_of(X).put(Assigner(rows, once=True).labels(centers))
 
+    @rowwise
     def transform(self, X: Any) -> Array:
         """The distance from each row to each centre."""
         with self._new_rows(X) as rows:
-            distances = distance_matrix(rows, self._centers_for(rows), result_dtype(rows))
-            return place_of(X).put(distances)
+            centers = self._centers_for(rows.place, rows.metric)
+            return place_of(X).put(distance_matrix(rows, centers, result_dtype(rows)))
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the `inertia_` that these rows would have: higher is better."""
-        with self._new_rows(X) as rows:
-            centers, weights = (
-                self._centers_for(rows),
-                row_weights(sample_weight, len(rows), rows.place),
-            )
-            labels = Assigner(rows, once=True).labels(centers)
-            return -weighted_sum(self._cost(distances_to(rows, centers, labels)), weights)
+        with self._new_data(X, sample_weight) as data:
+            centers = self._centers_for(data.place, data.metric).values
+            return -data.fold(inertia_of, operator.add, centers)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -54,8 +55,11 @@ class CenterClusterer(
         return tags
 
 
-def weighted_sum(values: Array, weights: Array | None) -> float:
-    return float(place_of(values).xp.sum(values if weights is None else values * weights))
+def inertia_of(block: Block, centers: Array) -> float:
+    distances = distances_to(block.rows, block.points(centers), block.labels(centers))
+    return float(
+        block.place.xp.sum(distances if block.weights is None else distances * block.weights)
+    )
 
 
 def warn_of_empty_clusters(filled: int, n_clusters: int) -> None:

@@ -8,6 +8,7 @@ from scipy.special import stdtrit
 from covey._backend.arrays import HostArray, count_labels, to_host
 from covey._backend.progress import STARTS, report
 from covey._backend.validation import as_amount, as_count, as_floats
+from covey._blocks import LocalDataset
 from covey._estimator import random_generator
 from covey._table import ResultTable
 from covey.cluster._lloyd import Solution, lloyd
@@ -18,6 +19,7 @@ from covey.kernels import (
     Assigner,
     Metric,
     Rows,
+    Screened,
     checked_rows,
     distances_to,
     first_copies,
@@ -139,8 +141,13 @@ def _compare(
     )
     significant = gap > sd * stdtrit(draws - 1, 1 - alpha / max(1, len(ks) - 1))
     cells = [*fits, *_fit_each(sample, finer, rng, _STARTS)] if len(finer) else fits
+    assigner = Assigner(sample)
+    labels = (to_host(assigner.labels(Rows(fit.centers, sample.metric))) for fit in cells)
     groups = np.array(
-        [count_groups(null.spread, to_host(fit.labels), to_host(fit.centers)) for fit in cells]
+        [
+            count_groups(null.spread, own, to_host(fit.centers))
+            for own, fit in zip(labels, cells, strict=True)
+        ]
     )
     table = ResultTable(k=ks, **_describe(rows, sample, fits, rng))
     table.update(gap=gap, gap_sd=sd, significant=significant, groups=groups[: len(ks)])
@@ -163,16 +170,15 @@ def _recommend(table: ResultTable, groups: HostArray) -> int:
 
 def _fit_each(rows: Rows, ks: HostArray, rng: np.random.Generator, starts: int) -> list[Solution]:
     """The first k seeds of a k-means++ start are themselves a start for k clusters."""
-    assigner, sampler = Assigner(rows), RowSampler(rows, None, rng)
+    data, screened, sampler = LocalDataset.of(rows), Screened(rows), RowSampler(rows, None, rng)
     least_shift = _TOLERANCE * mean_and_scatter(rows)[1] / len(rows) / rows.columns
     seeds = [
-        rows[greedy_plus_plus(assigner.screened, sampler, int(ks[-1]))].values
-        for _ in range(starts)
+        rows[greedy_plus_plus(screened, sampler, int(ks[-1]))].float64() for _ in range(starts)
     ]
     return [
         min(
             (
-                lloyd(assigner, None, start[:k, :], _MAX_ITER, least_shift, False)
+                lloyd(data, start[:k, :], _MAX_ITER, least_shift)
                 for start in seeds[: 1 if k == 1 else None]
             ),
             key=lambda solution: solution.inertia,
@@ -204,13 +210,14 @@ def _describe(
             float(xp.sum(distances_to(rows, centers, labels))),
             int(xp.min(count_labels(labels, k))),
         )
-        silhouette = silhouette_score(sample.values, fit.labels) if k > 1 else np.nan
+        own = sampled.labels(centers)
+        silhouette = silhouette_score(sample.values, own) if k > 1 else np.nan
         again = (sampled.labels(Rows(other.centers, rows.metric)) for other in others)
         found.append(
             (
                 sse,
                 silhouette,
-                np.mean([adjusted_rand_score(fit.labels, a) for a in again]),
+                np.mean([adjusted_rand_score(own, a) for a in again]),
                 smallest,
             )
         )

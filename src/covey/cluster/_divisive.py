@@ -6,6 +6,7 @@ import numpy as np
 
 from covey._backend.arrays import Array, place_of
 from covey._backend.validation import check_choice
+from covey._blocks import rowwise
 from covey._estimator import checked_n_clusters, random_generator
 from covey.cluster._bisecting import bisect, descend
 from covey.cluster._by_neighbor import NeighborClusterer
@@ -100,6 +101,7 @@ class DivisiveClustering(NeighborClusterer):
         warn_of_empty_clusters(self.n_clusters_, k)
         return self
 
+    @rowwise
     def predict(self, X: Any) -> Array:
         """A label for each new row; see `method`. The clusters do not change."""
         self._check_fitted()

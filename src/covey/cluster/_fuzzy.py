@@ -11,17 +11,20 @@ from typing import Any, Self, TypeVar
 
 from sklearn.exceptions import ConvergenceWarning
 
-from covey._backend.arrays import Array, blocks, namespace, ordered_sum, place_of
+from covey._backend.arrays import Array, Place, blocks, is_dask, namespace, ordered_sum, place_of
 from covey._backend.memory import check_result_fits
 from covey._backend.progress import report
+from covey._backend.scratch import in_a_file
 from covey._backend.threads import parallel_map
 from covey._backend.validation import as_amount, as_count, check_choice
-from covey._estimator import checked_n_clusters, random_generator, row_weights
+from covey._blocks import Block, Dataset, rowwise
+from covey._estimator import checked_n_clusters, random_generator
 from covey.cluster._centers import CenterClusterer
+from covey.cluster._coreset import sampler_for
 from covey.cluster._kmeans import given_centers, mean_variance
-from covey.cluster._lloyd import lloyd
-from covey.cluster._seeding import RowSampler, greedy_plus_plus
-from covey.kernels import Assigner, Rows, distance_matrix, shared_sums, tier_at
+from covey.cluster._lloyd import added, lloyd
+from covey.cluster._seeding import greedy_plus_plus
+from covey.kernels import Metric, Rows, Screened, distance_matrix, shared_sums, tier_at
 
 Result = TypeVar("Result")
 
@@ -83,88 +86,63 @@ class FuzzyCMeans(CenterClusterer):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster the rows of `X`. `y` is ignored."""
-        if not 1 < as_amount(self.m, "m") < float("inf"):
-            raise ValueError(f"m must be greater than 1, not {self.m!r}. For m = 1, use KMeans.")
-        tol, max_iter = as_amount(self.tol, "tol"), as_count(self.max_iter, "max_iter")
-        with self._training_rows(X) as checked:
-            rows, xp, home = checked.squared(), checked.xp, place_of(X)
-            k = checked_n_clusters(self.n_clusters, len(rows))
-            _check_memberships_fit(rows, k)
-            weights, assigner = row_weights(sample_weight, len(rows), rows.place), Assigner(rows)
-            centers, least_shift = (
-                self._start(assigner, weights, k),
-                tol**2 * mean_variance(rows, weights),
+        with self._training_data(X, sample_weight) as data:
+            k = checked_n_clusters(self.n_clusters, len(data))
+            if not (in_a_file(data.values) or is_dask(data.values)):
+                _check_memberships_fit(data.home, len(data), k)
+            centers, iterations, converged = self.best_centers(data)
+            self.objective_, crispness = data.fold(_totals, added, centers, self.m)
+            weight = len(data) if data.weights is None else float(data.weights.sum())
+            self.partition_coefficient_, self.cluster_centers_ = (
+                crispness / weight,
+                data.home.put(centers),
             )
-            for iteration in range(1, max_iter + 1):
-                report("Moving the centres", iteration - 1, max_iter)
-                previous, centers = centers, self._step(rows, weights, centers)
-                if converged := float(xp.sum((centers - previous) ** 2)) <= least_shift:
-                    break
-            centers = xp.astype(centers, rows.values.dtype)
-            memberships = self._memberships(rows, centers)
-            self.objective_, crispness = self._totals(rows, weights, centers)
-            self.partition_coefficient_ = crispness / (
-                len(rows) if weights is None else float(xp.sum(weights))
-            )
-            self.cluster_centers_, self.membership_ = home.put(centers), home.put(memberships)
-            self.labels_ = home.put(assigner.labels(Rows(centers, rows.metric)))
-            self.n_iter_, self._n_features_out = iteration, k
-        if tol and not converged:
-            message = f"FuzzyCMeans was still moving after max_iter={max_iter} iterations."
+            self.membership_ = data.collect(_block_memberships, centers, self.m)
+            self.labels_ = data.collect(Block.labels, centers)
+            self.n_iter_, self._n_features_out = iterations, k
+        if self.tol and not converged:
+            message = f"FuzzyCMeans was still moving after max_iter={self.max_iter} iterations."
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
         return self
 
-    def _start(self, assigner: Assigner, weights: Array | None, k: int) -> Array:
-        rows, xp = assigner.rows, assigner.rows.xp
-        if not isinstance(self.init, str):
-            return given_centers(self.init, rows, k)
-        check_choice(self.init, "init", ("k-means++",))
-        sampler = RowSampler(rows, weights, random_generator(self.random_state))
-        seeds = xp.astype(rows[greedy_plus_plus(assigner.screened, sampler, k)].values, xp.float64)
-        # A centre that starts on a row is held there by that row's full membership.
-        return xp.astype(lloyd(assigner, weights, seeds, 3, 0, False).centers, xp.float64)
-
-    def _step(self, rows: Rows, weights: Array | None, centers: Array) -> Array:
-        xp, origin = rows.xp, rows.xp.mean(centers, axis=0)
-
-        def add_up(block: slice, memberships: Array, _: Array) -> Array:
-            shares = (
-                memberships**self.m if weights is None else memberships**self.m * weights[block]
+    def best_centers(self, data: Dataset) -> tuple[Array, int, bool]:
+        """For checked rows under the squared Euclidean metric: the centres, the iterations that
+        they took, and whether they came to rest."""
+        if not 1 < as_amount(self.m, "m") < float("inf"):
+            raise ValueError(f"m must be greater than 1, not {self.m!r}. For m = 1, use KMeans.")
+        tol, max_iter = as_amount(self.tol, "tol"), as_count(self.max_iter, "max_iter")
+        xp, centers = data.place.xp, self._start(data, self.n_clusters)
+        least_shift = tol and tol**2 * mean_variance(data)
+        for iteration in range(1, max_iter + 1):
+            report("Moving the centres", iteration - 1, max_iter)
+            origin = xp.mean(centers, axis=0)
+            sums = data.fold(_shared_sums, operator.add, centers, origin, self.m)
+            previous, mass = centers, sums[:, -1:]
+            centers = xp.where(
+                mass > 0, origin + sums[:, :-1] / xp.where(mass > 0, mass, 1.0), centers
             )
-            sums = shared_sums(rows.values[block, :], shares, origin)
-            return xp.concat([sums, xp.sum(shares, axis=1, keepdims=True)], axis=1)
+            if converged := float(xp.sum((centers - previous) ** 2)) <= least_shift:
+                break
+        return xp.astype(centers, data.dtype), iteration, converged
 
-        sums = functools.reduce(operator.add, map_memberships(rows, centers, self.m, add_up))
-        mass = sums[:, -1:]
-        return xp.where(mass > 0, origin + sums[:, :-1] / xp.where(mass > 0, mass, 1.0), centers)
+    def _start(self, data: Dataset, k: int) -> Array:
+        if not isinstance(self.init, str):
+            return given_centers(self.init, data, k)
+        check_choice(self.init, "init", ("k-means++",))
+        sampler = sampler_for(data, k, random_generator(self.random_state))
+        seeds = sampler.rows[greedy_plus_plus(Screened(sampler.rows), sampler, k)].float64()
+        # A centre that starts on a row is held there by that row's full membership.
+        return data.place.xp.astype(lloyd(data, seeds, 3, 0).centers, data.place.xp.float64)
 
-    def _totals(self, rows: Rows, weights: Array | None, centers: Array) -> tuple[float, float]:
-        """The objective, and the sum of squared memberships."""
-        xp = rows.xp
+    def _working_metric(self, metric: Metric) -> Metric:
+        return Metric("sqeuclidean", metric.columns)
 
-        def add_up(block: slice, memberships: Array, squares: Array) -> Array:
-            terms = xp.stack([memberships**self.m * squares, memberships * memberships])
-            return xp.sum(terms if weights is None else terms * weights[block], axis=(1, 2))
-
-        totals = ordered_sum(xp.stack(map_memberships(rows, centers, self.m, add_up)))
-        return float(totals[0]), float(totals[1])
-
-    def _memberships(self, rows: Rows, centers: Array) -> Array:
-        _check_memberships_fit(rows, centers.shape[0])
-        out = rows.place.empty((len(rows), centers.shape[0]), rows.xp.float64)
-
-        def write(block: slice, memberships: Array, _: Array) -> None:
-            out[block, :] = memberships.T
-
-        map_memberships(rows, centers, self.m, write)
-        return out
-
+    @rowwise
     def predict_proba(self, X: Any) -> Array:
         """The memberships of new rows."""
         with self._new_rows(X) as rows:
-            return place_of(X).put(
-                self._memberships(rows.squared(), rows.place.put(self.cluster_centers_))
-            )
+            centers = rows.place.put(self.cluster_centers_)
+            return place_of(X).put(_memberships(rows.squared(), centers, self.m))
 
     def overlapping(self, threshold: float, X: Any = None) -> Array:
         """Whether each training row, or row of `X`, has at least this membership in each cluster.
@@ -180,12 +158,51 @@ class FuzzyCMeans(CenterClusterer):
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the `objective_` that these rows would have: higher is better."""
-        with self._new_rows(X) as rows:
-            weights = row_weights(sample_weight, len(rows), rows.place)
-            return -self._totals(rows.squared(), weights, rows.place.put(self.cluster_centers_))[0]
+        with self._new_data(X, sample_weight) as data:
+            return -data.fold(_totals, added, data.place.put(self.cluster_centers_), self.m)[0]
 
     def _work(self, rows: int, fitting: bool) -> float:
         return rows * as_count(self.n_clusters, "n_clusters") * (400 if fitting else 8)
+
+
+def _shared_sums(block: Block, centers: Array, origin: Array, m: float) -> Array:
+    """Each centre's share of the rows' offsets from `origin`, and in a last column of their
+    weight."""
+    rows, weights, xp = block.rows, block.weights, block.place.xp
+
+    def add_up(part: slice, memberships: Array, _: Array) -> Array:
+        shares = memberships**m if weights is None else memberships**m * weights[part]
+        sums = shared_sums(rows.values[part, :], shares, origin)
+        return xp.concat([sums, xp.sum(shares, axis=1, keepdims=True)], axis=1)
+
+    return functools.reduce(operator.add, map_memberships(rows, centers, m, add_up))
+
+
+def _totals(block: Block, centers: Array, m: float) -> tuple[Array, ...]:
+    """The objective, and the sum of squared memberships."""
+    weights, xp = block.weights, block.place.xp
+
+    def add_up(part: slice, memberships: Array, squares: Array) -> Array:
+        terms = xp.stack([memberships**m * squares, memberships * memberships])
+        return xp.sum(terms if weights is None else terms * weights[part], axis=(1, 2))
+
+    totals = ordered_sum(xp.stack(map_memberships(block.rows, centers, m, add_up)))
+    return float(totals[0]), float(totals[1])
+
+
+def _block_memberships(block: Block, centers: Array, m: float) -> Array:
+    return _memberships(block.rows, centers, m)
+
+
+def _memberships(rows: Rows, centers: Array, m: float) -> Array:
+    _check_memberships_fit(rows.place, len(rows), centers.shape[0])
+    out = rows.place.empty((len(rows), centers.shape[0]), rows.xp.float64)
+
+    def write(part: slice, memberships: Array, _: Array) -> None:
+        out[part, :] = memberships.T
+
+    map_memberships(rows, centers, m, write)
+    return out
 
 
 def map_memberships(
@@ -219,6 +236,6 @@ def _memberships_from(squares: Array, m: float) -> Array:
     return ratios / xp.sum(ratios, axis=0)
 
 
-def _check_memberships_fit(rows: Rows, k: int) -> None:
-    what = f"A table of {len(rows):,} x {k:,} memberships"
-    check_result_fits(rows.place, 8 * len(rows) * k, what, "Use fewer clusters or rows, or KMeans.")
+def _check_memberships_fit(place: Place, rows: int, k: int) -> None:
+    what = f"A table of {rows:,} x {k:,} memberships"
+    check_result_fits(place, 8 * rows * k, what, "Use fewer clusters or rows, or KMeans.")

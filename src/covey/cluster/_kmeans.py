@@ -1,34 +1,78 @@
 """The k-means estimator."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Self
 
-from covey._backend.arrays import Array, place_of
+import numpy as np
+
+from covey._backend.arrays import Array, is_sparse, namespace
 from covey._backend.progress import STARTS, report
 from covey._backend.validation import as_amount, as_count, as_matrix, check_choice
-from covey._estimator import checked_n_clusters, random_generator, row_weights
+from covey._blocks import Block, Dataset
+from covey._estimator import checked_n_clusters, random_generator
 from covey.cluster._centers import CenterClusterer, warn_of_empty_clusters
-from covey.cluster._lloyd import Solution, lloyd
-from covey.cluster._seeding import (
-    TIE,
-    RowSampler,
-    greedy_plus_plus,
-    parallel_plus_plus,
-    uniform_positions,
-)
-from covey.kernels import Assigner, Rows, mean_and_scatter, prepare
+from covey.cluster._coreset import sampler_for
+from covey.cluster._lloyd import Solution, lloyd, on_sphere
+from covey.cluster._seeding import TIE, greedy_plus_plus, parallel_plus_plus, uniform_positions
+from covey.kernels import Assigner, Metric, mean_and_scatter, prepare
 
 _DEFAULT_STARTS = {"k-means++": 1, "k-means||": 1, "random": 10, "uniform": 10}
 
 
-class KMeans(CenterClusterer):
+class MeansClusterer(CenterClusterer):
+    """What the two forms of k-means share: their metrics and their starts."""
+
+    init: Any
+    n_init: int | str
+    metric: str
+    _TAKES_SPARSE = True
+
+    def _read(self, X: Any, matrix: Callable[[Any, str], Array]) -> tuple[Array, Metric]:
+        check_choice(self.metric, "metric", ("euclidean", "cosine"))
+        return super()._read(X, matrix)
+
+    def _working_metric(self, metric: Metric) -> Metric:
+        return metric if metric.name == "cosine" else Metric("sqeuclidean", metric.columns)
+
+    def _starts(self, data: Dataset, k: int, rng: np.random.Generator) -> Iterator[Array]:
+        starts = self._points_to_start_from(data, k, rng)
+        return map(on_sphere, starts) if data.metric.name == "cosine" else starts
+
+    def _points_to_start_from(
+        self, data: Dataset, k: int, rng: np.random.Generator
+    ) -> Iterator[Array]:
+        count = None if self.n_init == "auto" else as_count(self.n_init, "n_init")
+        if not isinstance(self.init, str):
+            yield given_centers(self.init, data, k)
+            return
+        check_choice(self.init, "init", tuple(_DEFAULT_STARTS))
+        count = count or _DEFAULT_STARTS[self.init]
+        sampler = None if self.init == "uniform" else sampler_for(data, k, rng)
+        assigner = Assigner(sampler.rows) if sampler else None
+        for done in range(count):
+            report(STARTS, done, count)
+            if sampler is None or assigner is None:
+                yield uniform_positions(data, k, rng)
+                continue
+            if self.init == "k-means++":
+                seeds = greedy_plus_plus(assigner.screened, sampler, k)
+            elif self.init == "k-means||":
+                seeds = parallel_plus_plus(assigner, sampler, k)
+            else:
+                seeds = sampler.distinct(k)
+            yield sampler.rows[seeds].float64()
+
+
+class KMeans(MeansClusterer):
     """k-means clustering by Lloyd's algorithm, with exact assignments.
+
+    `X` may also be a sparse matrix, a Dask array, or a .npy or Parquet file of any size.
 
     Parameters
     ----------
     n_clusters : int
     init : {"k-means++", "k-means||", "random", "uniform"} or array of shape (n_clusters, d)
-        Greedy k-means++; its variant that makes only five passes, for large `n_clusters`; random
+        Greedy k-means++; its variant that draws in five rounds, for large `n_clusters`; random
         rows; random positions in the box around the data; or the given centres.
     n_init : int or "auto"
         Starts to try, keeping the lowest SSE. "auto" is 10 for "random" and "uniform", else 1.
@@ -38,6 +82,8 @@ class KMeans(CenterClusterer):
         columns. With 0, stop only when no row changes cluster.
     keep_history : bool
         Record `history_`, at the cost of one more pass per iteration.
+    metric : {"euclidean", "cosine"}
+        Under "cosine" only a row's direction counts, and centres have length 1.
     random_state : int, numpy.random.Generator or None
     device : {None, "auto", "cpu", "cuda"}
         Where to compute; by default, where the data is. Results return to where the data is.
@@ -47,7 +93,7 @@ class KMeans(CenterClusterer):
     cluster_centers_ : array of shape (n_clusters, d)
     labels_ : array of shape (n,)
     inertia_ : float
-        The weighted sum of squared distances to the nearest centre (SSE).
+        The weighted sum of squared distances to the nearest centre (SSE), or of cosine distances.
     n_iter_ : int
     history_ : list of (centers, inertia, moved) named tuples, or None
         One per iteration of the best start: the centres that rows were assigned to, the SSE of that
@@ -69,6 +115,7 @@ class KMeans(CenterClusterer):
         max_iter: int = 300,
         tol: float = 1e-4,
         keep_history: bool = False,
+        metric: str = "euclidean",
         random_state: Any = None,
         device: str | None = None,
     ) -> None:
@@ -78,74 +125,76 @@ class KMeans(CenterClusterer):
         self.max_iter = max_iter
         self.tol = tol
         self.keep_history = keep_history
+        self.metric = metric
         self.random_state = random_state
         self.device = device
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster the rows of `X`. `y` is ignored."""
-        max_iter = as_count(self.max_iter, "max_iter")
-        tol = as_amount(self.tol, "tol")
-        with self._training_rows(X) as checked:
-            k, home = checked_n_clusters(self.n_clusters, len(checked)), place_of(X)
-            rows = checked.squared()
-            assigner, weights = Assigner(rows), row_weights(sample_weight, len(rows), rows.place)
-            least_shift = tol and tol * mean_variance(rows, weights)
-            best: Solution | None = None
-            for start in self._starts(assigner, weights, k):
-                found = lloyd(assigner, weights, start, max_iter, least_shift, self.keep_history)
-                if best is None or found.inertia < best.inertia * (1 - TIE):
-                    best = found
-            assert best is not None
-            self.cluster_centers_, self.labels_ = home.put(best.centers), home.put(best.labels)
-            self.inertia_, self.n_iter_, self._n_features_out = best.inertia, best.iterations, k
+        with self._training_data(X, sample_weight) as data:
+            best, home = self.best_means(data), data.home
+            self.labels_ = data.collect(Block.labels, best.centers)
+            self.cluster_centers_, self._n_features_out = (
+                home.put(best.centers),
+                best.centers.shape[0],
+            )
+            self.inertia_, self.n_iter_ = best.inertia, best.iterations
             history = [step._replace(centers=home.put(step.centers)) for step in best.history]
             self.history_ = history if self.keep_history else None
-        warn_of_empty_clusters(best.filled, k)
+        warn_of_empty_clusters(best.filled, self._n_features_out)
         return self
 
-    def _starts(self, assigner: Assigner, weights: Array | None, k: int) -> Iterator[Array]:
-        rows, xp = assigner.rows, assigner.rows.xp
-        count = None if self.n_init == "auto" else as_count(self.n_init, "n_init")
-        if not isinstance(self.init, str):
-            yield given_centers(self.init, rows, k)
-            return
-        check_choice(self.init, "init", tuple(_DEFAULT_STARTS))
-        count = count or _DEFAULT_STARTS[self.init]
-        sampler = RowSampler(rows, weights, random_generator(self.random_state))
-        for done in range(count):
-            report(STARTS, done, count)
-            if self.init == "uniform":
-                yield uniform_positions(sampler, k)
-                continue
-            if self.init == "k-means++":
-                seeds = greedy_plus_plus(assigner.screened, sampler, k)
-            elif self.init == "k-means||":
-                seeds = parallel_plus_plus(assigner, sampler, k)
-            else:
-                seeds = sampler.distinct(k)
-            yield xp.astype(rows[seeds].values, xp.float64)
+    def best_means(self, data: Dataset) -> Solution:
+        """For checked rows, under the squared Euclidean metric or cosine."""
+        max_iter, tol = as_count(self.max_iter, "max_iter"), as_amount(self.tol, "tol")
+        k, best = checked_n_clusters(self.n_clusters, len(data)), None
+        least_shift = tol and tol * mean_variance(data)
+        for start in self._starts(data, k, random_generator(self.random_state)):
+            found = lloyd(data, start, max_iter, least_shift, self.keep_history)
+            if best is None or found.inertia < best.inertia * (1 - TIE):
+                best = found
+        assert best is not None
+        return best
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
         """Fit, and return `labels_`."""
         return self.fit(X, sample_weight=sample_weight).labels_
 
-    def _cost(self, distances: Array) -> Array:
-        return distances * distances
-
     def _work(self, rows: int, fitting: bool) -> float:
         return rows * as_count(self.n_clusters, "n_clusters") * (30 if fitting else 1)
 
 
-def mean_variance(rows: Rows, weights: Array | None) -> float:
-    _, scatter, weight = mean_and_scatter(rows, weights)
-    return scatter / weight / rows.columns
+def mean_variance(data: Dataset) -> float:
+    """Of the columns. Unit rows have at most this much."""
+    if data.metric.name == "cosine":
+        return 1 / data.columns
+    _, scatter, weight = data.fold(_scatter, _pooled)
+    return scatter / weight / data.columns
 
 
-def given_centers(init: Any, rows: Rows, k: int) -> Array:
-    given = rows.place.put(as_matrix(init, "init"))
-    if given.shape != (k, rows.columns):
+def _scatter(block: Block) -> tuple[Array, float, float]:
+    return mean_and_scatter(block.rows, block.weights)
+
+
+def _pooled(
+    first: tuple[Array, float, float], second: tuple[Array, float, float]
+) -> tuple[Array, float, float]:
+    """Chan, Golub and LeVeque's rule."""
+    if not (first[2] and second[2]):
+        return first if first[2] else second
+    gap, weight = second[0] - first[0], first[2] + second[2]
+    between = float(namespace(gap).sum(gap * gap)) * (first[2] / weight * second[2])
+    return first[0] + gap * (second[2] / weight), first[1] + second[1] + between, weight
+
+
+def given_centers(init: Any, data: Dataset, k: int) -> Array:
+    given, xp = (
+        data.place.put(as_matrix(init.toarray() if is_sparse(init) else init, "init")),
+        data.place.xp,
+    )
+    if given.shape != (k, data.columns):
         raise ValueError(
             f"init has shape {tuple(given.shape)}, but must hold n_clusters={k} centres of "
-            f"{rows.columns} columns each."
+            f"{data.columns} columns each."
         )
-    return prepare(rows.xp.astype(given, rows.xp.float64), rows.metric, "init").values
+    return prepare(xp.astype(given, xp.float64), data.metric, "init").values

@@ -8,15 +8,17 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from covey._backend.arrays import Array, HostArray, count_labels, place_of
+from covey._backend.arrays import Array, HostArray, Place, count_labels
 from covey._backend.progress import STARTS, report
 from covey._backend.validation import as_count, as_row_numbers, check_choice
+from covey._blocks import Block, Dataset
 from covey._estimator import checked_n_clusters, random_generator
 from covey.cluster._alternate import alternate
-from covey.cluster._centers import CenterClusterer, warn_of_empty_clusters
+from covey.cluster._centers import CenterClusterer, inertia_of, warn_of_empty_clusters
+from covey.cluster._lloyd import added
 from covey.cluster._pam import Medoids, build, swap_eagerly, swap_steepest
 from covey.cluster._seeding import TIE, RowSampler, greedy_plus_plus
-from covey.kernels import Assigner, Rows, Screened, Swaps, distances_to
+from covey.kernels import Metric, Rows, Screened, Swaps
 
 _METHODS = ("fasterpam", "pam", "alternate", "clara")
 _STARTS = ("auto", "k-medoids++", "random", "build")
@@ -24,7 +26,8 @@ _STARTS = ("auto", "k-medoids++", "random", "build")
 
 class _Solution(NamedTuple):
     medoids: HostArray
-    labels: Array
+    points: Array  # the medoids, as `Block.labels` takes them
+    filled: int
     total: float
     passes: int
     finished: bool
@@ -110,47 +113,44 @@ class KMedoids(CenterClusterer):
     def fit(self, X: Any, y: Any = None) -> Self:
         """Cluster the rows of `X`. `y` is ignored."""
         check_choice(self.method, "method", _METHODS)
-        with self._training_rows(X) as rows:
-            k, home, xp = checked_n_clusters(self.n_clusters, len(rows)), place_of(X), rows.xp
-            if rows.metric.precomputed:
-                _check_diagonal(rows)
-            best = self.best_medoids(rows, k)
-            self.medoid_indices_, self.labels_ = home.put(best.medoids), home.put(best.labels)
+        with self._training_data(X) as data:
+            k, home = checked_n_clusters(self.n_clusters, len(data)), data.home
+            if data.metric.precomputed:
+                _check_diagonal(data.whole())
+            best = self.best_medoids(data, k)
+            self.labels_ = data.collect(Block.labels, best.points)
+            self.medoid_indices_ = home.put(best.medoids)
             self.inertia_, self.n_iter_, self._n_features_out = best.total, best.passes, k
-            self.cluster_centers_ = (
-                None if rows.metric.precomputed else home.put(rows[best.medoids].values)
-            )
-            filled = int(xp.count_nonzero(count_labels(best.labels, k)))
-        warn_of_empty_clusters(filled, k)
+            self.cluster_centers_ = None if data.metric.precomputed else home.put(best.points)
+        warn_of_empty_clusters(best.filled, k)
         if not best.finished and self.max_iter:
             message = f"KMedoids was still improving after max_iter={self.max_iter} passes."
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
         return self
 
-    def best_medoids(self, rows: Rows, k: int) -> _Solution:
-        rng, assigner, points = (
-            random_generator(self.random_state),
-            Assigner(rows),
-            rows.as_points(),
-        )
-        clara = self.method == "clara"
+    def best_medoids(self, data: Dataset, k: int) -> _Solution:
+        rng, clara, best = random_generator(self.random_state), self.method == "clara", None
         count = (5 if clara else 1) if self.n_init == "auto" else as_count(self.n_init, "n_init")
-        init = self._checked_init(len(rows), k)
-        swaps, starts = Swaps(rows), _starts(rows, k, init, rng)
-        best: _Solution | None = None
+        init = self._checked_init(len(data), k)
+        if not clara:
+            swaps = Swaps(data.whole())
+            starts = _starts(swaps.rows, k, init, rng)
         # BUILD and given medoids would only repeat themselves.
         for done in range(count if clara or _is_random(init) else 1):
             report(STARTS, done, count)
             if clara:
                 known = best.medoids if best else None if isinstance(init, str) else init
-                medoids, passes, finished = self._on_sample(rows, k, init, known, rng)
+                medoids, passes, finished = self._on_sample(data, k, init, known, rng)
             else:
                 medoids, passes, finished = self._improve(swaps, next(starts))
             medoids = np.sort(medoids)
-            labels = assigner.labels(points[medoids])
-            total = float(rows.xp.sum(distances_to(rows, points[medoids], labels)))
+            points = (
+                data.whole().as_points()[medoids] if data.metric.precomputed else data.take(medoids)
+            )
+            sizes, total = data.fold(_outcome, added, points.values)
             if best is None or total < best.total * (1 - TIE):
-                best = _Solution(medoids, labels, total, passes, finished)
+                filled = int(data.place.xp.count_nonzero(sizes))
+                best = _Solution(medoids, points.values, filled, total, passes, finished)
         assert best is not None
         return best
 
@@ -174,7 +174,7 @@ class KMedoids(CenterClusterer):
 
     def _on_sample(
         self,
-        rows: Rows,
+        data: Dataset,
         k: int,
         init: str | HostArray,
         known: HostArray | None,
@@ -183,23 +183,27 @@ class KMedoids(CenterClusterer):
         """One round of CLARA (Kaufman and Rousseeuw 1990, chapter 3): the sample includes the best
         medoids `known` so far."""
         size = max(1000, 80 + 4 * k) if self.sample_size is None else self.sample_size
-        size = min(as_count(size, "sample_size", k), len(rows))
-        sample = rng.choice(len(rows), size, replace=False)
+        size = min(as_count(size, "sample_size", k), len(data))
+        sample = rng.choice(len(data), size, replace=False)
         if known is not None:
             sample = np.concatenate([known, sample[~np.isin(sample, known)]])[:size]
-        subset = rows.subset(sample)
+        subset = data.whole().subset(sample) if data.metric.precomputed else data.take(sample)
         start = next(_starts(subset, k, init if isinstance(init, str) else np.arange(k), rng))
         medoids, passes, finished = self._improve(Swaps(subset), start)
         return sample[medoids], passes, finished
 
-    def _centers_for(self, rows: Rows) -> Rows:
-        if rows.metric.precomputed:
-            return rows.as_points()[self.medoid_indices_]
-        return super()._centers_for(rows)
+    def _centers_for(self, place: Place, metric: Metric) -> Rows:
+        if metric.precomputed:
+            return Rows(place.put(self.medoid_indices_, place.xp.float64)[:, None], metric)
+        return super()._centers_for(place, metric)
 
     def _work(self, rows: int, fitting: bool) -> float:
         k = as_count(self.n_clusters, "n_clusters")
         return 3 * rows * rows if fitting and self.method != "clara" else rows * k
+
+
+def _outcome(block: Block, medoids: Array) -> tuple[Array, ...]:
+    return count_labels(block.labels(medoids), medoids.shape[0]), inertia_of(block, medoids)
 
 
 def _is_random(init: str | HostArray) -> bool:

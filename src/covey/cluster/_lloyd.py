@@ -1,16 +1,25 @@
 """Lloyd's algorithm (1982): assign each row to its nearest centre, move each centre to its mean.
 
-It ends at a local optimum, which depends on the start. Centres are float64 throughout.
+It ends at a local optimum, which depends on the start. Centres are float64 throughout. Under the
+cosine metric they are means of unit rows, scaled to length 1 (Dhillon and Modha 2001).
+
+An iteration is one pass over the blocks. Once few rows move, it adds up only those.
 """
 
+import operator
 from typing import NamedTuple
 
 import numpy as np
 
-from covey._backend.arrays import Array, count_labels, set_rows, to_host
+from covey._backend.arrays import Array, HostArray, count_labels, namespace, set_rows, to_host
 from covey._backend.progress import report
-from covey.cluster._centers import weighted_sum
-from covey.kernels import Assigner, Rows, distances_to, group_means, refined_means
+from covey._blocks import Block, Dataset
+from covey.cluster._centers import inertia_of
+from covey.kernels import Rows, distances_to, group_sums, means_from, origins_near, refined
+
+# Sums are made afresh when over one row in this many moves, or a cluster shrinks by this factor:
+# what is left of it might then be no more than the rounding of what went.
+_FEW_MOVES, _SHRINKAGE = 8, 16
 
 
 class Iteration(NamedTuple):
@@ -23,88 +32,163 @@ class Iteration(NamedTuple):
 
 class Solution(NamedTuple):
     centers: Array
-    labels: Array
     inertia: float
     filled: int  # clusters that are not empty
     iterations: int
     history: list[Iteration]
 
 
+class _Tally(NamedTuple):
+    sums: Array  # see `group_sums`
+    moved: int
+    inertia: float
+
+
+def added(first: tuple[Array, ...], second: tuple[Array, ...]) -> tuple[Array, ...]:
+    return tuple(map(operator.add, first, second))
+
+
 def lloyd(
-    assigner: Assigner,
-    weights: Array | None,
-    centers: Array,
-    max_iter: int,
-    least_shift: float,
-    keep_history: bool,
+    data: Dataset, centers: Array, max_iter: int, least_shift: float, keep_history: bool = False
 ) -> Solution:
     """Stops when no row moves, or the centres' summed squared shift is at most `least_shift`."""
-    rows, xp, k = assigner.rows, assigner.rows.xp, centers.shape[0]
-    labels: Array = None
+    xp, spherical = data.place.xp, data.metric.name == "cosine"
     history: list[Iteration] = []
-    changed, totals = rows.place.full(k, True, xp.bool), rows.place.full(k, 0.0, xp.float64)
+    assigned = sums = origins = floor = None  # `assigned` are the centres that the labels are for
+    afresh = True
     for iteration in range(1, max_iter + 1):
         report("Moving the centres", iteration - 1, max_iter)
-        earlier, labels = labels, assigner.labels(Rows(centers, rows.metric))
-        moved = len(rows)
-        if earlier is not None:
-            (movers,) = xp.nonzero(labels != earlier)
-            ends = xp.concat([xp.take(labels, movers), xp.take(earlier, movers)])
-            moved, changed = movers.shape[0], count_labels(ends, k) > 0
+        origins = origins_for(data, centers, origins) if afresh else origins
+        step = _Tally(*data.fold(_step, added, centers, assigned, origins, afresh, keep_history))
         if keep_history:
-            history.append(Iteration(centers, _inertia(rows, centers, labels, weights), moved))
-        if moved == 0:
+            history.append(Iteration(centers, step.inertia, step.moved))
+        if step.moved == 0:
             break
 
-        # A cluster that kept its rows keeps its mean.
-        previous = centers
-        centers, new_totals = group_means(rows.values, labels, weights, centers, changed)
-        totals = xp.where(changed, new_totals, totals)
-        if xp.any(totals == 0):
-            centers = refined_means(rows.values, labels, weights, centers)
-            if _repair(rows, weights, centers, labels, totals == 0):
+        assigned, sums = centers, step.sums if afresh else operator.iadd(sums, step.sums)
+        if not afresh and xp.any(sums[:, -1] < floor):
+            sums, afresh = data.fold(_sums, operator.add, assigned, origins), True
+        floor = sums[:, -1] / _SHRINKAGE if afresh else xp.maximum(floor, sums[:, -1] / _SHRINKAGE)
+        centers, shift = moved_centers(sums, origins, assigned, spherical)
+        afresh = _FEW_MOVES * step.moved > len(data)
+        if not xp.all(sums[:, -1] > 0):
+            centers = _refined(data, assigned, centers)
+            if (repaired := _repaired(data, assigned, centers, sums[:, -1] <= 0)) is not None:
+                centers, afresh = repaired, True
                 continue
-        if float(xp.sum((centers - previous) ** 2)) <= least_shift:
+        if shift <= least_shift:
             break
 
-    if rows.values.dtype == xp.float64:
-        centers = refined_means(rows.values, labels, weights, centers)
-    centers, labels, filled = _settle(assigner, weights, xp.astype(centers, rows.values.dtype))
-    inertia = _inertia(rows, centers, labels, weights)
-    return Solution(centers, labels, inertia, filled, iteration, history)
+    centers = centers if data.narrow else _refined(data, assigned, centers)
+    return Solution(*settle(data, xp.astype(centers, data.dtype)), iteration, history)
 
 
-def _inertia(rows: Rows, centers: Array, labels: Array, weights: Array | None) -> float:
-    return weighted_sum(distances_to(rows, Rows(centers, rows.metric), labels), weights)
+def origins_for(data: Dataset, centers: Array, earlier: Array | None = None) -> Array:
+    if data.sparse or data.metric.name == "cosine":
+        return data.place.xp.zeros_like(centers) if earlier is None else earlier
+    return origins_near(centers)
 
 
-def _settle(assigner: Assigner, weights: Array | None, centers: Array) -> tuple[Array, Array, int]:
-    """Labels that match the centres as they are stored, with no cluster empty that need not be."""
-    rows, xp = assigner.rows, assigner.rows.xp
+def moved_centers(
+    sums: Array, origins: Array, previous: Array, spherical: bool
+) -> tuple[Array, float]:
+    centers, shift = means_from(sums, origins, previous)
+    if spherical:
+        centers = on_sphere(centers)
+        gaps = centers - previous
+        shift = float(namespace(gaps).sum(namespace(gaps).vecdot(gaps, gaps)))
+    return centers, shift
+
+
+def on_sphere(centers: Array) -> Array:
+    xp = namespace(centers)
+    lengths = xp.sqrt(xp.sum(centers * centers, axis=1, keepdims=True))
+    return centers / xp.where(lengths > 0, lengths, 1.0)
+
+
+def pulls(rows: Rows, weights: Array | None) -> Array | None:
+    """Each row's weight in a mean. Under cosine it makes a unit row, and a zero row has none."""
+    if rows.metric.name != "cosine":
+        return weights
+    _, factors = rows.embedding()
+    return factors if weights is None else factors * weights
+
+
+def _step(
+    block: Block, centers: Array, assigned: Array, origins: Array, afresh: bool, measure: bool
+) -> _Tally:
+    earlier = None if assigned is None else block.labels(assigned)
+    labels, rows = block.labels(centers), block.rows
+    moved = len(block) if earlier is None else int(rows.xp.count_nonzero(labels != earlier))
+    sums = group_sums(
+        rows, labels, pulls(rows, block.weights), origins, None if afresh else earlier
+    )
+    return _Tally(sums, moved, inertia_of(block, centers) if measure else 0.0)
+
+
+def _sums(block: Block, assigned: Array, origins: Array) -> Array:
+    return group_sums(block.rows, block.labels(assigned), pulls(block.rows, block.weights), origins)
+
+
+def _refined(data: Dataset, assigned: Array, centers: Array) -> Array:
+    if data.metric.name == "cosine":
+        return centers
+    return refined(centers, data.fold(_sums, operator.add, assigned, centers))
+
+
+def _outcome(block: Block, centers: Array) -> tuple[Array, float]:
+    labels, weights = block.labels(centers), pulls(block.rows, block.weights)
+    sizes = count_labels(labels if weights is None else labels[weights > 0], centers.shape[0])
+    return sizes, inertia_of(block, centers)
+
+
+def settle(data: Dataset, centers: Array, repair: bool = True) -> tuple[Array, float, int]:
+    """The centres with no cluster empty that need not be; their inertia; and how many have rows."""
+    xp, least = data.place.xp, np.inf
     while True:
-        labels = assigner.labels(Rows(centers, rows.metric))
-        empty = (
-            count_labels(labels if weights is None else labels[weights > 0], centers.shape[0]) == 0
-        )
-        if not (xp.any(empty) and _repair(rows, weights, centers, labels, empty)):
-            return centers, labels, int(xp.count_nonzero(~empty))
+        sizes, inertia = data.fold(_outcome, added, centers)
+        repaired = None
+        if repair and inertia < least and xp.any(sizes == 0):
+            repaired, least = _repaired(data, centers, centers, sizes == 0), inertia
+        if repaired is None:
+            return centers, inertia, int(xp.count_nonzero(sizes))
+        centers = repaired
 
 
-def _repair(rows: Rows, weights: Array | None, centers: Array, labels: Array, empty: Array) -> bool:
-    """Move the `empty` clusters' centres, in place, onto the rows farthest from their own centres.
+def _repaired(data: Dataset, assigned: Array, centers: Array, empty: Array) -> Array | None:
+    """With the `empty` clusters' centres on the rows that are farthest from their own. None if
+    every row already lies on its centre."""
+    xp, (vacant,) = data.place.xp, data.place.xp.nonzero(empty)
+    count = vacant.shape[0]
+    distances, rows = data.fold(_far_rows, _both, assigned, centers, count)
+    _, rows = _farthest(distances, rows, count)
+    if len(rows) == 0:
+        return None
+    chosen, centers = data.take(rows).float64(), xp.asarray(centers, copy=True)
+    chosen = on_sphere(chosen) if data.metric.name == "cosine" else chosen
+    set_rows(centers, vacant[: len(rows)], xp.astype(chosen, centers.dtype))
+    return centers
 
-    Returns False if every row already lies on its centre.
-    """
-    xp = rows.xp
-    (vacant,) = xp.nonzero(empty)
-    distances = distances_to(rows, Rows(centers, rows.metric), labels)
+
+def _far_rows(
+    block: Block, assigned: Array, centers: Array, count: int
+) -> tuple[HostArray, HostArray]:
+    xp, weights = block.place.xp, pulls(block.rows, block.weights)
+    distances = distances_to(block.rows, block.points(centers), block.labels(assigned))
     distances = to_host(distances if weights is None else xp.where(weights > 0, distances, 0.0))
-    considered = min(len(distances), 8 * vacant.shape[0])
-    cutoff = np.partition(distances, -considered)[-considered]
-    (far,) = np.nonzero((distances >= cutoff) & (distances > 0))
-    # One row for each distance, so that copies of a row do not all become centres.
-    _, firsts = np.unique(distances[far], return_index=True)
-    chosen = far[firsts[::-1][: vacant.shape[0]]]
-    if len(chosen):
-        set_rows(centers, vacant[: len(chosen)], xp.astype(rows[chosen].values, centers.dtype))
-    return len(chosen) > 0
+    # Under cosine, a row is within rounding of its own unit form, however that is stored.
+    (far,) = np.nonzero(distances > 1e-13 * (block.metric.name == "cosine"))
+    if len(far) > 8 * count:
+        leading = far[distances[far] >= np.partition(distances[far], -8 * count)[-8 * count]]
+        far = leading if len(np.unique(distances[leading])) >= count else far
+    return _farthest(distances[far], far + block.start, count)
+
+
+def _farthest(distances: HostArray, rows: HostArray, count: int) -> tuple[HostArray, HostArray]:
+    """One row for each distance, so that copies of a row do not all become centres."""
+    firsts = np.unique(distances, return_index=True)[1][::-1][:count]
+    return distances[firsts], rows[firsts]
+
+
+def _both(earlier: tuple[HostArray, ...], later: tuple[HostArray, ...]) -> tuple[HostArray, ...]:
+    return tuple(map(np.concatenate, zip(earlier, later, strict=True)))

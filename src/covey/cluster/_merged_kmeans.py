@@ -1,15 +1,14 @@
 """Many small k-means clusters, merged by a linkage."""
 
 import math
-import warnings
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClusterMixin
-from sklearn.exceptions import ConvergenceWarning
 
 from covey._backend.arrays import Array, count_labels, place_of, to_host
 from covey._backend.validation import as_count, check_choice
+from covey._blocks import Block, LocalDataset, rowwise
 from covey._estimator import DistanceEstimator, checked_n_clusters
 from covey.cluster._centers import warn_of_empty_clusters
 from covey.cluster._dendrogram import cut
@@ -89,23 +88,25 @@ class MergedKMeans(ClusterMixin, DistanceEstimator):
                 tol=0,
                 random_state=self.random_state,
             )
-            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-                cover.fit(rows.values)  # too few distinct rows only make some pieces empty
-            sizes = to_host(count_labels(cover.labels_, pieces))
+            data = LocalDataset.of(rows.squared())
+            small = cover.best_means(data)
+            labels = data.collect(Block.labels, small.centers)
+            sizes = to_host(count_labels(labels, pieces))
             (filled,) = np.nonzero(sizes)
-            centers = Rows(cover.cluster_centers_, rows.metric)[filled]
+            centers = Rows(small.centers, rows.metric)[filled]
             Z = agglomerate(centers, self.linkage, sizes[filled])
             merged = np.zeros(pieces, np.int64)
             merged[filled] = cut(Z, min(k, len(filled)))
-            self.labels_ = home.put(rows.xp.take(rows.place.put(merged), cover.labels_))
+            self.labels_ = home.put(rows.xp.take(rows.place.put(merged), labels))
             self.subcluster_centers_, self.subcluster_labels_ = (
                 home.put(centers.values),
                 home.put(merged[filled]),
             )
-            self.linkage_, self.n_iter_ = home.put(Z), cover.n_iter_
+            self.linkage_, self.n_iter_ = home.put(Z), small.iterations
         warn_of_empty_clusters(len(filled), k)
         return self
 
+    @rowwise
     def predict(self, X: Any) -> Array:
         """The label of the nearest small cluster."""
         with self._new_rows(X) as rows:

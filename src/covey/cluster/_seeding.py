@@ -10,7 +10,16 @@ import numpy as np
 
 from covey._backend.arrays import Array, HostArray, to_host
 from covey._backend.progress import report
-from covey.kernels import Assigner, Rows, Savings, Screened, distances_to, order_by_value
+from covey._blocks import Block, Dataset
+from covey.kernels import (
+    Assigner,
+    Rows,
+    Savings,
+    Screened,
+    distances_to,
+    landmark_distances,
+    order_by_value,
+)
 
 # Sums that differ by less than this share are equal but for the order they were added in.
 TIE = 2.0**-42
@@ -42,7 +51,8 @@ class RowSampler:
     def distinct(self, count: int) -> HostArray:
         """Rows drawn by weight, passing over copies of earlier ones while there is a choice."""
         drawn = self._order[self._positions(self._weights.cumsum(), 4 * count + 16)]
-        values = to_host(self.rows.as_points()[drawn].values)
+        points = self.rows.as_points()[drawn]
+        values = landmark_distances(points) if points.sparse else to_host(points.values)
         drawn = drawn[np.sort(np.unique(values, axis=0, return_index=True)[1])]
         if len(drawn) < count:
             drawn = np.concatenate([drawn, self.rng.permutation(self._order)[:count]])
@@ -125,9 +135,21 @@ def parallel_plus_plus(assigner: Assigner, sampler: RowSampler, k: int) -> HostA
     ]
 
 
-def uniform_positions(sampler: RowSampler, k: int) -> Array:
+def uniform_positions(data: Dataset, k: int, rng: np.random.Generator) -> Array:
     """Points drawn uniformly from the box around the rows that have weight."""
-    rows, xp, weights = sampler.rows, sampler.rows.xp, sampler.weights
-    values = rows.values if weights is None else rows.values[weights > 0]
-    low, high = (xp.astype(edge(values, axis=0), xp.float64) for edge in (xp.min, xp.max))
-    return low + rows.place.put(sampler.rng.random((k, rows.columns))) * (high - low)
+    edges = data.fold(_box, data.place.xp.maximum)
+    low, high = -edges[0, :], edges[1, :]
+    return low + data.place.put(rng.random((k, data.columns))) * (high - low)
+
+
+def _box(block: Block) -> Array:
+    """Minus each column's least value, above its greatest."""
+    xp, weights = block.place.xp, block.weights
+    rows = block.rows if weights is None else block.rows[xp.nonzero(weights)[0]]
+    if len(rows) == 0:
+        return block.place.full((2, rows.columns), -math.inf, xp.float64)
+    values = rows.values
+    if rows.sparse:
+        matrix = values.tocsr()
+        values = xp.concat([edge(axis=0).toarray() for edge in (matrix.min, matrix.max)])
+    return xp.astype(xp.stack([-xp.min(values, axis=0), xp.max(values, axis=0)]), xp.float64)

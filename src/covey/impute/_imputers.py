@@ -11,6 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 from covey._backend.arrays import HostArray, to_host
 from covey._backend.labels import members_by_label
 from covey._backend.validation import as_count
+from covey._blocks import LocalDataset
 from covey._estimator import DistanceEstimator, checked_n_clusters
 from covey._frames import Column, Table
 from covey.cluster import KMedoids
@@ -37,7 +38,7 @@ class _Imputer(
     column_weights: Any
     categorical_features: Any
 
-    def _read(self, X: Any) -> tuple[Any, Metric]:
+    def _read(self, X: Any, matrix: Any) -> tuple[Any, Metric]:
         return read_rows(X, "gower", w=self.column_weights, categorical=self.categorical_features)
 
     def _learn(self, rows: Rows, table: Table) -> None:
@@ -180,7 +181,7 @@ class ClusterImputer(_Imputer):
         fuller = np.flatnonzero(gaps <= np.sort(gaps)[max(k - 1, len(gaps) // 2)])
         search = KMedoids(k, method="clara", random_state=self.random_state)
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            medoids = rows[fuller[search.best_medoids(rows[fuller], k).medoids]]
+            medoids = rows[fuller[search.best_medoids(LocalDataset.of(rows[fuller]), k).medoids]]
         labels = to_host(Assigner(rows, once=True).labels(medoids))
         groups = [*members_by_label(labels), *[labels[:0]] * k][:k]
         self._medoids, self._typical = to_host(medoids.values), np.empty((k, rows.columns))

@@ -83,12 +83,11 @@ def _column(cells: tuple[Any, ...]) -> tuple[Any, bool]:
     return pa.array(values), False
 
 
-def check_fits(sheet: Sheet) -> None:
-    if len(sheet) > _MOST_ROWS or len(sheet.names) > _MOST_COLUMNS - 8:
+def check_fits(rows: int, columns: int, results: int = 8) -> None:
+    if rows > _MOST_ROWS or columns > _MOST_COLUMNS - results:
         raise ValueError(
-            f"A workbook holds {_MOST_ROWS:,} rows of {_MOST_COLUMNS:,} columns, too few "
-            f"for {len(sheet):,} of "
-            f"{len(sheet.names):,} and the results. Write .csv or .parquet."
+            f"A workbook holds {_MOST_ROWS:,} rows of {_MOST_COLUMNS:,} columns, too few for "
+            f"{rows:,} of {columns:,}{' and the results' * bool(results)}. Write .csv or .parquet."
         )
 
 

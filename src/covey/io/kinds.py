@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from covey._backend.arrays import HostArray
 from covey._backend.text import canonical, counted, listed
+from covey._backend.validation import row_number
 from covey._frames import Cells, Column, Table
 from covey._frames.cells import from_arrow
 from covey.io.dates import Dates, read_dates
@@ -42,9 +43,11 @@ def read_typed(
     date_order: str | None = None,
     categorical: Collection[int] = (),
     expected: Mapping[int, Column] | None = None,
+    partial: bool = False,
 ) -> Typed:
     """The columns at `positions`, without empty rows and a row of totals. Columns that a model has
-    `expected` are read as its kinds, under its names."""
+    `expected` are read as its kinds, under its names. A `partial` sheet may well have no row
+    left."""
     expected, names, notes = expected or {}, sheet.distinct_names, list[str]()
     labels = {*categorical, *(i for i, column in expected.items() if column.categorical)}
     numbers = NumberColumns(sheet, [i for i in positions if i not in labels], decimal)
@@ -79,7 +82,7 @@ def read_typed(
         else:
             found[position] = _categories(own, expected.get(position))
 
-    rows = _rows_of_data(list(found.values()), notes)
+    rows = _rows_of_data(list(found.values()), notes, partial)
     if len(rows) < len(sheet):
         found = {i: cells._replace(values=cells.values[rows]) for i, cells in found.items()}
     table = Table.of({expected[i].name if i in expected else names[i]: found[i] for i in positions})
@@ -113,13 +116,13 @@ def _mostly_dates(dates: Dates, codes: HostArray) -> bool:
     return bool(2 * dates.alike[codes].sum() > (~dates.gaps[codes]).sum())
 
 
-def _rows_of_data(columns: list[Cells], notes: list[str]) -> HostArray:
+def _rows_of_data(columns: list[Cells], notes: list[str], partial: bool) -> HostArray:
     filled = np.logical_or.reduce([~np.isnan(cells.values) for cells in columns])
-    if not filled.any():
+    if not (partial or filled.any()):
         raise ValueError("No row has a value in the columns to be used.")
     if empty := len(filled) - int(filled.sum()):
         notes.append(f"Passed over {counted(empty, 'empty row')}.")
-    if _ends_in_totals(columns, filled):
+    if not partial and _ends_in_totals(columns, filled):
         filled[last := np.flatnonzero(filled)[-1]] = False
         notes.append(f"Passed over row {last + 1}: it holds the totals of the other rows.")
     return np.flatnonzero(filled)
@@ -138,7 +141,7 @@ def _ends_in_totals(columns: list[Cells], filled: HostArray) -> bool:
 def _bad_cells(name: str, raw: Any, bad: HostArray, wanted: str) -> list[str]:
     if not len(rows := np.flatnonzero(bad)):
         return []
-    example, where = str(raw[int(rows[0])].as_py())[:30], listed((rows + 1).tolist())
+    example, where = str(raw[int(rows[0])].as_py())[:30], listed((rows + row_number(1)).tolist())
     return [
         f"Column {name!r} has {example!r}, which is not {wanted}. Taken as missing: "
         f"row{'s' * (len(rows) > 1)} {where}."

@@ -4,26 +4,31 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from covey._backend.arrays import HostArray
 from covey._backend.text import find_name
 from covey._backend.threads import parallel_map, thread_count
-from covey.io.numbers import Reading, read_numbers
+from covey.io.numbers import Reading, is_text, read_numbers
 from covey.io.sheet import Sheet
+
+FEWEST_WITH_TOTALS = 10  # among fewer rows, one is the sum of the others by chance
 
 
 class NumberColumns:
     def __init__(self, sheet: Sheet, positions: list[int], decimal: str | None) -> None:
         self.sheet, self.decimal, self.names = sheet, decimal, sheet.distinct_names
-        found = parallel_map(lambda i: read_numbers(sheet.columns[i]), positions, thread_count())
+        workers = thread_count() if any(is_text(sheet.columns[i]) for i in positions) else 1
+        found = parallel_map(lambda i: read_numbers(sheet.columns[i]), positions, workers)
         self.readings = dict(zip(positions, found, strict=True))
-        self.marks = {_evident_mark(reading) for reading in found if is_numeric(reading)} - {None}
+        written = (r for i, r in self.readings.items() if is_text(sheet.columns[i]))
+        self.marks = {_evident_mark(reading) for reading in written if is_numeric(reading)} - {None}
 
     def values(self, position: int) -> HostArray:
         """NaN for gaps and for words."""
         about = self.names[position], self.sheet.columns[position], self.readings[position]
+        if not is_text(about[1]):
+            return about[2].by_mark["."]
         mark = (
             self.decimal or _evident_mark(about[2]) or _likely_mark(*about, self.marks, self.sheet)
         )
@@ -32,19 +37,23 @@ class NumberColumns:
 
 
 def has_leading_zeros(cells: Any) -> bool:
-    is_text = cells.type in (pa.string(), pa.large_string())
-    return is_text and bool(pc.any(pc.match_substring_regex(cells, r"^ *0\d\d+ *$")).as_py())
+    return is_text(cells) and bool(pc.any(pc.match_substring_regex(cells, r"^ *0\d\d+ *$")).as_py())
 
 
 def ends_in_totals(columns: list[HostArray], usable: HostArray) -> bool:
     """Whether the last usable row is the sum of those above, as a spreadsheet would add it."""
     rows = np.flatnonzero(usable)
-    if len(rows) < 10:  # among fewer, that happens by chance
-        return False
-    totals = np.array([values[rows[-1]] for values in columns])
-    sums = np.array([np.nansum(values[: rows[-1]]) for values in columns])
-    largest = np.array([np.abs(values[rows[:-1]]).max() for values in columns])
-    return bool(np.allclose(totals, sums, rtol=1e-6, atol=0) and (np.abs(totals) > largest).any())
+    totals = np.array([values[rows[-1]] for values in columns]) if len(rows) else None
+    return len(rows) >= FEWEST_WITH_TOTALS and are_totals(
+        totals,
+        np.array([np.nansum(values[: rows[-1]]) for values in columns]),
+        np.array([np.abs(values[rows[:-1]]).max() for values in columns]),
+    )
+
+
+def are_totals(last: Any, sums: HostArray, largest: HostArray) -> bool:
+    """From the `sums` of the rows above the `last`, and their `largest` magnitudes."""
+    return bool(np.allclose(last, sums, rtol=1e-6, atol=0) and (np.abs(last) > largest).any())
 
 
 def find_columns(names: list[str], asked: Sequence[str]) -> list[int]:
@@ -91,7 +100,7 @@ def _check_cells(name: str, cells: Any, reading: Reading, mark: str) -> None:
     if len(reading.units) > 1:
         raise ValueError(f"Column {name!r} mixes the units {' and '.join(reading.units)}. {remedy}")
     unread = np.flatnonzero(np.isnan(reading.by_mark[mark]) & ~reading.gaps)
-    if len(unread) == 0 or cells.type not in (pa.string(), pa.large_string()):
+    if len(unread) == 0 or not is_text(cells):
         return
     first = pc.index(pc.match_substring_regex(cells.take(unread), r"^[^#]*\d"), True).as_py()
     if first >= 0:

@@ -38,6 +38,10 @@ class Reading(NamedTuple):
         return int(np.count_nonzero(~np.isnan(self.by_mark[mark])))
 
 
+def is_text(cells: Any) -> bool:
+    return bool(pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type))
+
+
 def looks_numeric(cell: str) -> bool:
     return any(re.match(pattern, cell.strip()) for pattern in _NUMBER.values())
 
@@ -47,7 +51,7 @@ def looks_missing(cell: str) -> bool:
 
 
 def read_numbers(cells: Any) -> Reading:
-    if not (pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type)):
+    if not is_text(cells):
         return _read_typed(cells)
     cells = pc.utf8_trim_whitespace(cells).fill_null("")
     try:

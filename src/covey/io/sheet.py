@@ -52,11 +52,18 @@ class Sheet:
         positions = np.full(len(self), -1)
         positions[rows] = np.arange(len(rows))
         where = pa.array(positions, mask=positions < 0)
-        columns = [pa.array(values, from_pandas=True).take(where) for values in results.values()]
+        columns = [pa.array(values, from_pandas=True) for values in results.values()]
+        # A batch may have no value to show a column's type, and later ones must match it.
+        columns = [(c.cast(pa.string()) if c.type == pa.null() else c).take(where) for c in columns]
         names = [self.result_names(name)[-1] for name in results]
         return dataclasses.replace(
             self, names=[*self.names, *names], columns=[*self.columns, *columns]
         )
+
+
+def is_typed(column: Any) -> bool:
+    """Whether an Arrow column holds numbers or times as such, and not written out."""
+    return bool(pa.types.is_primitive(column.type) or pa.types.is_decimal(column.type))
 
 
 def as_text(column: Any) -> Any:

@@ -10,6 +10,7 @@ from covey.kernels._assign import assign
 from covey.kernels._blockwise import fold_blocks as fold_blocks
 from covey.kernels._blockwise import linear_map as linear_map
 from covey.kernels._copies import first_copies as first_copies
+from covey.kernels._copies import landmark_distances as landmark_distances
 from covey.kernels._copies import order_by_value as order_by_value
 from covey.kernels._criteria import PARTS as PARTS
 from covey.kernels._criteria import ROWS as ROWS
@@ -28,8 +29,11 @@ from covey.kernels._knn import knn
 from covey.kernels._knn import neighbors as neighbors
 from covey.kernels._knn import without_self as without_self
 from covey.kernels._means import group_means as group_means
+from covey.kernels._means import group_sums as group_sums
 from covey.kernels._means import mean_and_scatter as mean_and_scatter
-from covey.kernels._means import refined_means as refined_means
+from covey.kernels._means import means_from as means_from
+from covey.kernels._means import origins_near as origins_near
+from covey.kernels._means import refined as refined
 from covey.kernels._means import shared_sums as shared_sums
 from covey.kernels._metric import METRICS
 from covey.kernels._metric import Metric as Metric
@@ -40,16 +44,20 @@ from covey.kernels._paths import Arcs as Arcs
 from covey.kernels._paths import Wanted as Wanted
 from covey.kernels._paths import traverse as traverse
 from covey.kernels._prepare import bind as bind
+from covey.kernels._prepare import check_scale as check_scale
 from covey.kernels._prepare import check_square as check_square
 from covey.kernels._prepare import checked_rows as checked_rows
 from covey.kernels._prepare import distances_to as distances_to
+from covey.kernels._prepare import largest_size as largest_size
 from covey.kernels._prepare import prepare as prepare
 from covey.kernels._prepare import read_rows as read_rows
 from covey.kernels._prepare import result_dtype as result_dtype
+from covey.kernels._prepare import round_up as round_up
 from covey.kernels._prepare import symmetric as symmetric
 from covey.kernels._proximity import Proximity as Proximity
 from covey.kernels._proximity import connected_components as connected_components
 from covey.kernels._radius import Neighborhoods as Neighborhoods
+from covey.kernels._radius import in_order as in_order
 from covey.kernels._radius import within_radius as within_radius
 from covey.kernels._routing import Router as Router
 from covey.kernels._routing import Tests as Tests

@@ -7,7 +7,7 @@ lower bound, the winner is certain and no exact distance is needed. Other rows g
 from typing import Any
 
 from covey._backend.arrays import Array, blocks, set_rows
-from covey._backend.memory import budget, rows_within_budget
+from covey._backend.memory import Allowance, budget, rows_within_budget
 from covey._backend.threads import parallel_map
 from covey.kernels._encoding import Screened
 from covey.kernels._knn import nearest_in_matrices, neighbors
@@ -62,9 +62,11 @@ def assign(
 class Assigner:
     """Labels the same rows for one set of centres after another, unless it is used only `once`."""
 
-    def __init__(self, rows: Rows, *, once: bool = False) -> None:
+    def __init__(
+        self, rows: Rows, allowance: Allowance | None = None, *, once: bool = False
+    ) -> None:
         self.rows, self._once = rows, once
-        self.screened = Screened(rows)
+        self.screened = Screened(rows, allowance)
         self._resting: dict[Screen, int] = {}
 
     def labels(self, centers: Rows) -> Array:
@@ -72,7 +74,7 @@ class Assigner:
         rows, place, xp, k = self.rows, self.rows.place, self.rows.xp, len(centers)
         # The reducer wants many rows, and all the centres encoded at once.
         many = k > 256 and (k > 4 * len(rows) or 32 * k * centers.columns > budget(place))
-        if many or rows.metric.precomputed:
+        if (many and not rows.sparse) or rows.metric.precomputed:
             _, nearest = neighbors(rows, Screened(centers), 1, xp.float64, once=True)
             return xp.astype(nearest[:, 0], xp.int32)
 

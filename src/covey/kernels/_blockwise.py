@@ -12,6 +12,7 @@ from typing import TypeVar
 from covey._backend.arrays import HOST, Array, Place, blocks, place_of
 from covey._backend.memory import rows_within_budget
 from covey._backend.threads import parallel_map, serial_blas, thread_count
+from covey.kernels._tiers import tier_at
 
 Part = TypeVar("Part")
 
@@ -44,13 +45,9 @@ def fold_blocks(
 
 
 def linear_map(values: Array, coefficients: Array, intercepts: Array) -> Array:
-    """``values @ coefficients + intercepts`` in float64."""
+    """``values @ coefficients + intercepts`` in float64. The values may be in Fortran order."""
     place = place_of(values)
-    xp, out = place.xp, place.empty((values.shape[0], *coefficients.shape[1:]), place.xp.float64)
-
-    def fill(block: slice) -> None:
-        out[block, ...] = xp.astype(values[block, :], xp.float64, copy=False) @ coefficients
-
-    fold_blocks(place, values.shape, fill, lambda *_: None)
+    xp, by_row = place.xp, place.xp.reshape(coefficients, (values.shape[1], -1)).T
+    out = tier_at(place).row_products(values, by_row)
     out += intercepts
-    return out
+    return xp.reshape(out, (values.shape[0], *coefficients.shape[1:]))

@@ -14,10 +14,15 @@ def order_by_value(rows: Rows) -> HostArray:
     return np.arange(len(rows)) if rows.metric.precomputed else _sorted_keys(rows)[0]
 
 
-def _sorted_keys(rows: Rows) -> tuple[HostArray, HostArray]:
+def landmark_distances(rows: Rows) -> HostArray:
+    """Equal for equal rows, and all but surely different for others."""
     plain = rows.squared()
     landmark = rows.place.put(np.arange(1, rows.columns + 1)[None, :] * math.e % 1)
-    keys = to_host(distances_to(plain, Rows(landmark, plain.metric)))
+    return to_host(distances_to(plain, Rows(landmark, plain.metric)))
+
+
+def _sorted_keys(rows: Rows) -> tuple[HostArray, HostArray]:
+    keys = landmark_distances(rows)
     keys = np.fmin(keys, np.inf) if rows.metric.mixture else keys  # rows with gaps come last
     # Non-negative floats sort as their bits do, and a plain sort is far quicker than argsort.
     low_bits = (1 << len(rows).bit_length()) - 1

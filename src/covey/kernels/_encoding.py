@@ -1,11 +1,11 @@
 """Large sets of rows, encoded span by span and kept only while the budget allows."""
 
 from covey._backend.arrays import blocks
-from covey._backend.memory import budget
+from covey._backend.memory import Allowance, budget
 from covey._backend.threads import parallel_map
 from covey.kernels._rows import Rows
 from covey.kernels._screens import Encoded, Screen, exact_screen, screens_for
-from covey.kernels._tiers import Tier, tier_at
+from covey.kernels._tiers import Tier, tier_for
 from covey.kernels._tree import FEW_AXES, Tree, axes_of
 
 _ROWS_FOR_A_TREE = 12  # times 3 to the power of the axes, as a search meets that many leaves
@@ -47,12 +47,13 @@ class Encoding:
 class Screened:
     """A set of rows that is measured against again and again, with its screens and encodings."""
 
-    def __init__(self, rows: Rows) -> None:
-        self.rows, self.tier = rows, tier_at(rows.place)
+    def __init__(self, rows: Rows, allowance: Allowance | None = None) -> None:
+        """Encodings are kept while the `allowance` lasts: by default, half of the budget."""
+        self.rows, self.tier, self._allowance = rows, tier_for(rows), allowance
         self.exact = exact_screen(rows.metric)
         self._ladder: list[Screen] = []
         self._encodings: dict[Screen, Encoding] = {}
-        self._kept_bytes = self._queries = 0
+        self._queries = 0
         self._tree: Tree | None = None
 
     def screens(self, work: float) -> list[Screen]:
@@ -81,10 +82,12 @@ class Screened:
     def encoding(self, screen: Screen, pieces: int = 1, *, keep: bool = True) -> Encoding:
         if encoding := self._encodings.get(screen):
             return encoding
-        size = len(self.rows) * (self.rows.columns * screen.precision.value + 9)
-        keep = keep and self._kept_bytes + size <= budget(self.rows.place) // 2
-        encoding = Encoding(self.tier, screen, self.rows, pieces, keep)
+        rows = self.rows
+        size = len(rows) * (rows.columns * screen.precision.value + 9)
+        size = 12 * rows.values.data.shape[0] if rows.sparse else size
+        self._allowance = self._allowance or Allowance(budget(rows.place) // 2)
+        keep = keep and self._allowance.take(size)
+        encoding = Encoding(self.tier, screen, rows, pieces, keep)
         if keep:
             self._encodings[screen] = encoding
-            self._kept_bytes += size
         return encoding

@@ -41,7 +41,8 @@ def knn(
     Parameters
     ----------
     queries : array of shape (m, d) or (batch, m, d)
-        With ``metric="precomputed"``, the (m, n) distances to the points.
+        With ``metric="precomputed"``, the (m, n) distances to the points. Without a batch
+        axis, these or the points may be a SciPy or CuPy sparse matrix.
     points : array of shape (n, d) or (batch, n, d), or None
         None stands for the queries themselves, or for the columns of a precomputed matrix.
     k : int
@@ -61,7 +62,7 @@ def knn(
     >>> knn([[0.0]], [[5.0], [1.0], [-1.0]], 2)
     (array([[1., 1.]]), array([[1, 2]]))
     """
-    problems = Problems(queries, points, ("queries", "points"), metric=metric, p=p, w=w)
+    problems = Problems(queries, points, ("queries", "points"), True, metric=metric, p=p, w=w)
     if exclude_self and problems.m != problems.n:
         raise ValueError(
             f"exclude_self needs the queries to be the points, but there are {problems.m} queries "
@@ -115,7 +116,8 @@ def neighbors(
     what = f"A table of {k:,} neighbours for each of {m:,} queries"
     check_result_fits(place, size, what, "Pass fewer queries at a time.")
     distances, indices = place.empty((m, k), dtype), place.empty((m, k), xp.int64)
-    work = len(points.rows) * points.rows.columns
+    width = queries.values.data.shape[0] // m + 1 if queries.sparse else queries.columns
+    work = len(points.rows) * (width if queries.sparse else points.rows.columns)
 
     def record(numbers: Array, found: Array, ids: Array) -> None:
         if exclude_self:
@@ -136,7 +138,7 @@ def neighbors(
     def attempt_all(numbers: Array, encoding: Encoding, length: int) -> Array:
         count = numbers.shape[0]
         workers = tier.workers(count * work / 8) if count > _FEW_QUERIES else 1
-        row_bytes = workers * (tier.shortlist_bytes(encoding, length) + 8 * queries.columns)
+        row_bytes = workers * (tier.shortlist_bytes(encoding, length) + 8 * width)
         # Among few points a query is quick, and it takes more of them to repay a call.
         most = tier.BLOCK_QUERIES * max(1, min(8, _FEW_VALUES // work))
         block = rows_within_budget(place, row_bytes, min(most, -(-count // workers)))

@@ -1,52 +1,57 @@
 """The mean of each group of rows."""
 
-from covey._backend.arrays import Array, place_of
+from covey._backend.arrays import Array, namespace, place_of
 from covey.kernels._prepare import distances_to
 from covey.kernels._rows import Rows
-from covey.kernels._tiers import tier_at
+from covey.kernels._tiers import tier_at, tier_for
 
 
-def group_means(
-    values: Array, labels: Array, weights: Array | None, previous: Array, wanted: Array
-) -> tuple[Array, Array]:
-    """The float64 weighted mean and total weight of each group that is `wanted`.
-
-    Other groups, and empty ones, keep their `previous` mean and report no weight.
-    """
-    # Rows are summed as offsets from the previous mean, so that a large common offset costs no
-    # digits. Cut to 24 bits (Veltkamp's split), it also leaves sums of whole numbers exact.
-    stretched = previous * (2.0**29 + 1)
-    origins = stretched - (stretched - previous)
-    sums, totals, divisor = _offset_sums(values, labels, weights, origins, wanted)
-    means = (origins * divisor + sums) / divisor
-    return place_of(values).xp.where(totals[:, None] > 0, means, previous), totals
+def origins_near(points: Array) -> Array:
+    """Rows are summed as offsets from a nearby origin, so that a large common offset costs no
+    digits. Cut to 24 bits (Veltkamp's split), an origin also leaves sums of whole numbers exact."""
+    stretched = points * (2.0**29 + 1)
+    return stretched - (stretched - points)
 
 
-def refined_means(values: Array, labels: Array, weights: Array | None, means: Array) -> Array:
-    """`means` with their last rounding error removed: a group of equal rows gets that very row."""
-    xp = place_of(values).xp
-    everyone = xp.ones_like(means[:, 0], dtype=xp.bool)
-    sums, _, divisor = _offset_sums(values, labels, weights, means, everyone)
-    return means + sums / divisor
+def group_sums(
+    rows: Rows, labels: Array, weights: Array | None, origins: Array, earlier: Array = None
+) -> Array:
+    """See `Tier.group_sums`. The sums of several blocks of rows add up."""
+    return tier_for(rows).group_sums(rows.values, labels, weights, origins, earlier)
 
 
-def _offset_sums(
-    values: Array, labels: Array, weights: Array | None, origins: Array, wanted: Array
-) -> tuple[Array, Array, Array]:
-    place = place_of(values)
-    sums = tier_at(place).group_sums(values, labels, weights, origins, wanted)
-    totals = place.xp.where(wanted, sums[:, -1], 0.0)
-    return sums[:, :-1], totals, place.xp.where(totals > 0, totals, 1.0)[:, None]
+def means_from(sums: Array, origins: Array, previous: Array) -> tuple[Array, float]:
+    """See `Tier.means`."""
+    return tier_at(place_of(sums)).means(sums, origins, previous)
+
+
+def refined(means: Array, sums: Array) -> Array:
+    """`means` without their last rounding error, given the sums about themselves: a group of equal
+    rows gets that very row."""
+    totals = sums[:, -1:]
+    return means + sums[:, :-1] / namespace(sums).where(totals > 0, totals, 1.0)
+
+
+def group_means(rows: Rows, labels: Array, groups: int) -> Array:
+    """In float64. An empty group's is 0."""
+    means = rows.place.full((groups, rows.columns), 0.0, rows.xp.float64)
+    for _ in range(2):
+        means = refined(means, group_sums(rows, labels, None, means))
+    return means
 
 
 def mean_and_scatter(rows: Rows, weights: Array | None = None) -> tuple[Array, float, float]:
     """The weighted mean, as one row; the sum of squared distances to it; and the weight."""
-    place, xp = rows.place, rows.xp
-    labels, origin = place.full(len(rows), 0, xp.int32), xp.astype(rows.values[:1, :], xp.float64)
-    mean, total = group_means(rows.values, labels, weights, origin, place.full(1, True, xp.bool))
-    plain = rows.squared()
+    xp, first, plain = rows.xp, rows[:1].float64(), rows.squared()
+    origin = origins_near(first)
+    sums = group_sums(plain, rows.place.full(len(rows), 0, xp.int32), weights, origin)
+    mean, _ = means_from(sums, origin, first)
     squares = distances_to(plain, Rows(mean, plain.metric))
-    return mean, float(xp.sum(squares if weights is None else squares * weights)), float(total[0])
+    return (
+        mean,
+        float(xp.sum(squares if weights is None else squares * weights)),
+        float(sums[0, -1]),
+    )
 
 
 def shared_sums(values: Array, shares: Array, origin: Array) -> Array:

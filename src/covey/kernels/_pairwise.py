@@ -10,7 +10,7 @@ from covey._backend.threads import parallel_map
 from covey.kernels._problems import Problems
 from covey.kernels._rows import Rows
 from covey.kernels._screens import Precision, Screen, exact_screen, float32_error
-from covey.kernels._tiers import tier_at
+from covey.kernels._tiers import tier_for
 
 # These add or compare terms of one sign, so float32 keeps its relative accuracy throughout.
 _STABLE_IN_FLOAT32 = ("euclidean", "sqeuclidean", "manhattan", "chebyshev")
@@ -64,11 +64,12 @@ def _check_matrix_fits(rows: Rows, m: int, n: int, dtype: DType) -> None:
 
 
 def distance_matrix(queries: Rows, points: Rows, dtype: DType) -> Array:
-    place, metric, tier = queries.place, queries.metric, tier_at(queries.place)
+    place, metric, tier = queries.place, queries.metric, tier_for(queries)
     m, n = len(queries), len(points)
     _check_matrix_fits(queries, m, n, dtype)
     single = (
         dtype == place.xp.float32
+        and not queries.sparse
         and metric.name in _STABLE_IN_FLOAT32
         and min(m, n) >= 32  # or checking the values would cost more than float32 saves
         and m * n * points.columns >= tier.SMALL_WORK
@@ -97,7 +98,7 @@ def _moderate(values: Array, limit: float) -> bool:
 def diameter(rows: Rows) -> float:
     """The greatest distance between two rows."""
     xp, points, n = rows.xp, rows.as_points(), len(rows)
-    tier = tier_at(rows.place)
+    tier = tier_for(rows)
     workers = tier.workers(n * n * (points.columns + 8) / 2)
     side = math.isqrt(rows_within_budget(rows.place, 8 * workers, 512 * tier.BLOCK_QUERIES))
     tiles = itertools.combinations_with_replacement(blocks(n, side), 2)

@@ -3,19 +3,20 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
-from covey._backend.arrays import Array, DType, blocks, place_of
+from covey._backend.arrays import HOST, Array, DType, blocks, place_of
 from covey._backend.memory import rows_within_budget
-from covey._backend.validation import as_floats, as_matrix, finite_range
+from covey._backend.sparse import SparseMatrix
+from covey._backend.validation import as_floats, as_matrix, finite_range, refuse_sparse, row_number
 from covey.kernels._metric import Metric
 from covey.kernels._mixture import Mixture
 from covey.kernels._rows import Rows
-from covey.kernels._tiers import tier_at
+from covey.kernels._tiers import tier_for
 
 _SQUARING = ("euclidean", "sqeuclidean", "cosine")
 
@@ -26,15 +27,18 @@ def read_rows(
     p: Any = 2,
     w: Any = None,
     name: str = "X",
-    batched: bool = False,
+    matrix: Callable[[Any, str], Array] = as_matrix,
     **mixed: Any,
 ) -> tuple[Array, Metric]:
-    """A data set as a matrix, and the metric for it. `mixed` is for `Mixture.learn`."""
+    """A data set as a `matrix`, and the metric for it. `mixed` is for `Mixture.learn`."""
     if isinstance(metric, str) and metric == "gower":
         values, mixture = Mixture.learn(X, w, **mixed)
         return values, Metric("gower", values.shape[1], mixture=mixture)
-    values = as_matrix(X, name, batched=batched)
-    return values, Metric.parse(metric, values.shape[-1], p, w)
+    values = matrix(X, name)
+    parsed = Metric.parse(metric, values.shape[-1], p, w)
+    if parsed.name in ("haversine", "precomputed"):
+        refuse_sparse(values, name)
+    return values, parsed
 
 
 @contextmanager
@@ -79,31 +83,39 @@ def symmetric(rows: Rows) -> Rows:
 
 def prepare(values: Array, metric: Metric, name: str = "X", columns: Any = None) -> Rows:
     """Check a float matrix, or a stack of them, and bind its rows to `metric`."""
-    if metric.mixture:  # its encoding was the check
-        return Rows(values, metric)
-    low, high = finite_range(values, name, columns)
+    check_scale(largest_size(values, metric, name, columns), is_narrow(values), metric, name)
     if values.ndim == 3:
         values = place_of(values).xp.reshape(values, (-1, values.shape[-1]))
+    return bind(values, metric)
+
+
+def is_narrow(values: Array) -> bool:
+    return bool(values.dtype == place_of(values).xp.float32)
+
+
+def largest_size(values: Array, metric: Metric, name: str, columns: Any) -> float:
+    """The greatest magnitude among `values`, once each of them has been checked."""
+    if metric.mixture:  # its encoding was the check
+        return 0.0
+    low, high = finite_range(values, name, columns)
     if metric.precomputed and low < 0:
         raise ValueError(
             f"Negative values in data passed as precomputed distances: {name} holds {low}. "
             "Pass distances, not similarities."
         )
     if metric.name == "haversine":
-        _check_coordinates(values, metric, name)
-    _check_scale(max(-low, high), values, metric, name)
-    return bind(values, metric)
+        _check_coordinates(place_of(values).xp.reshape(values, (-1, 2)), metric, name)
+    return max(-low, high)
 
 
-def _check_scale(size: float, values: Array, metric: Metric, name: str) -> None:
+def check_scale(size: float, narrow: bool, metric: Metric, name: str) -> None:
     """Refuse values whose distances, or the squares on the way there, would overflow or vanish."""
     if size == 0 or metric.name in ("hamming", "haversine", "precomputed"):
         return
-    xp = place_of(values).xp
     weight = metric.columns if metric.weights is None else float(metric.weights.sum())
     reach = 2 * size * max(weight, 1) ** (1 if metric.name == "manhattan" else 0.5)
     limits = [("float64", 2 if metric.name in _SQUARING else 1, 1e-304, 1.7e308)]
-    if values.dtype == xp.float32 and metric.name != "cosine":
+    if narrow and metric.name != "cosine":
         limits.append(("float32", 2 if metric.name == "sqeuclidean" else 1, 1e-36, 3.4e38))
     for dtype, power, least, most in limits:
         if size < least ** (1 / power) or reach > most ** (1 / power):
@@ -127,7 +139,8 @@ def _check_coordinates(values: Array, metric: Metric, name: str) -> None:
                 else "metric='haversine' takes radians; for degrees use metric='haversine_km'"
             )
             raise ValueError(
-                f"{name} has {what} {value:g} at row {row}, column {column}, which is out of range "
+                f"{name} has {what} {value:g} at row {row_number(row)}, column {column}, "
+                "which is out of range "
                 f"(at most {limit:.4g} either way). Latitude comes first, and {units}."
             )
 
@@ -137,8 +150,9 @@ def bind(values: Array, metric: Metric) -> Rows:
     xp = place_of(values).xp
     if metric.name == "cosine":
         plain = dataclasses.replace(metric, name="euclidean")
-        origin = Rows(xp.zeros_like(values[:1, :]), plain)
-        return Rows(values, metric, distances_to(Rows(values, plain), origin))
+        zeros = place_of(values).full((1, metric.columns), 0.0, values.dtype)
+        origin = SparseMatrix.from_dense(zeros) if isinstance(values, SparseMatrix) else zeros
+        return Rows(values, metric, distances_to(Rows(values, plain), Rows(origin, plain)))
     if metric.name == "haversine":
         latitude = xp.astype(values[:, 0], xp.float64) * metric.radians_per_unit
         return Rows(values, metric, xp.abs(xp.cos(latitude)))
@@ -148,8 +162,10 @@ def bind(values: Array, metric: Metric) -> Rows:
 def distances_to(rows: Rows, points: Rows, labels: Array | None = None) -> Array:
     """The float64 distance from each row to the point that its label names, or to the only one."""
     place, xp = rows.place, rows.xp
-    tier, out = tier_at(place), place.empty(len(rows), xp.float64)
-    for block in blocks(len(rows), rows_within_budget(place, 24, 1 << 22)):
+    tier, out = tier_for(rows), place.empty(len(rows), xp.float64)
+    for block in blocks(
+        len(rows), rows_within_budget(place, 24, 1 << (22 if place is HOST else 26))
+    ):
         own = place.arange(block.start, block.stop)
         other = xp.zeros_like(own) if labels is None else xp.astype(labels[block], xp.int64)
         out[block] = tier.paired(rows, points, own, other)

@@ -4,9 +4,20 @@ import dataclasses
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from covey._backend.arrays import Array, DType, Place, blocks, common_place, place_of, to_host
+from covey._backend.arrays import (
+    Array,
+    DType,
+    Place,
+    blocks,
+    common_place,
+    is_sparse,
+    place_of,
+    to_host,
+)
 from covey._backend.memory import rows_within_budget
-from covey._backend.validation import as_matrix, as_row_numbers
+from covey._backend.sources import opened
+from covey._backend.sparse import SparseMatrix
+from covey._backend.validation import as_matrix, as_row_numbers, as_source
 from covey._frames import column_names, select_columns
 from covey.kernels._metric import Metric
 from covey.kernels._prepare import prepare, read_rows, result_dtype
@@ -31,12 +42,19 @@ def _mixed(queries: Any, points: Any, w: Any) -> tuple[Array, Array, Metric]:
 class Problems:
     """`count` problems of `m` queries and `n` points. A side without a batch axis is shared."""
 
-    def __init__(self, queries: Any, points: Any, names: tuple[str, str], **metric: Any) -> None:
+    def __init__(
+        self, queries: Any, points: Any, names: tuple[str, str], sparse: bool = False, **metric: Any
+    ) -> None:
+        """With `sparse`, either side may be so, and then both are made so."""
+        alone = points is None or points is queries
+        queries = opened(queries)
+        points = points if points is None else queries if alone else opened(points)
+        self._sparse = sparse and (is_sparse(queries) or is_sparse(points))
         if isinstance(metric["metric"], str) and metric["metric"] == "gower":
             queries, points, self.metric = _mixed(queries, points, metric["w"])
             x = queries
         else:
-            x, self.metric = read_rows(queries, name=names[0], batched=True, **metric)
+            x, self.metric = read_rows(queries, name=names[0], matrix=self._matrix, **metric)
             ours, theirs = column_names(queries), column_names(points)
             if ours and theirs and ours != theirs and sorted(ours) == sorted(theirs):
                 points = select_columns(points, ours)
@@ -63,9 +81,16 @@ class Problems:
         self.dtype: DType = result_dtype(self.queries, self.points)
         self._strides = self.m * bool(batches[0]), self.n * bool(batches[1])
 
-    @staticmethod
-    def _like(x: Array, points: Any, names: tuple[str, str]) -> Array:
-        y = as_matrix(points, names[1], batched=True)
+    def _matrix(self, values: Any, name: str) -> Array:
+        if not self._sparse:
+            return as_matrix(values, name, batched=True)
+        if is_sparse(values):
+            return as_source(values, name)
+        with place_of(values).active():
+            return SparseMatrix.from_dense(as_matrix(values, name))
+
+    def _like(self, x: Array, points: Any, names: tuple[str, str]) -> Array:
+        y = self._matrix(points, names[1])
         common_place(**{names[0]: x, names[1]: y})
         if x.shape[-1] != y.shape[-1]:
             raise ValueError(

@@ -7,7 +7,7 @@ walk for the nearest points within the radius comes first, and settles all but c
 from collections.abc import Iterator
 from typing import NamedTuple, TypeAlias
 
-from covey._backend.arrays import Array, DType, blocks, count_labels
+from covey._backend.arrays import Array, DType, blocks, count_labels, namespace
 from covey._backend.memory import check_result_fits, rows_within_budget
 from covey._backend.threads import parallel_map
 from covey.kernels._encoding import Encoding, Screened
@@ -59,20 +59,26 @@ def within_radius(
         if exclude_self:
             others = first + block.start != second
             first, second, distances = first[others], second[others], distances[others]
-        order = xp.argsort(first * n + second, stable=False)
-        if by_distance:
-            for key in (distances, first):
-                order = xp.take(order, xp.argsort(xp.take(key, order), stable=True))
-        counts = count_labels(first, block.stop - block.start)
-        return Neighborhoods(
-            counts, xp.take(second, order), round_up(xp.take(distances, order), dtype)
-        )
+        pairs_found = first, second, distances
+        return in_order(pairs_found, (block.stop - block.start, n), dtype, by_distance)
 
     if not tree:
         encoding.fill()
     size = min(tier.BLOCK_QUERIES * (128 if tree else 1), -(-m // workers))
     parts = parallel_map(search, blocks(m, size), workers)
     return Neighborhoods(*(xp.concat(field) for field in zip(*parts, strict=True)))
+
+
+def in_order(
+    pairs: _Pairs, shape: tuple[int, int], dtype: DType, by_distance: bool
+) -> Neighborhoods:
+    """From pairs in any order, among `shape` queries and points."""
+    (first, second, distances), xp = pairs, namespace(pairs[0])
+    order = xp.argsort(first * shape[1] + second, stable=False)
+    for key in (distances, first) if by_distance else ():
+        order = xp.take(order, xp.argsort(xp.take(key, order), stable=True))
+    distances = round_up(xp.take(distances, order), dtype)
+    return Neighborhoods(count_labels(first, shape[0]), xp.take(second, order), distances)
 
 
 def _pairs(

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from covey._backend.arrays import Array, Namespace, Place, place_of
+from covey._backend.arrays import Array, Namespace, Place, lookup, place_of
+from covey._backend.sparse import SparseMatrix, dense
 from covey.kernels._metric import Metric
 
 
@@ -16,7 +17,7 @@ class Rows:
 
     values: Array
     metric: Metric
-    extra: Array | None = None  # float64 per row: the norm for cosine, cos(latitude) for haversine
+    extra: Array = None  # float64 per row: the norm for cosine, cos(latitude) for haversine
 
     def __len__(self) -> int:
         return self.values.shape[0]
@@ -25,10 +26,24 @@ class Rows:
         """The rows in a slice, or those that an array of row numbers names."""
         if isinstance(rows, slice):
             extra = None if self.extra is None else self.extra[rows]
-            return Rows(self.values[rows, :], self.metric, extra)
-        xp, rows = self.xp, self.place.put(rows)
-        extra = None if self.extra is None else xp.take(self.extra, rows)
-        return Rows(xp.take(self.values, rows, axis=0), self.metric, extra)
+            return Rows(self.values[rows if self.sparse else (rows, ...)], self.metric, extra)
+        rows = self.place.put(rows)
+        extra = None if self.extra is None else lookup(self.extra, rows)
+        values = self.values[rows] if self.sparse else lookup(self.values, rows)
+        return Rows(values, self.metric, extra)
+
+    @property
+    def sparse(self) -> bool:
+        """Whether `values` is a `SparseMatrix`."""
+        return isinstance(self.values, SparseMatrix)
+
+    def float64(self) -> Array:
+        """The values as a dense float64 matrix of their own."""
+        return self.xp.astype(dense(self.values), self.xp.float64)
+
+    def moved(self, place: Place) -> "Rows":
+        extra = None if self.extra is None else place.put(self.extra)
+        return self if place == self.place else Rows(place.put(self.values), self.metric, extra)
 
     @property
     def columns(self) -> int:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Protocol, cast
 
 from covey._backend.arrays import HOST, Array, HostArray, Place
 from covey._backend.settings import settings
+from covey._backend.sparse import SparseMatrix
 from covey.kernels._criteria import Target
 from covey.kernels._rows import Rows
 from covey.kernels._screens import Bounds, Encoded, Screen
@@ -92,10 +93,24 @@ class Tier(Protocol):
         Under a screen, d is `Bounds.floor` of the score."""
 
     def group_sums(
-        self, values: Array, labels: Array, weights: Array | None, origins: Array, wanted: Array
+        self, values: Array, labels: Array, weights: Array | None, origins: Array, earlier: Array
     ) -> Array:
         """Per group, the float64 weighted sum of ``row - origin`` and, in a last column, the total
-        weight. Groups that are not `wanted` may be skipped."""
+        weight. Unless `earlier` is None, by how much these differ from the sums under those
+        labels."""
+
+    def means(self, sums: Array, origins: Array, previous: Array) -> tuple[Array, float]:
+        """The means that `group_sums` give, or for an empty group its `previous` one; and their
+        summed squared distance from those. Whole numbers get their correctly rounded mean."""
+
+    def row_products(self, values: Array, others: Array) -> Array:
+        """``values @ others.T`` in float64, for a few `others`."""
+
+    def sparse_products(self, rows: SparseMatrix, columns: Array | SparseMatrix) -> Array:
+        """``rows @ columns``, dense and in float64."""
+
+    def sparse_paired(self, queries: Rows, points: Rows, first: Array, second: Array) -> Array:
+        """`paired` between sparse rows, with the very bits that their dense forms would give."""
 
     def shared_sums(self, values: Array, shares: Array, origin: Array) -> Array:
         """``shares @ (values - origin)``, in float64."""
@@ -158,6 +173,11 @@ def tier_at(place: Place) -> Tier:
         if place.is_cuda and not why_no_triton(int(place.device.compute_capability)):
             return _load("_gpu")
     return _load("_portable")
+
+
+def tier_for(rows: Rows) -> Tier:
+    """Sparse rows have their own tile producer, and the reducers that k-means and kNN need."""
+    return _load("_sparse") if rows.sparse else tier_at(rows.place)
 
 
 def portable_tier() -> Tier:

@@ -1,23 +1,26 @@
-"""Least squares in two or three passes over the rows.
+"""Least squares in one to three passes over the rows.
 
 The first pass makes the Gram matrix. If that is well conditioned it is all the factor needed;
-otherwise another pass makes a QR factor, block on block. The last pass refines the solution from
-precise residuals (Björck 1987, corrected seminormal equations). Factors are small, and on the host.
+otherwise another pass makes a QR factor, block on block. Unless the solution has all its digits
+already, a last pass refines it from precise residuals (Björck 1987, corrected seminormal
+equations). Factors are small, and on the host.
 """
 
-import operator
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from covey._backend.arrays import HOST, Array, HostArray, lookup, place_of, sample_median, to_host
+from covey._backend.arrays import HostArray
 from covey._backend.threads import serial_blas
-from covey.kernels import fold_blocks
+from covey._blocks import Dataset
+from covey.linear._design import Design
 from covey.linear._precise import Pair, power_of_two
 
 _EPS = np.finfo(np.float64).eps
 _SMALL = 10_000  # cells, up to which QR costs next to nothing
 _WELL_CONDITIONED = 1e-5  # the Gram matrix's least eigenvalue over its greatest
+_HARMLESS = 300.0  # the most that one pass may magnify rounding by, which leaves 13 digits
 
 
 class Solution(NamedTuple):
@@ -28,81 +31,6 @@ class Solution(NamedTuple):
     variances: HostArray  # of each coefficient, then of the intercept, for residuals of variance 1
     residual_squares: HostArray
     explained_squares: HostArray
-
-
-class _Design:
-    """The columns ``[1, X - origin, y - origin]``. The origins are typical values, so that a large
-    offset comes off exactly, and a constant column becomes 0."""
-
-    def __init__(self, X: Array, y: Array, weights: Array | None, intercept: bool) -> None:
-        self.X, self.y, self.weights, self.intercept = X, y, weights, intercept
-        self.place, self.d = place_of(X), X.shape[1]
-        self.shape = X.shape[0], 1 + self.d + y.shape[1]
-        if weights is not None:
-            (counted,) = self.place.xp.nonzero(weights)
-            X, y = (lookup(v, counted[:: max(1, counted.shape[0] // 64)]) for v in (X, y))
-        self.origins = [sample_median(v).astype(np.float64) * intercept for v in (X, y)]
-        self._origins = [self.place.put(origin) for origin in self.origins]
-
-    def columns(self, block: slice) -> Array:
-        """Transposed: NumPy is slow along short rows."""
-        xp, d = self.place.xp, self.d
-        part = self.place.empty((self.shape[1], block.stop - block.start), xp.float64)
-        part[0, :] = float(self.intercept)
-        part[1 : d + 1, :], part[d + 1 :, :] = self.X[block, :].T, self.y[block, :].T
-        part[1:, :] -= xp.concat(self._origins)[:, None]
-        return part
-
-    def weighted(self, block: slice) -> Array:
-        part = self.columns(block)
-        return part if self.weights is None else part * self.place.xp.sqrt(self.weights[block])
-
-    def gram(self) -> HostArray:
-        def product(block: slice) -> Array:
-            part = self.weighted(block)
-            return part @ part.T
-
-        return to_host(fold_blocks(self.place, self.shape, product, operator.add, square=True))
-
-    def triangle(self) -> HostArray:
-        """R of the QR factorisation."""
-        xp = self.place.xp
-
-        def factor(rows: Array) -> Array:
-            return np.linalg.qr(rows, "r") if self.place is HOST else xp.linalg.qr(rows)[1]
-
-        def stack(above: Array, below: Array) -> Array:
-            both = xp.concat([above, below])
-            return factor(both) if both.shape[0] > 8 * both.shape[1] else both
-
-        def part(block: slice) -> Array:
-            rows = self.weighted(block).T
-            return factor(rows) if rows.shape[0] > rows.shape[1] else rows
-
-        return to_host(factor(fold_blocks(self.place, self.shape, part, stack, square=True)))
-
-    def residual_sums(self, solution: HostArray, sizes: HostArray) -> tuple[HostArray, HostArray]:
-        """The residuals' products with ``[1, X]``, and their squares. `sizes` are the columns'."""
-        xp, sizes = self.place.xp, power_of_two(sizes)[:, None]
-        against = np.concatenate([-solution, np.eye(solution.shape[1])]) * sizes
-        against, shrink = self.place.put(against), self.place.put(1 / sizes)
-
-        def sums(block: slice) -> Pair:
-            part = self.columns(block)
-            part *= shrink
-            cut = Pair.cut(part, 4.0)  # few cells are over 4 sizes, and those only lose exactness
-            residuals = operator.add(*cut.T.times(against))
-            weighted = (
-                residuals if self.weights is None else residuals * self.weights[block][:, None]
-            )
-            squares, products = (
-                xp.sum(residuals * weighted, axis=0, keepdims=True),
-                cut.times(weighted),
-            )
-            return Pair(xp.concat([products.high, squares]), xp.concat([products.low, 0 * squares]))
-
-        total = to_host(operator.add(*fold_blocks(self.place, self.shape, sums, Pair.plus)))
-        return (total[:-1] * sizes)[: self.d + 1], total[-1]
 
 
 class _Centred(NamedTuple):
@@ -127,8 +55,8 @@ class _Centred(NamedTuple):
         return self.directions / self.singular_values / self.units[:, None]
 
 
-def _from_gram(design: _Design) -> _Centred | None:
-    d, gram = design.d, design.gram()
+def _from_gram(design: Design, gram: HostArray) -> _Centred | None:
+    d = design.d
     weight = gram[0, 0]
     means = gram[0, 1:] / (weight or 1)
     centred = gram[1:, 1:] - weight * np.outer(means, means)
@@ -145,7 +73,7 @@ def _from_gram(design: _Design) -> _Centred | None:
     return _Centred(weight, means, lengths, singular, directions, projections)
 
 
-def _from_triangle(design: _Design) -> _Centred:
+def _from_triangle(design: Design) -> _Centred:
     d, triangle = design.d, design.triangle()
     weight, means, rest = 0.0, np.zeros(triangle.shape[1] - 1), triangle[:, 1:]
     if design.intercept:
@@ -156,18 +84,26 @@ def _from_triangle(design: _Design) -> _Centred:
     return _Centred(weight, means, lengths, singular, directions, left @ rest[:, d:])
 
 
-def least_squares(X: Array, y: Array, weights: Array | None, intercept: bool) -> Solution:
-    """`y` is float64, with a column for each target."""
-    design, (n, d) = _Design(X, y, weights, intercept), X.shape
+def least_squares(data: Dataset, intercept: bool, check: Callable[[], None]) -> Solution:
+    """`check` raises if a value is unfit. That takes a pass, which a sound Gram matrix spares."""
+    n, d = len(data), data.columns
     with serial_blas():
-        quick = _from_gram(design) if n > d and n * d > _SMALL else None
+        with np.errstate(invalid="ignore", over="ignore"):
+            design = Design(data, intercept)
+            gram = design.gram() if n > d and n * d > _SMALL else None
+        if (
+            gram is None
+            or not 1e-200 < np.abs(gram[1 : d + 1, 1:]).max() <= np.abs(gram).max() < 1e200
+        ):
+            check()
+        quick = None if gram is None else _from_gram(design, gram)
         whole = quick or _from_triangle(design)
         problem = _within_rank(design, whole)
         slopes, varies = problem.root @ problem.projections, problem.lengths[:d] > 0
         determined = np.sum(problem.directions**2, axis=1) > 1 - 1e-10
         if not determined[varies].all():
             slopes = _shortest(slopes, problem.directions * problem.lengths[:d, None], determined)
-        solution, squares = _refined(design, problem, slopes)
+        solution, squares = _refined(design, problem, slopes, bool(quick))
         variances = np.where(determined, np.sum(problem.root**2, axis=1), np.nan)
         return Solution(
             solution.high[1:],
@@ -180,11 +116,11 @@ def least_squares(X: Array, y: Array, weights: Array | None, intercept: bool) ->
         )
 
 
-def _within_rank(design: _Design, problem: _Centred) -> _Centred:
+def _within_rank(design: Design, problem: _Centred) -> _Centred:
     """With the directions that stand above the rounding of the stored values, and of the factor."""
-    (n, d), singular = design.X.shape, problem.singular_values
+    (n, d), singular = (design.rows, design.d), problem.singular_values
     offsets = (design.origins[0] + problem.means[:d]) * problem.weight**0.5 / problem.units
-    stored = design.place.xp.finfo(design.X.dtype).eps * np.hypot(1, offsets)
+    stored = design.eps * np.hypot(1, offsets)
     noise = np.minimum(np.linalg.norm(problem.directions * stored[:, None], axis=0), 1e-3)
     real = singular > noise + _EPS * (16 + d + n**0.5) * singular.max(initial=0)
     return problem._replace(
@@ -194,12 +130,22 @@ def _within_rank(design: _Design, problem: _Centred) -> _Centred:
     )
 
 
-def _refined(design: _Design, problem: _Centred, slopes: HostArray) -> tuple[Pair, HostArray]:
+def _refined(
+    design: Design, problem: _Centred, slopes: HostArray, from_gram: bool
+) -> tuple[Pair, HostArray]:
     """The intercepts at the origins, above the slopes; and the residuals' sums of squares."""
-    (n, d), root, weight, means = design.X.shape, problem.root, problem.weight, problem.means
-    total = n if design.weights is None else float(design.place.xp.sum(design.weights))
-    sizes = np.append(1, np.hypot(problem.lengths / total**0.5, means))
+    d, root, weight, means = design.d, problem.root, problem.weight, problem.means
+    sizes = np.append(1, np.hypot(problem.lengths / design.weight**0.5, means))
     solution = Pair(np.concatenate([[means[d:] - means[:d] @ slopes], slopes]), 0)
+    totals, singular = problem.lengths[d:] ** 2, problem.singular_values
+    left = totals - np.sum(problem.projections**2, axis=0)
+    if from_gram and len(singular):
+        # Rounding grows with the condition, with cancellation in the residuals' squares, and with
+        # the way from the data to the intercept.
+        remoteness = np.abs(design.origins[0] + means[:d]) * design.weight**0.5 / problem.units
+        growth = (singular[0] / singular[-1]) ** 2 * max(1, remoteness.max() / 8)
+        if growth <= _HARMLESS and (growth * totals <= _HARMLESS * left).all():
+            return Pair(solution.high, 0 * solution.high), left
     for _ in range(1 if problem.singular_values.min(initial=1) > 1e-4 else 3):
         products, squares = design.residual_sums(solution.high, sizes)
         along = root.T @ (products[1:] - np.outer(means[:d], products[0]))
@@ -210,7 +156,7 @@ def _refined(design: _Design, problem: _Centred, slopes: HostArray) -> tuple[Pai
     return solution, np.where(left > (_EPS * problem.lengths[d:] / 2**10) ** 2, left, 0)
 
 
-def _intercept_variance(design: _Design, problem: _Centred) -> float:
+def _intercept_variance(design: Design, problem: _Centred) -> float:
     """NaN unless the data determines the prediction at 0."""
     center, directions = design.origins[0] + problem.means[: design.d], problem.directions
     scaled = center / problem.units
@@ -233,7 +179,7 @@ def _shortest(slopes: HostArray, span: HostArray, determined: HostArray) -> Host
     return slopes
 
 
-def _at_zero(design: _Design, solution: HostArray, rounded_off: HostArray) -> HostArray:
+def _at_zero(design: Design, solution: HostArray, rounded_off: HostArray) -> HostArray:
     """The intercepts: small differences of large numbers, if the data lies far from 0."""
     point = np.append(1, -design.origins[0])
     sizes = power_of_two(np.abs(point))

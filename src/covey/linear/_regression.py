@@ -5,10 +5,14 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import stdtr
 
-from covey._backend.arrays import Array, HostArray, place_of, to_host
+from covey._backend.arrays import Array, HostArray, is_dask, place_of, to_host
+from covey._backend.scratch import in_a_file
+from covey._backend.sources import ParquetRows, opened
 from covey._backend.validation import as_count
-from covey._estimator import DistanceEstimator, row_weights
-from covey._supervised import Regressor, check_target_count
+from covey._blocks import rowwise
+from covey._estimator import DistanceEstimator
+from covey._frames import column_names
+from covey._supervised import Regressor
 from covey._table import ResultTable
 from covey.linear._least_squares import least_squares
 from covey.metrics._anova import f_test
@@ -59,15 +63,28 @@ class LinearRegression(Regressor, DistanceEstimator):
     def _work(self, rows: int, fitting: bool) -> float:
         return 10.0 * rows * fitting
 
+    def _least_rows(self) -> int | None:
+        return 4096
+
+    def _with_targets(self, X: Any, y: Any) -> tuple[Any, Any]:
+        """Targets that may be too many to convert at once are left for the blocks to check."""
+        if isinstance(y, str) and isinstance(X, ParquetRows) and y in X.columns:
+            X, y = X.select([name for name in X.columns if name != y]), X.select([y])
+        y = opened(y)
+        if isinstance(y, ParquetRows):
+            y = np.asarray(y)[:, 0] if len(y.columns) == 1 else np.asarray(y)
+        if not (is_dask(y) or in_a_file(y)) or y.dtype.kind not in "biuf" or y.ndim > 2:
+            return X, self._encode_target(y)
+        return X, y.copy().compute_chunk_sizes() if np.isnan(y.shape).any() else y
+
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        targets, intercept = self._encode_target(y), bool(self.fit_intercept)
-        with self._training_rows(X) as rows:
-            place, count = rows.place, len(rows)
-            check_target_count(targets.shape, count)
-            weights = row_weights(sample_weight, count, place)
-            columns = place.xp.reshape(place.put(targets), (count, -1))
-            found = least_squares(rows.values, columns, weights, intercept)
-            count = count if weights is None else int(place.xp.count_nonzero(weights))
+        """`X` may also be a Dask array, or a .npy or Parquet file of any size. So may `y`, or it
+        may name a column of the Parquet file, which is then no part of `X`."""
+        X, targets = self._with_targets(opened(X), y)
+        intercept, names = bool(self.fit_intercept), column_names(X)
+        with self._training_data(X, sample_weight, targets) as data:
+            found = least_squares(data, intercept, lambda: data.check(data.metric, names))
+            count = len(data) if data.weights is None else int(np.count_nonzero(data.weights))
 
         def shaped(values: HostArray) -> Any:
             values = values[0] if targets.ndim == 1 else values
@@ -89,6 +106,7 @@ class LinearRegression(Regressor, DistanceEstimator):
         self.f_, self.p_value_ = map(shaped, f_test(explained, found.rank, left, spare))
         return self
 
+    @rowwise
     def predict(self, X: Any) -> Array:
         return self._linear_scores(X)
 

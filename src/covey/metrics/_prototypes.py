@@ -15,7 +15,6 @@ from covey.kernels import (
     distances_to,
     group_means,
     neighbors,
-    refined_means,
 )
 from covey.metrics._pairs import silhouettes
 from covey.metrics._partition import Partition, partition
@@ -23,10 +22,8 @@ from covey.metrics._partition import Partition, partition
 
 def _means(part: Partition) -> tuple[Rows, Array]:
     """The clusters' means, and each row's distance to its own."""
-    rows, place, xp, k = part.rows, part.rows.place, part.rows.xp, len(part.sizes)
-    origins = place.full((k, rows.columns), 0.0, xp.float64)
-    means, _ = group_means(rows.values, part.codes, None, origins, place.full(k, True, xp.bool))
-    centers = Rows(refined_means(rows.values, part.codes, None, means), rows.metric)
+    rows = part.rows
+    centers = Rows(group_means(rows, part.codes, len(part.sizes)), rows.metric)
     return centers, distances_to(rows, centers, part.codes)
 
 

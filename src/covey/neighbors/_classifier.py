@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from covey._backend.arrays import Array, HostArray, add_per_row, namespace, place_of, to_host
+from covey._blocks import rowwise
 from covey._supervised import Classifier
 from covey.neighbors._predictor import KNeighborsPredictor
 
@@ -77,6 +78,7 @@ class KNeighborsClassifier(Classifier, KNeighborsPredictor):
             right.append(to_host(xp.stack(counts)))
         return np.sum(right, axis=0) / len(targets)
 
+    @rowwise
     def predict(self, X: Any) -> Array:
         """The winning label for each row; for each training row, left out in turn, if `X` is None.
 
@@ -85,6 +87,7 @@ class KNeighborsClassifier(Classifier, KNeighborsPredictor):
         winners = self._predict_with(X, lambda c, w: namespace(c).argmax(self._votes(c, w), axis=1))
         return self._labels(winners)
 
+    @rowwise
     def predict_proba(self, X: Any) -> Array:
         """Each class's share of the vote, in the order of `classes_`."""
 

@@ -4,11 +4,12 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from covey._backend.arrays import Array, HostArray, blocks, lookup, namespace, place_of
+from covey._backend.arrays import Array, HostArray, Place, blocks, lookup, namespace
 from covey._backend.memory import rows_within_budget
 from covey._backend.validation import as_count, check_choice
-from covey._supervised import check_target_count
-from covey.kernels import Rows, Screened, check_k, neighbors, without_self
+from covey._blocks import StoredRows
+from covey._estimator import check_target_count
+from covey.kernels import Rows, check_k
 from covey.neighbors._search import KNeighborsSearch
 
 
@@ -44,37 +45,37 @@ class KNeighborsPredictor(KNeighborsSearch):
         """`targets` holds a number, or a row of them, for each row of `X`."""
         if not callable(self.weights):
             check_choice(self.weights, "weights", ("uniform", "distance"))
-        with self._training_rows(X) as rows:
-            check_target_count(targets.shape, len(rows))
-            k, scores = self._fixed_k(len(rows)), None
+        with self._training_data(X) as data:
+            check_target_count(targets.shape, len(data))
+            index, k, scores = StoredRows.of(data), self._fixed_k(len(data)), None
             if k is None:
-                scores = self._leave_one_out(rows, targets)
+                scores = self._leave_one_out(index, data.place, targets)
                 k = int(scores.argmax()) + 1
             self._targets, self.k_scores_ = targets, scores
-            self._remember(X, rows, k)
+            self._remember(index, k)
 
-    def _leave_one_out(self, rows: Rows, targets: HostArray) -> HostArray:
-        if len(rows) < 2:
+    def _leave_one_out(self, index: StoredRows, place: Place, targets: HostArray) -> HostArray:
+        if len(index) < 2:
             raise ValueError("n_neighbors='auto' needs at least 2 rows, but n_samples=1.")
-        default = min(max(30, math.isqrt(len(rows))), 100)
+        default = min(max(30, math.isqrt(len(index))), 100)
         most = default if self.max_neighbors is None else self.max_neighbors
-        most = min(as_count(most, "max_neighbors"), len(rows) - 1)
-        found = self._neighborhoods(rows, Screened(rows.as_points()), most, targets, True)
+        most = min(as_count(most, "max_neighbors"), len(index) - 1)
+        found = (
+            (slice(first + block.start, first + block.stop), values, weights)
+            for first, rows in index.own(place, 0)
+            for block, values, weights in self._neighborhoods(rows, first, index, most, targets)
+        )
         return self._score_every_k(targets, found)
 
     def _neighborhoods(
-        self, queries: Rows, points: Screened, k: int, targets: HostArray, exclude_self: bool
+        self, queries: Rows, first: int | None, index: StoredRows, k: int, targets: HostArray
     ) -> Iterator[tuple[slice, Array, Array]]:
         """For each block of queries: its neighbours' targets, and their float64 weights."""
-        place, xp = queries.place, queries.xp
-        k = check_k(k, "n_neighbors", len(points.rows), exclude_self)
-        table = place.put(targets)
+        place, table = queries.place, queries.place.put(targets)
         row_bytes = 2 * (64 + 40 * targets[0].size) * k + 16 * self._outputs(targets)
         for block in blocks(len(queries), rows_within_budget(place, row_bytes, 1 << 16)):
-            distances, indices = neighbors(queries[block], points, k + exclude_self, xp.float64)
-            if exclude_self:
-                own = place.arange(block.start, block.stop)
-                distances, indices = without_self(own, distances, indices)
+            own = None if first is None else first + block.start
+            distances, indices = index.nearest(queries[block], k, place.xp.float64, own)
             yield block, lookup(table, indices), self._weights_for(distances)
 
     def _outputs(self, targets: HostArray) -> int:
@@ -94,8 +95,11 @@ class KNeighborsPredictor(KNeighborsSearch):
         )
 
     def _predict_with(self, X: Any, combine: Callable[[Array, Array], Array]) -> Array:
-        with self._searching(X) as (queries, points, home):
-            k, targets = self.n_neighbors_, self._targets
-            found = self._neighborhoods(queries, points, k, targets, X is None)
-            parts = [combine(values, weights) for _, values, weights in found]
-            return home.put(place_of(parts[0]).xp.concat(parts))
+        self._check_fitted()
+        k = check_k(self.n_neighbors_, "n_neighbors", self.n_samples_fit_, X is None)
+
+        def answer(queries: Rows, first: int | None) -> Array:
+            found = self._neighborhoods(queries, first, self._index, k, self._targets)
+            return queries.xp.concat([combine(values, weights) for _, values, weights in found])
+
+        return self._for_each_query(X, k, answer)

@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from covey._backend.arrays import Array, HostArray, namespace, place_of, to_host
+from covey._blocks import rowwise
 from covey._supervised import Regressor
 from covey.metrics._amounts import explained_share
 from covey.neighbors._predictor import KNeighborsPredictor
@@ -48,6 +49,7 @@ class KNeighborsRegressor(Regressor, KNeighborsPredictor):
         mean_squares = np.sum(errors, axis=0).reshape(len(errors[0]), -1) / len(targets)
         return explained_share(targets.reshape(len(targets), -1), mean_squares, None).mean(axis=1)
 
+    @rowwise
     def predict(self, X: Any) -> Array:
         """The estimate for each row; for each training row, left out in turn, if `X` is None."""
 

@@ -1,24 +1,18 @@
 """Searching the training rows."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 import numpy as np
 
-from covey._backend.arrays import Array, HostArray, Place, place_of, sparse_rows, to_host
-from covey._backend.validation import as_amount, as_count, check_choice
-from covey._estimator import DistanceEstimator, StoredRows
-from covey.kernels import (
-    Neighborhoods,
-    Rows,
-    Screened,
-    check_k,
-    neighbors,
-    result_dtype,
-    within_radius,
-)
+from covey._backend.arrays import Array, HostArray, Place, is_dask, place_of, sparse_rows, to_host
+from covey._backend.sources import opened
+from covey._backend.validation import as_amount, as_count, check_choice, rows_from
+from covey._blocks import StoredRows, moved, parts_of, rowwise
+from covey._estimator import DistanceEstimator
+from covey._frames import own_columns
+from covey.kernels import Neighborhoods, Rows, check_k
 
 
 class KNeighborsSearch(DistanceEstimator):
@@ -27,6 +21,7 @@ class KNeighborsSearch(DistanceEstimator):
     n_neighbors: int | str
     n_neighbors_: int
     _RULES: tuple[str, ...] = ("sqrt",)
+    _TAKES_SPARSE = True
 
     def _fixed_k(self, n: int) -> int | None:
         """`n_neighbors` for `n` training rows, unless it is to be learned."""
@@ -35,9 +30,8 @@ class KNeighborsSearch(DistanceEstimator):
         check_choice(self.n_neighbors, "n_neighbors, if not a number,", self._RULES)
         return round(math.sqrt(n)) if self.n_neighbors == "sqrt" else None
 
-    def _remember(self, X: Any, rows: Rows, k: int) -> None:
-        self._index = StoredRows(rows, place_of(X))
-        self.n_samples_fit_, self.n_neighbors_ = len(rows), k
+    def _remember(self, index: StoredRows, k: int) -> None:
+        self._index, self.n_samples_fit_, self.n_neighbors_ = index, len(index), k
 
     def _work(self, rows: int, fitting: bool) -> float:
         return rows * rows * (self.n_neighbors == "auto") if fitting else rows * self.n_samples_fit_
@@ -48,18 +42,21 @@ class KNeighborsSearch(DistanceEstimator):
             return place_of(self._index.values)
         return super()._place_for(values, fitting)
 
-    @contextmanager
-    def _searching(self, X: Any) -> Iterator[tuple[Rows, Screened, Place]]:
-        """The queries, the points, and where results belong. None asks for the training rows."""
+    def _for_each_query(self, X: Any, k: int, answer: Callable[[Rows, int | None], Any]) -> Any:
+        """`answer` takes queries and, if `X` is None and so they are training rows, the first's
+        number."""
         if X is not None:
             with self._new_rows(X) as queries:
-                yield queries, self._index.at(queries.place)[1], place_of(X)
-            return
-        self._check_fitted()
-        place = self._place_for(self._index.values, fitting=False)
-        with place.active():
-            yield *self._index.at(place), place_of(self._index.values)
+                return moved(answer(queries, None), place_of(X))
+        index, place = self._index, self._place_for(self._index.values, fitting=False)
+        return index.for_each(place, place_of(index.values), 32 * k, answer)
 
+    def _distance_type(self, queries: Rows) -> Any:
+        """float32 if the queries and the training rows both are."""
+        xp, narrow = queries.xp, self._index.at(queries.place).narrow or queries.metric.precomputed
+        return xp.float32 if narrow and queries.values.dtype == xp.float32 else xp.float64
+
+    @rowwise
     def kneighbors(
         self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True
     ) -> Any:
@@ -68,18 +65,23 @@ class KNeighborsSearch(DistanceEstimator):
         Nearest first, ties to the lowest row number. Without `X`, the training rows are the queries
         and none is its own neighbour.
         """
-        with self._searching(X) as (queries, points, home):
-            k = self.n_neighbors_ if n_neighbors is None else n_neighbors
-            k = check_k(k, "n_neighbors", len(points.rows), X is None)
-            found = neighbors(queries, points, k, result_dtype(queries, points.rows), X is None)
-            return tuple(map(home.put, found)) if return_distance else home.put(found[1])
+        self._check_fitted()
+        k = self.n_neighbors_ if n_neighbors is None else n_neighbors
+        k = check_k(k, "n_neighbors", self.n_samples_fit_, X is None)
+
+        def answer(queries: Rows, first: int | None) -> Any:
+            found = self._index.nearest(queries, k, self._distance_type(queries), first)
+            return found if return_distance else found[1]
+
+        return self._for_each_query(X, k, answer)
 
     def kneighbors_graph(
         self, X: Any = None, n_neighbors: int | None = None, mode: str = "connectivity"
     ) -> Any:
         """`kneighbors` as a CSR matrix of ones, or with ``mode="distance"`` of distances."""
         check_choice(mode, "mode", ("connectivity", "distance"))
-        distances, indices = self.kneighbors(X, n_neighbors)
+        found = self.kneighbors(X, n_neighbors)
+        distances, indices = map(to_host, found) if is_dask(X) else found
         home = place_of(indices)
         with home.active():
             counts = home.full(indices.shape[0], indices.shape[1], home.xp.int64)
@@ -95,7 +97,8 @@ class KNeighborsSearch(DistanceEstimator):
 class NearestNeighbors(KNeighborsSearch):
     """Exact search for the k nearest rows, or for all within a radius.
 
-    The model refers to the training array and does not copy it: fit again after changing it.
+    The model refers to the training array and does not copy it: fit again after changing it. It may
+    be a sparse matrix, a Dask array, or a .npy or Parquet file of any size, and so may the queries.
 
     Parameters
     ----------
@@ -141,18 +144,33 @@ class NearestNeighbors(KNeighborsSearch):
     def fit(self, X: Any, y: Any = None) -> Self:
         """Remember the rows of `X`. `y` is ignored."""
         as_amount(self.radius, "radius")
-        with self._training_rows(X) as rows:
-            self._remember(X, rows, self._fixed_k(len(rows)) or 1)
+        with self._training_data(X) as data:
+            self._remember(StoredRows.of(data), self._fixed_k(len(data)) or 1)
         return self
 
     def _within(self, X: Any, radius: float | None, ordered: bool) -> tuple[Neighborhoods, Place]:
         radius = as_amount(self.radius if radius is None else radius, "radius")
-        with self._searching(X) as (queries, points, home):
-            dtype = result_dtype(queries, points.rows)
-            options = {"exclude_self": X is None, "by_distance": ordered}
-            return Neighborhoods(
-                *map(home.put, within_radius(queries, points, radius, dtype, **options))
-            ), home
+        self._check_fitted()
+        home, found = place_of(self._index.values if X is None else X), []
+        for first, queries in self._queries(X):
+            with queries.place.active():
+                dtype = self._distance_type(queries)
+                found.append(
+                    moved(self._index.within(queries, radius, dtype, first, ordered), home)
+                )
+        with home.active():
+            return Neighborhoods(*map(home.xp.concat, zip(*found, strict=True))), home
+
+    def _queries(self, X: Any) -> Iterator[tuple[int | None, Rows]]:
+        if X is None:
+            with (place := self._place_for(self._index.values, fitting=False)).active():
+                yield from self._index.own(place, 64)
+            return
+        X, start = own_columns(opened(X), list(getattr(self, "feature_names_in_", []))), 0
+        for part in parts_of(X, place_of(X)) if len(getattr(X, "shape", ())) == 2 else [X]:
+            with rows_from(start), self._new_rows(part) as queries:
+                start += len(queries)
+            yield None, queries
 
     def radius_neighbors(
         self,

@@ -1,46 +1,62 @@
 """Anomalies by how they sit in a k-means clustering."""
 
 import math
-import warnings
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 
-from covey._backend.arrays import (
-    Array,
-    HostArray,
-    Place,
-    blocks,
-    count_labels,
-    group_minima,
-    to_host,
-)
+from covey._backend.arrays import Array, HostArray, blocks, group_minima, to_host
 from covey._backend.labels import members_by_label
 from covey._backend.memory import rows_within_budget
 from covey._backend.validation import as_amount, as_count, check_choice
+from covey._blocks import Block, Dataset, dataset_of
 from covey._estimator import checked_n_clusters, random_generator
 from covey.cluster import FuzzyCMeans, KMeans
 from covey.cluster._fuzzy import map_memberships
-from covey.kernels import Assigner, Rows, distances_to
+from covey.kernels import Assigner, Metric, Rows, distances_to
 from covey.outliers._detector import Detector
 
 _STARTS, _REFITS = 3, 5
+
+
+class _Clustering(NamedTuple):
+    centers: HostArray
+    labels: HostArray
+    distances: HostArray
+    sizes: HostArray  # among the rows that have weight
+
+
+def _to_nearest(block: Block, centers: Array) -> tuple[Array, Array]:
+    labels = block.labels(centers)
+    return labels, block.place.xp.sqrt(distances_to(block.rows, block.points(centers), labels))
+
+
+def _around(data: Dataset, centers: Array) -> _Clustering:
+    labels, distances = map(to_host, data.collect(_to_nearest, data.place.put(centers)))
+    sizes = np.bincount(labels, data.weights, centers.shape[0]).astype(np.int64)
+    return _Clustering(to_host(centers), labels, distances, sizes)
+
+
+def _cluster(data: Dataset, k: int, rng: np.random.Generator) -> _Clustering:
+    return _around(data, KMeans(k, n_init=_STARTS, random_state=rng).best_means(data).centers)
 
 
 class _ClusterDetector(Detector):
     n_clusters: int
     cluster_centers_: Array
 
-    def _cluster(
-        self, rows: Rows, k: int, rng: np.random.Generator
-    ) -> tuple[Rows, HostArray, HostArray]:
-        """The centres, each row's label, and the clusters' sizes."""
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            model = KMeans(k, n_init=_STARTS, random_state=rng).fit(rows.values)
-        sizes = to_host(count_labels(model.labels_, k))
-        return Rows(model.cluster_centers_, rows.metric), to_host(model.labels_), sizes
+    def _working_metric(self, metric: Metric) -> Metric:
+        return Metric("sqeuclidean", metric.columns)
+
+    def _least_rows(self) -> int | None:
+        return 16 * as_count(self.n_clusters, "n_clusters")
+
+    def _block_scores(self, block: Block) -> Array:
+        return self._scores(Rows(block.values, Metric("euclidean", block.metric.columns)))
+
+    def _training_scores(self, data: Dataset) -> Array:
+        return data.home.put(data.collect(self._block_scores))
 
     def _centers(self, rows: Rows) -> Rows:
         return Rows(rows.place.put(self.cluster_centers_), rows.metric)
@@ -125,34 +141,41 @@ class ClusterOutliers(_ClusterDetector):
         self.random_state = random_state
         self.device = device
 
-    def _fit_scores(self, rows: Rows, home: Place) -> Array:
+    def _fit_scores(self, data: Dataset) -> Array:
         check_choice(self.method, "method", ("relative", "distance", "membership"))
-        k = checked_n_clusters(self.n_clusters, len(rows))
-        least = _least_size(self.min_cluster_size, "min_cluster_size", len(rows), k)
-        centers, ordinary = self._sound_centers(rows, k, least)
+        k = checked_n_clusters(self.n_clusters, len(data))
+        least = _least_size(self.min_cluster_size, "min_cluster_size", len(data), k)
+        centers, ordinary = self._sound_centers(data, k, least)
         if self.method == "membership":
             if len(centers) < 2:
                 raise ValueError(
                     f"method='membership' needs 2 clusters of at least {least} rows, and "
-                    f"n_clusters={k} gave 1 from n_samples={len(rows)}. Use method='relative'."
+                    f"n_clusters={k} gave 1 from n_samples={len(data)}. Use method='relative'."
                 )
-            fuzzy = FuzzyCMeans(len(centers), self.m, centers.values).fit(ordinary.values)
-            centers = Rows(fuzzy.cluster_centers_, rows.metric)
-        self.cluster_centers_ = home.put(centers.values)
-        distances, labels = self._nearest(ordinary, centers)
-        self._spreads = _median_distances(to_host(distances), to_host(labels), len(centers))
-        return self._scores(rows)
+            centers, _, _ = FuzzyCMeans(len(centers), self.m, centers).best_centers(ordinary)
+        self.cluster_centers_, found = data.home.put(centers), _around(ordinary, centers)
+        counted = slice(None) if ordinary.weights is None else ordinary.weights > 0
+        self._spreads = _median_distances(
+            found.distances[counted], found.labels[counted], centers.shape[0]
+        )
+        return self._training_scores(data)
 
-    def _sound_centers(self, rows: Rows, k: int, least: int) -> tuple[Rows, Rows]:
-        """The centres of clusters that are large enough, and the rows that they were fitted to."""
-        rng, floor = random_generator(self.random_state), max(k, math.ceil(0.8 * len(rows)))
-        for attempt in range(_REFITS):
-            centers, labels, sizes = self._cluster(rows, k, rng)
+    def _sound_centers(self, data: Dataset, k: int, least: int) -> tuple[HostArray, Dataset]:
+        """The centres of clusters that are large enough, and the rows with a weight of 1 for those
+        that they were fitted to and 0 for the others."""
+        rng, floor = random_generator(self.random_state), max(k, math.ceil(0.8 * len(data)))
+        for _ in range(_REFITS):
+            centers, labels, _, sizes = _cluster(data, k, rng)
             large = sizes >= min(least, sizes.max())
-            if attempt == _REFITS - 1 or not floor <= sizes[large].sum() < len(rows):
+            if sizes[large].sum() == sizes.sum():
                 break
-            rows = rows[np.flatnonzero(large[labels])]
-        return centers[np.flatnonzero(large)], rows[np.flatnonzero(large[labels])]
+            weights = large[labels] * (1.0 if data.weights is None else data.weights)
+            data = dataset_of(
+                data.values, data.metric, data.place, weights, None, self._least_rows()
+            )
+            if sizes[large].sum() < floor:
+                break
+        return centers[large], data
 
     def _scores(self, rows: Rows) -> Array:
         if self.method == "membership":
@@ -233,17 +256,15 @@ class SmallClusterOutliers(_ClusterDetector):
     def _given_threshold(self) -> float | None:
         return None if self.min_distance is None else as_amount(self.min_distance, "min_distance")
 
-    def _fit_scores(self, rows: Rows, home: Place) -> Array:
-        k = checked_n_clusters(self.n_clusters, len(rows))
-        least = _least_size(self.min_size, "min_size", len(rows), k)
-        centers, labels, sizes = self._cluster(rows, k, random_generator(self.random_state))
-        large = sizes >= min(least, sizes.max())
-        distances, nearest = self._nearest(rows, centers)
-        radii = -to_host(group_minima(nearest, -distances, k))
-        self._all_centers, self._radii = to_host(centers.values), np.where(large, radii, -np.inf)
-        self.cluster_centers_ = home.put(centers[np.flatnonzero(large)].values)
+    def _fit_scores(self, data: Dataset) -> Array:
+        k, home = checked_n_clusters(self.n_clusters, len(data)), data.home
+        least = _least_size(self.min_size, "min_size", len(data), k)
+        centers, labels, distances, sizes = _cluster(data, k, random_generator(self.random_state))
+        large, radii = sizes >= min(least, sizes.max()), -group_minima(labels, -distances, k)
+        self._all_centers, self._radii = centers, np.where(large, radii, -np.inf)
+        self.cluster_centers_ = home.put(centers[large])
         self.cluster_labels_, self.cluster_sizes_ = home.put(labels), home.put(sizes)
-        return self._scores(rows)
+        return self._training_scores(data)
 
     def _scores(self, rows: Rows) -> Array:
         place, xp = rows.place, rows.xp

@@ -7,7 +7,9 @@ from typing import Any, Self
 
 from sklearn.base import OutlierMixin
 
-from covey._backend.arrays import Array, Place, lookup, place_of
+from covey._backend.arrays import Array, blocks, lookup, place_of
+from covey._backend.scratch import in_a_file, value_at_rank
+from covey._blocks import Dataset, Results, rowwise
 from covey._estimator import DistanceEstimator
 from covey.kernels import Rows
 
@@ -16,8 +18,8 @@ class Detector(OutlierMixin, DistanceEstimator):
     contamination: Any
     threshold: Any
 
-    def _fit_scores(self, rows: Rows, home: Place) -> Array:
-        """Learn from the training rows, and score them."""
+    def _fit_scores(self, data: Dataset) -> Array:
+        """Learn from the training rows, and score them. The scores are at `Dataset.home`."""
         raise NotImplementedError
 
     def _scores(self, rows: Rows) -> Array:
@@ -32,13 +34,16 @@ class Detector(OutlierMixin, DistanceEstimator):
         share, value = self.contamination, self._given_threshold()
         if value is None and not (isinstance(share, Real) and 0 <= float(share) <= 0.5):
             raise ValueError(f"contamination must be a share from 0 to 0.5, not {share!r}.")
-        with self._training_rows(X) as rows:
-            home = place_of(X)
-            scores = self._fit_scores(rows, home)
-            if value is None:
-                value = rows.xp.sort(scores)[max(0, len(rows) - 1 - round(share * len(rows)))]
-            self.threshold_ = float(value)
-            self.outlier_scores_, self.labels_ = home.put(scores), home.put(self._verdicts(scores))
+        with self._training_data(X) as data:
+            scores, count = self._fit_scores(data), len(data)
+            with data.home.active():
+                if value is None:
+                    value = value_at_rank(scores, max(0, count - 1 - round(share * count)))
+                self.threshold_, self.outlier_scores_ = float(value), scores
+                verdicts = Results(count, data.home, in_a_file(scores))
+                for block in blocks(count, 1 << 20):
+                    verdicts.write(block.start, self._verdicts(scores[block]))
+                self.labels_ = verdicts.whole()
         return self
 
     def _given_threshold(self) -> float | None:
@@ -59,18 +64,22 @@ class Detector(OutlierMixin, DistanceEstimator):
         with self._new_rows(X) as rows:
             return place_of(X).put(finish(self._scores(rows)))
 
+    @rowwise
     def outlier_score(self, X: Any) -> Array:
         """Scores for new rows, on the scale of `outlier_scores_`: higher is more anomalous."""
         return self._apply(X, lambda scores: scores)
 
+    @rowwise
     def score_samples(self, X: Any) -> Array:
         """Minus `outlier_score`, as scikit-learn has it."""
         return self._apply(X, lambda scores: -scores)
 
+    @rowwise
     def decision_function(self, X: Any) -> Array:
         """The threshold less the score: negative for outliers."""
         return self._apply(X, lambda scores: self.threshold_ - scores)
 
+    @rowwise
     def predict(self, X: Any) -> Array:
         """-1 for each row that scores above `threshold_`, and 1 for the others."""
         return self._apply(X, self._verdicts)
@@ -79,6 +88,7 @@ class Detector(OutlierMixin, DistanceEstimator):
         """Fit, and return `labels_`."""
         return self.fit(X).labels_
 
+    @rowwise
     def explain(self, X: Any) -> Array:
         """Which columns drive each row's score.
 

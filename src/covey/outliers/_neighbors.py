@@ -5,14 +5,27 @@ left out. So training rows get the same score from `fit` and from `outlier_score
 """
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from covey._backend.arrays import Array, Place, blocks, lookup, namespace, set_rows
-from covey._backend.memory import rows_within_budget
+import numpy as np
+
+from covey._backend.arrays import (
+    HOST,
+    Array,
+    HostArray,
+    Place,
+    blocks,
+    lookup,
+    namespace,
+    place_of,
+    set_rows,
+    to_host,
+)
+from covey._backend.memory import budget, rows_within_budget
 from covey._backend.validation import as_count, check_choice
-from covey._estimator import StoredRows
-from covey.kernels import Rows, Screened, check_k, neighbors, without_self
+from covey._blocks import Dataset, StoredRows
+from covey.kernels import Rows, check_k, without_self
 from covey.outliers._detector import Detector
 
 
@@ -39,34 +52,48 @@ class _NeighborDetector(Detector):
     def _checked_k(self, rows: int) -> int:
         return check_k(self.n_neighbors, "n_neighbors", rows, exclude_self=True)
 
-    def _fit_scores(self, rows: Rows, home: Place) -> Array:
-        self.n_neighbors_, self._stored = self._checked_k(len(rows)), StoredRows(rows, home)
-        return self._training_scores(rows, home)
+    def _score(self, distances: Array, indices: Array) -> Array:
+        """From some rows' nearest other rows."""
+        raise NotImplementedError
 
-    def _training_scores(self, rows: Rows, home: Place) -> Array:
-        return self._scores(rows)
+    def _fit_scores(self, data: Dataset) -> Array:
+        self.n_neighbors_, self._stored = self._checked_k(len(data)), StoredRows.of(data)
+        return self._training_scores(data)
+
+    def _training_scores(self, data: Dataset) -> Array:
+        return self._of_training_rows(data.place, data.home, self._score)
+
+    def _of_training_rows(
+        self, place: Place, home: Place, use: Callable[[Array, Array], Any]
+    ) -> Any:
+        """A row is left out by its number: a diagonal may hold rounding, and rows with gaps can be
+        at 0 from others."""
+        stored, k, float64 = self._stored, self.n_neighbors_, place.xp.float64
+        return stored.for_each(
+            place, home, 64 * k, lambda rows, first: use(*stored.nearest(rows, k, float64, first))
+        )
 
     def _neighborhoods(self, rows: Rows, columns: int = 1) -> Iterator[tuple[slice, Array, Array]]:
         """Each block's distances and neighbours. `columns` numbers per neighbour must fit."""
-        xp, k, (_, points) = rows.xp, self.n_neighbors_, self._stored.at(rows.place)
+        place, xp, k = rows.place, rows.xp, self.n_neighbors_
         for block in blocks(
-            len(rows), rows_within_budget(rows.place, (48 + 40 * columns) * k, len(rows))
+            len(rows), rows_within_budget(place, (48 + 40 * columns) * k, len(rows))
         ):
-            whole = block.stop - block.start == len(rows)
-            distances, indices = neighbors(
-                rows if whole else rows[block], points, k + 1, xp.float64
-            )
-            if rows.values is self._stored.at(rows.place)[0].values:
-                # By number: a diagonal may hold rounding, and rows with gaps can be at 0 from
-                # others.
-                own = rows.place.arange(block.start, block.stop)
+            distances, indices = self._stored.nearest(rows[block], k + 1, xp.float64)
+            if rows.values is self._stored.values:
+                own = place.arange(block.start, block.stop)
             else:
                 own = xp.where(distances[:, 0] == 0, indices[:, 0], -1)
             yield block, *without_self(own, distances, indices)
 
+    def _scores(self, rows: Rows) -> Array:
+        return rows.xp.concat([self._score(*found) for _, *found in self._neighborhoods(rows)])
+
     def _references(self, rows: Rows) -> Iterator[tuple[slice, Rows, Array]]:
-        points, _ = self._stored.at(rows.place)
-        return ((block, points, ids) for block, _, ids in self._neighborhoods(rows, rows.columns))
+        place, xp, stored = rows.place, rows.xp, self._stored.at(rows.place)
+        for block, _, ids in self._neighborhoods(rows, 2 * rows.columns):
+            points = stored.take(to_host(ids).reshape(-1))
+            yield block, points, xp.reshape(place.arange(len(points)), ids.shape)
 
     def _work(self, rows: int, fitting: bool) -> float:
         return rows * (rows if fitting else self._stored.values.shape[0])
@@ -128,15 +155,13 @@ class KNNOutliers(_NeighborDetector):
         )
         self.method = method
 
-    def _fit_scores(self, rows: Rows, home: Place) -> Array:
+    def _fit_scores(self, data: Dataset) -> Array:
         check_choice(self.method, "method", ("kth", "mean"))
-        return super()._fit_scores(rows, home)
+        return super()._fit_scores(data)
 
-    def _scores(self, rows: Rows) -> Array:
-        xp, found = rows.xp, (distances for _, distances, _ in self._neighborhoods(rows))
-        return xp.concat(
-            [xp.max(d, axis=1) if self.method == "kth" else xp.mean(d, axis=1) for d in found]
-        )
+    def _score(self, distances: Array, indices: Array) -> Array:
+        xp = namespace(distances)
+        return xp.max(distances, axis=1) if self.method == "kth" else xp.mean(distances, axis=1)
 
 
 class DensityOutliers(_NeighborDetector):
@@ -152,15 +177,16 @@ class DensityOutliers(_NeighborDetector):
     array([0.5 , 0.67, 0.4 ])
     """
 
-    def _training_scores(self, rows: Rows, home: Place) -> Array:
-        xp, scores = rows.xp, self._scores(rows)
-        self.density_ = home.put(
-            xp.where(scores > 0, 1 / xp.where(scores > 0, scores, 1.0), xp.inf)
-        )
+    def _training_scores(self, data: Dataset) -> Array:
+        def with_density(distances: Array, indices: Array) -> tuple[Array, Array]:
+            xp, scores = namespace(distances), self._score(distances, indices)
+            return scores, xp.where(scores > 0, 1 / xp.where(scores > 0, scores, 1.0), xp.inf)
+
+        scores, self.density_ = self._of_training_rows(data.place, data.home, with_density)
         return scores
 
-    def _scores(self, rows: Rows) -> Array:
-        return rows.xp.concat([rows.xp.mean(d, axis=1) for _, d, _ in self._neighborhoods(rows)])
+    def _score(self, distances: Array, indices: Array) -> Array:
+        return namespace(distances).mean(distances, axis=1)
 
 
 class LocalOutlierFactor(_NeighborDetector):
@@ -207,28 +233,49 @@ class LocalOutlierFactor(_NeighborDetector):
             return rows - 1
         return super()._checked_k(rows)
 
-    def _training_scores(self, rows: Rows, home: Place) -> Array:
-        xp = rows.xp
-        _, distances, indices = zip(*self._neighborhoods(rows), strict=True)
-        radii = xp.concat([block[:, -1] for block in distances])
-        if xp.any(radii == 0):
-            _widen_among_copies(rows, radii, self.n_neighbors_)
-        spacing = xp.concat(
-            [_mean_reach(*pair, radii) for pair in zip(distances, indices, strict=True)]
-        )
+    def _training_scores(self, data: Dataset) -> Array:
+        count, k, home = len(data), self.n_neighbors_, data.home
+        # Every row's neighbours are needed twice more, so they wait where there is room.
+        place = data.place if 32 * k * count <= budget(data.place) else HOST
+        distances, indices = self._of_training_rows(data.place, place, lambda *found: found)
+
+        def for_each_row(work: Callable[[Array, Array], Array]) -> Array:
+            results = self._stored.results(place)
+            for block in blocks(count, (1 << (16 if place is HOST else 24)) // k):
+                results.write(block.start, work(distances[block, :], indices[block, :]))
+            return results.whole()
+
+        radii = for_each_row(lambda own, _: place.xp.max(own, axis=1))
+        if place.xp.any(radii == 0):
+            nearest = to_host(distances[:, 0]), to_host(indices[:, 0])
+            self._widen_among_copies(data.place, radii, *nearest)
+        spacing = for_each_row(lambda own, ids: _mean_reach(own, ids, radii))
         self._radii, self._spacing = home.put(radii), home.put(spacing)
-        parts = zip(distances, indices, strict=True)
-        return xp.concat([_factors(*pair, radii, spacing) for pair in parts])
+        return home.put(for_each_row(lambda own, ids: _factors(own, ids, radii, spacing)))
+
+    def _widen_among_copies(
+        self, place: Place, radii: Array, gaps: HostArray, nearest: HostArray
+    ) -> None:
+        """Give each row whose radius is 0 the distance to its k-th nearest distinct row."""
+        numbers, (crowded,) = np.arange(len(gaps)), np.nonzero(to_host(radii == 0))
+        firsts = np.where(gaps == 0, np.minimum(nearest, numbers), numbers)
+        leaders, leader_of = np.unique(firsts[crowded], return_inverse=True)
+        distinct = self._stored.among(np.flatnonzero(firsts == numbers), place)
+        queries, k = self._stored.at(place).take(leaders), min(self.n_neighbors_ + 1, len(distinct))
+        widest = to_host(distinct.nearest(queries, k, place.xp.float64)[0][:, -1])
+        # If all rows are one, any radius gives them all a factor of 1.
+        put = place_of(radii).put
+        set_rows(radii, put(crowded), put(np.where(widest > 0, widest, 1.0)[leader_of]))
 
     @property
     def negative_outlier_factor_(self) -> Array:
         return -self.outlier_scores_
 
-    def _scores(self, rows: Rows) -> Array:
-        fitted = rows.place.put(self._radii), rows.place.put(self._spacing)
-        return rows.xp.concat(
-            [_factors(d, ids, *fitted) for _, d, ids in self._neighborhoods(rows)]
-        )
+    def _score(self, distances: Array, indices: Array) -> Array:
+        home = place_of(self._radii)  # they have a number for every training row, and so stay put
+        with home.active():
+            factors = _factors(home.put(distances), home.put(indices), self._radii, self._spacing)
+        return place_of(distances).put(factors)
 
 
 def _mean_reach(distances: Array, indices: Array, radii: Array) -> Array:
@@ -240,18 +287,3 @@ def _mean_reach(distances: Array, indices: Array, radii: Array) -> Array:
 def _factors(distances: Array, indices: Array, radii: Array, spacing: Array) -> Array:
     own = _mean_reach(distances, indices, radii)
     return namespace(own).mean(own[:, None] / lookup(spacing, indices), axis=1)
-
-
-def _widen_among_copies(rows: Rows, radii: Array, k: int) -> None:
-    """Give each row whose radius is 0 the distance to its k-th nearest distinct row."""
-    xp, points = rows.xp, rows.as_points()
-    _, firsts = neighbors(rows, Screened(points), 1, xp.float64)
-    (distinct,) = xp.nonzero(firsts[:, 0] == rows.place.arange(len(rows)))
-    (crowded,) = xp.nonzero(radii == 0)
-    leaders, leader_of = xp.unique_inverse(xp.take(firsts[:, 0], crowded))
-    distances, _ = neighbors(
-        rows[leaders], Screened(points[distinct]), min(k + 1, distinct.shape[0]), xp.float64
-    )
-    # If all rows are one, any radius gives them all a factor of 1.
-    widest = xp.where(distances[:, -1] > 0, distances[:, -1], 1.0)
-    set_rows(radii, crowded, xp.take(widest, leader_of))

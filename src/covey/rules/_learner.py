@@ -3,10 +3,11 @@
 from typing import Any, Self
 
 from covey._backend.arrays import Array, place_of, to_host
-from covey._estimator import TableEstimator
+from covey._blocks import rowwise
+from covey._estimator import TableEstimator, check_target_count
 from covey._frames.schema import UNSEEN
 from covey._logic import Rule, RuleSet
-from covey._supervised import Classifier, check_target_count
+from covey._supervised import Classifier
 from covey.rules._examples import Examples
 
 
@@ -33,10 +34,12 @@ class RuleLearner(Classifier, TableEstimator):
         )
         return self
 
+    @rowwise
     def predict(self, X: Any) -> Array:
         with self._new_table(X, UNSEEN) as table:
             return self._labels(place_of(X).put(self.rules_.decide(table)))
 
+    @rowwise
     def predict_proba(self, X: Any) -> Array:
         """Each class's share of the training rows that the deciding rules covered."""
         with self._new_table(X, UNSEEN) as table:

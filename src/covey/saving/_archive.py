@@ -1,5 +1,6 @@
 """The file: an uncompressed ZIP archive of ``model.json`` and the raw bytes of each array."""
 
+import functools
 import json
 import os
 import zipfile
@@ -11,9 +12,10 @@ import numpy as np
 from covey._backend.files import replacing
 from covey._version import __version__
 from covey.saving._checks import settle
+from covey.saving._migrations import upgraded
 from covey.saving._values import Reader, Writer
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _FORMAT, _MANIFEST = "covey-model", "model.json"
 
 
@@ -60,7 +62,8 @@ def load(path: str | os.PathLike[str]) -> Any:
             if manifest["format"] != _FORMAT or not manifest["version"] >= 1:
                 raise ValueError("it is of another format")
             if manifest["version"] <= FORMAT_VERSION:
-                reader = Reader(lambda number: _entry(archive, f"arrays/{number}"), settle)
+                upgrade = functools.partial(upgraded, manifest["version"])
+                reader = Reader(lambda number: _entry(archive, f"arrays/{number}"), upgrade, settle)
                 return reader.read(manifest["model"])
         except MemoryError:
             raise

@@ -19,6 +19,19 @@ def settle(model: Any) -> None:
         _require((model.name == "gower") == bool(model.mixture), name)
     if name == "StoredRows":
         _require(model.values.shape[1] == model.metric.columns or model.metric.precomputed, name)
+    if name == "SparseMatrix":
+        types = model.indices.dtype == np.int32 and model.starts.dtype == np.int64
+        cells = model.starts[0] == 0 and model.starts[-1] == len(model.data) == len(model.indices)
+        _require(
+            types and cells and model.counts.min() >= 0 and _within(model.indices, model.columns),
+            name,
+        )
+    if "_masses" in fields:
+        _require(
+            model._centers.shape == model.cluster_centers_.shape
+            and model._masses.shape == model._centers.shape[:1],
+            name,
+        )
     if "_metric" in fields:
         stored = (fields.get(key) for key in ("_index", "_stored"))
         points = [fields.get(key) for key in _POINTS] + [

@@ -9,7 +9,7 @@ import importlib
 
 _HOMES = {
     "cluster": """AgglomerativeClustering DBSCAN DivisiveClustering FuzzyCMeans GraphClustering
-        KMeans KMedoids MergedKMeans""",
+        KMeans KMedoids MergedKMeans MiniBatchKMeans""",
     "cluster._bisecting": "Split",
     "cluster._choose_k": "ChoiceOfK",
     "cluster._lloyd": "Iteration",
@@ -29,8 +29,9 @@ _HOMES = {
     "workflows._preparation": "Step",
     "workflows._profile": "Trait",
     "workflows._prototypes": "Prototypes",
-    "workflows._scaled": "ScaledClustering",
-    "_estimator": "StoredRows",
+    "workflows._scaled": "ScaledClustering ScaledSearch",
+    "_backend.sparse": "SparseMatrix",
+    "_blocks": "StoredRows",
     "_frames": "Column Schema",
 }
 MODULE_OF = {name: f"covey.{home}" for home, names in _HOMES.items() for name in names.split()}

@@ -92,8 +92,14 @@ class Writer:
 
 
 class Reader:
-    def __init__(self, bytes_of: Callable[[int], bytearray], check: Callable[[Any], None]) -> None:
-        self._bytes_of, self._check, self._arrays = bytes_of, check, dict[int, HostArray]()
+    def __init__(
+        self,
+        bytes_of: Callable[[int], bytearray],
+        upgrade: Callable[[str, dict[str, Any]], dict[str, Any]],
+        check: Callable[[Any], None],
+    ) -> None:
+        self._bytes_of, self._upgrade, self._check = bytes_of, upgrade, check
+        self._arrays: dict[int, HostArray] = {}
 
     def read(self, entry: Any) -> Any:
         if isinstance(entry, list):
@@ -126,9 +132,8 @@ class Reader:
                 legacy.set_state(self.read(content))
                 return legacy
             case "object":
-                model = _built(
-                    class_named(content[0]), {k: self.read(v) for k, v in content[1].items()}
-                )
+                name, fields = content[0], {k: self.read(v) for k, v in content[1].items()}
+                model = _built(class_named(name), self._upgrade(name, fields))
                 self._check(model)
                 return model
         raise ValueError(f"unknown entry {kind!r}")

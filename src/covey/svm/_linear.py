@@ -9,8 +9,9 @@ from sklearn.exceptions import ConvergenceWarning
 from covey._backend.arrays import Array, HostArray, place_of, to_host
 from covey._backend.progress import STARTS, report
 from covey._backend.validation import as_count, as_positive, check_choice
-from covey._estimator import DistanceEstimator
-from covey._supervised import Classifier, check_target_count, class_row_weights
+from covey._blocks import rowwise
+from covey._estimator import DistanceEstimator, check_target_count
+from covey._supervised import Classifier, class_row_weights
 from covey.svm._newton import Fit, solve
 
 
@@ -102,11 +103,13 @@ class LinearSVC(Classifier, DistanceEstimator):
         self.intercept_ = home.put(weights[:, -1] * constant)
         return self
 
+    @rowwise
     def decision_function(self, X: Any) -> Array:
         """A score for each class; for two classes, one score, which is positive for the second."""
         scores = self._linear_scores(X)
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
+    @rowwise
     def predict(self, X: Any) -> Array:
         scores = self.decision_function(X)
         with (place := place_of(scores)).active():

@@ -12,8 +12,9 @@ from covey._backend.labels import members_by_label
 from covey._backend.memory import rows_within_budget
 from covey._backend.threads import parallel_map, thread_count
 from covey._backend.validation import as_amount, as_count, as_positive, check_choice
-from covey._estimator import DistanceEstimator, row_weights
-from covey._supervised import Classifier, check_target_count
+from covey._blocks import rowwise
+from covey._estimator import DistanceEstimator, check_target_count, row_weights
+from covey._supervised import Classifier
 from covey.kernels import Rows, mean_and_scatter
 from covey.svm._decomposition import Machine, solve
 from covey.svm._linear import row_costs, warn_unless
@@ -198,6 +199,7 @@ class SVC(Classifier, DistanceEstimator):
         confidence = xp.sum(own, axis=2)
         return votes + confidence / (3 * (xp.abs(confidence) + 1))
 
+    @rowwise
     def decision_function(self, X: Any) -> Array:
         """A score for each class, or under "ovo" each pair. For two classes, one score, which is
         positive for the second."""
@@ -209,6 +211,7 @@ class SVC(Classifier, DistanceEstimator):
                 parts = map(self._class_scores, parts)
             return place_of(X).put(rows.xp.concat(list(parts)))
 
+    @rowwise
     def predict(self, X: Any) -> Array:
         """The class with the most votes. A tie goes to the more confident."""
         with self._new_rows(X) as rows:

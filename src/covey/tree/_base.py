@@ -8,6 +8,7 @@ import numpy as np
 
 from covey._backend.arrays import Array, HostArray, Place, lookup, place_of, sparse_rows, to_host
 from covey._backend.validation import as_count
+from covey._blocks import rowwise
 from covey._estimator import TableEstimator
 from covey._logic import Condition, Rule, RuleSet, merged
 from covey.kernels import descend
@@ -38,6 +39,7 @@ class TreeModel(TableEstimator):
         with self._leaves(X) as (leaves, home):
             return home.put(lookup(place_of(leaves).put(of_nodes), leaves))
 
+    @rowwise
     def apply(self, X: Any) -> Array:
         """The number of the leaf that each row ends in."""
         with self._leaves(X) as (leaves, home):

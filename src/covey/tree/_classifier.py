@@ -6,8 +6,10 @@ import numpy as np
 
 from covey._backend.arrays import Array, HostArray, to_host
 from covey._backend.validation import as_share, check_choice
+from covey._blocks import rowwise
+from covey._estimator import check_target_count
 from covey._logic import Condition, Rule, shown
-from covey._supervised import Classifier, check_target_count, class_row_weights
+from covey._supervised import Classifier, class_row_weights
 from covey.kernels import Criterion, Target
 from covey.tree._nodes import Tree
 from covey.tree._pruning import pessimistic_splits
@@ -146,10 +148,12 @@ class DecisionTreeClassifier(Classifier, SupervisedTree):
     def _loss(self, tree: Tree, nodes: HostArray, truth: HostArray) -> HostArray:
         return (tree.majority[nodes] != truth).astype(float)
 
+    @rowwise
     def predict(self, X: Any) -> Array:
         """The heaviest class in each row's leaf; on a tie, the first."""
         return self._labels(self._of_leaves(X, self._fitted_tree().majority))
 
+    @rowwise
     def predict_proba(self, X: Any) -> Array:
         """Each class's share of each row's leaf, in the order of `classes_`."""
         return self._of_leaves(X, self._fitted_tree().shares)

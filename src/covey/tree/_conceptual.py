@@ -13,6 +13,7 @@ from sklearn.exceptions import ConvergenceWarning
 from covey._backend.arrays import Array, count_labels, lookup, place_of, to_host
 from covey._backend.memory import check_result_fits
 from covey._backend.validation import as_count
+from covey._blocks import rowwise
 from covey._estimator import checked_n_clusters
 from covey._frames import Column, Table
 from covey._logic import Condition, Rule, RuleSet
@@ -111,6 +112,7 @@ class ConceptualClustering(ClusterMixin, TreeModel):
     def rules_(self) -> RuleSet:
         return self.to_rules()
 
+    @rowwise
     def predict(self, X: Any) -> Array:
         """The cluster whose rule each row satisfies."""
         self._check_fitted()

@@ -6,9 +6,10 @@ import numpy as np
 
 from covey._backend.arrays import HOST, Array, HostArray, to_host
 from covey._backend.validation import as_share, check_choice
-from covey._estimator import row_weights
+from covey._blocks import rowwise
+from covey._estimator import check_target_count, row_weights
 from covey._logic import Condition, Rule
-from covey._supervised import Regressor, check_target_count
+from covey._supervised import Regressor
 from covey.kernels import Criterion, Target
 from covey.tree._nodes import Tree
 from covey.tree._supervised import SupervisedTree
@@ -108,6 +109,7 @@ class DecisionTreeRegressor(Regressor, SupervisedTree):
     def _loss(self, tree: Tree, nodes: HostArray, truth: HostArray) -> HostArray:
         return np.sum((tree.value[nodes] - truth) ** 2, axis=1)
 
+    @rowwise
     def predict(self, X: Any) -> Array:
         """The mean of each row's leaf."""
         means = self._fitted_tree().value

@@ -12,6 +12,7 @@ from covey._backend.labels import as_labels
 from covey._backend.progress import report
 from covey._backend.text import aligned, counted, number, printable
 from covey._backend.validation import check_choice
+from covey._blocks import rowwise
 from covey._estimator import random_generator
 from covey._frames import Schema, Table, learn_table
 from covey._frames.cells import as_categories
@@ -65,6 +66,7 @@ class Comparison:
     def inputs(self) -> Schema:
         return self.preparation.inputs
 
+    @rowwise
     def predict(self, table: Any) -> HostArray:
         """By the best model."""
         return self.best_model.predict(table)

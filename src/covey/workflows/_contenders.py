@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from covey._backend.arrays import HostArray, blocks
+from covey._blocks import rowwise
 from covey._frames import Schema
 from covey.linear import LinearRegression
 from covey.neighbors import KNeighborsClassifier, KNeighborsRegressor
@@ -37,9 +38,11 @@ class Predictor:
         parts = (known.take(np.arange(b.start, b.stop)) for b in blocks(known.rows, _BLOCK))
         return np.concatenate([method(self.preparation.matrix(part)) for part in parts])
 
+    @rowwise
     def predict(self, table: Any) -> HostArray:
         return self._apply(self.estimator.predict, table)
 
+    @rowwise
     def class_score(self, table: Any, label: Any) -> HostArray:
         """Higher where `label` is more likely: its probability, or an SVM's decision value."""
         labels, model = self.estimator.classes_.tolist(), self.estimator

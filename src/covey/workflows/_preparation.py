@@ -10,6 +10,7 @@ import numpy as np
 
 from covey._backend.arrays import HostArray
 from covey._backend.memory import check_result_fits
+from covey._backend.sources import loaded
 from covey._backend.text import aligned, counted, number
 from covey._frames import Column, Schema, Table, learn_table, select_columns
 from covey._frames.cells import column_labels
@@ -253,6 +254,7 @@ def read_table(
 ) -> tuple[Table, dict[str, str]]:
     """The columns that the user asked for and those to `keep`; and why the others are not."""
     columns, exclude = ([v] if isinstance(v, str) else list(v or ()) for v in (columns, exclude))
+    X = loaded(X)
     labels = column_labels(X)
     table = X if isinstance(X, Table) and categorical is None else None
     table = learn_table(X, categorical).on_host() if labels is None else table

@@ -10,8 +10,10 @@ import numpy as np
 from covey import outliers
 from covey._backend.arrays import HostArray, blocks
 from covey._backend.progress import report
+from covey._backend.scratch import value_at_rank
 from covey._backend.text import counted
 from covey._backend.validation import as_amount, as_count, check_choice
+from covey._blocks import rowwise
 from covey._estimator import random_generator
 from covey._frames import Schema, Table
 from covey._table import ResultTable
@@ -55,6 +57,7 @@ class Screening:
             return self.preparation.coordinates(table)
         return self.preparation.matrix(table, fenced=False)
 
+    @rowwise
     def outlier_score(self, table: Any) -> HostArray:
         known, scores = self.preparation.read(table), []
         for block in blocks(known.rows, _BLOCK):
@@ -66,6 +69,7 @@ class Screening:
             )
         return np.where(np.isnan(known.values).all(axis=1), np.nan, np.concatenate(scores))
 
+    @rowwise
     def predict(self, table: Any) -> HostArray:
         return np.where(self.outlier_score(table) > self.threshold, -1, 1)
 
@@ -86,7 +90,11 @@ class Screening:
         )
 
     def headline(self) -> str:
-        flagged = f"Flagged {np.sum(self.labels_ < 0):,} of {counted(len(self.labels_), 'row')}"
+        scores = self.outlier_scores_
+        flagged = (
+            f"Flagged {np.count_nonzero(scores > self.threshold):,} of "
+            f"{counted(len(scores), 'row')}"
+        )
         return f"{flagged}, with scores above {self.threshold:.4g}. Method: {self.method}."
 
     def __repr__(self) -> str:
@@ -184,9 +192,13 @@ def find_outliers(
     scores[rows] = found.detector.fit(found._points(known.take(rows))).outlier_scores_
     if len(others := np.flatnonzero(np.isnan(scores))):
         scores[others] = found.outlier_score(known.take(others))
-    if threshold is None:
-        ranked = np.sort(scores[~np.isnan(scores)])
-        threshold = ranked[
-            max(0, len(ranked) - 1 - int(np.ceil(contamination * len(ranked) - 1e-9)))
-        ]
+    threshold = threshold_for(scores, contamination) if threshold is None else threshold
     return dataclasses.replace(found, threshold=float(threshold), outlier_scores_=scores)
+
+
+def threshold_for(scores: HostArray, contamination: float) -> float:
+    """That this share of the scores exceed, rounded up. NaN, which sorts last, is no score."""
+    count = len(scores) - np.count_nonzero(np.isnan(scores))
+    return value_at_rank(
+        scores, max(0, int(count) - 1 - int(np.ceil(contamination * count - 1e-9)))
+    )

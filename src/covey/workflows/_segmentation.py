@@ -12,6 +12,7 @@ from covey._backend.arrays import HostArray
 from covey._backend.labels import as_labels, by_size
 from covey._backend.text import counted, printable
 from covey._backend.validation import as_count
+from covey._blocks import rowwise
 from covey._estimator import random_generator
 from covey._frames import Schema, Table
 from covey._frames.cells import as_categories
@@ -91,6 +92,7 @@ class Segmentation:
         """For each segment, the few things that most set it apart from the whole."""
         return [notable(traits) for traits in self.traits]
 
+    @rowwise
     def assign(self, table: Any) -> ResultTable:
         """Each row's nearest `segment` and its `distance`, with reasons to doubt it.
 

@@ -11,11 +11,13 @@ from covey.kernels._cpu.lanes import PANEL_BYTES
 from covey.kernels._cpu.merging import merge_matrix
 from covey.kernels._cpu.nearest import nearest
 from covey.kernels._cpu.paths import sources_at_once, traverse
+from covey.kernels._cpu.products import row_products
 from covey.kernels._cpu.routing import descend
 from covey.kernels._cpu.shortlist import shortlist, shortlist_bytes, smallest
+from covey.kernels._cpu.sparse import sparse_paired, sparse_products
 from covey.kernels._cpu.splits import best_thresholds, regroup, run_sums
 from covey.kernels._cpu.store import paired, store, workers
-from covey.kernels._cpu.sums import group_sums, shared_sums, swap_sums
+from covey.kernels._cpu.sums import group_sums, means, shared_sums, swap_sums
 from covey.kernels._cpu.tree import boxes, spatial_order
 from covey.kernels._cpu.walks import walk_count, walk_link, walk_nearest
 from covey.kernels._cpu.within import savings, within
@@ -34,10 +36,12 @@ __all__ = [
     "descend",
     "encode",
     "group_sums",
+    "means",
     "merge_matrix",
     "nearest",
     "paired",
     "regroup",
+    "row_products",
     "run_sums",
     "savings",
     "shared_sums",
@@ -46,6 +50,8 @@ __all__ = [
     "smallest",
     "sources_at_once",
     "span_rows",
+    "sparse_paired",
+    "sparse_products",
     "spatial_order",
     "store",
     "swap_sums",

@@ -24,6 +24,13 @@ def kernel(function: Callable[..., Any]) -> Any:
     return dispatcher
 
 
+def summing(function: Callable[..., Any]) -> Any:
+    """A helper whose sums may be added in whichever order suits the vector registers."""
+    return numba.njit(no_cpython_wrapper=True, fastmath={"reassoc", "contract"}, **_OPTIONS)(
+        function
+    )
+
+
 def helper(function: Callable[..., Any]) -> Any:
     """Compile a function that only kernels call."""
     return numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)

@@ -10,7 +10,7 @@ from covey._backend.arrays import HostArray, blocks, ordered_sum
 from covey._backend.threads import parallel_map
 from covey.kernels._cpu.bounds import least_length
 from covey.kernels._cpu.encode import panels_of, rows_of
-from covey.kernels._cpu.jit import frozen, kernel
+from covey.kernels._cpu.jit import frozen, inline, kernel
 from covey.kernels._cpu.lanes import ROWS, load, store, to_float, to_float64, zeros_for
 from covey.kernels._cpu.store import workers
 from covey.kernels._cpu.tiles import NO_EXTRA, compiled, score_tile
@@ -78,18 +78,21 @@ def group_sums(
     labels: HostArray,
     weights: HostArray | None,
     origins: HostArray,
-    wanted: HostArray,
+    earlier: HostArray | None,
 ) -> HostArray:
     (count, columns), groups = values.shape, len(origins)
-    # Each part has its own sums, so parts must be few where groups are many.
-    parts = list(blocks(count, max(-(-count // 32), 64 * groups, (1 << 18) // columns)))
+    # Each part has its own sums, so parts must be few where groups are many or rows are skipped.
+    least = max(-(-count // 32), 64 * groups, (1 << (18 if earlier is None else 21)) // columns)
+    parts = list(blocks(count, least))
     sums = np.zeros((len(parts), groups, columns + 1))
-    values, weights = frozen(values), NO_EXTRA if weights is None else weights
+    values, weights = frozen(values), frozen(NO_EXTRA if weights is None else weights)
+    earlier = labels[:0] if earlier is None else earlier
 
     def add_up(part: int) -> None:
-        rows = parts[part]
-        picked = np.empty(1024, np.int64)
-        _group_sums(values[rows], labels[rows], weights[rows], origins, wanted, picked, sums[part])
+        rows, picked = parts[part], np.empty(1024, np.int64)
+        _group_sums(
+            values[rows], labels[rows], weights[rows], origins, earlier[rows], picked, sums[part]
+        )
 
     parallel_map(add_up, range(len(parts)), workers(4 * count * columns))
     return ordered_sum(sums)
@@ -101,23 +104,47 @@ def _group_sums(
     labels: HostArray,
     weights: HostArray,
     origins: HostArray,
-    wanted: HostArray,
+    earlier: HostArray,
     picked: HostArray,
     sums: HostArray,
 ) -> None:
-    columns = values.shape[1]
     for start in range(0, labels.size, picked.size):
-        # Listing the wanted rows first spares a branch that no predictor could learn.
+        # Listing the rows first spares a branch that no predictor could learn.
         found = 0
         for row in range(start, min(start + picked.size, labels.size)):
             picked[found] = row
-            found += wanted[labels[row]]
+            found += earlier.size == 0 or earlier[row] != labels[row]
         for row in picked[:found]:
-            label, weight = labels[row], weights[row] if weights.size else 1.0
-            total, value, origin = sums[label], values[row], origins[label]
-            for column in range(columns):
-                total[column] += weight * (value[column] - origin[column])
-            total[columns] += weight
+            weight = weights[row] if weights.size else 1.0
+            _add_row(sums[labels[row]], values[row], origins[labels[row]], weight)
+            if earlier.size:
+                _add_row(sums[earlier[row]], values[row], origins[earlier[row]], -weight)
+
+
+@inline
+def _add_row(total: HostArray, row: HostArray, origin: HostArray, weight: float) -> None:
+    for column in range(row.size):
+        total[column] += weight * (row[column] - origin[column])
+    total[row.size] += weight
+
+
+def means(sums: HostArray, origins: HostArray, previous: HostArray) -> tuple[HostArray, float]:
+    found, squares = np.empty(previous.shape), np.zeros(previous.shape[1])
+    _means(sums, origins, frozen(previous), found, squares)
+    return found, float(squares.sum())
+
+
+@kernel
+def _means(
+    sums: HostArray, origins: HostArray, previous: HostArray, found: HostArray, squares: HostArray
+) -> None:
+    for group in range(found.shape[0]):
+        total = sums[group, found.shape[1]]
+        for column in range(found.shape[1]):
+            mean = (origins[group, column] * total + sums[group, column]) / total
+            before = previous[group, column]
+            found[group, column] = mean = mean if total > 0 else before
+            squares[column] += (mean - before) * (mean - before)
 
 
 def shared_sums(values: HostArray, shares: HostArray, origin: HostArray) -> HostArray:

@@ -57,7 +57,7 @@ def stored(rows: Rows) -> tuple[HostArray, HostArray]:
     return frozen(rows.values), frozen(NO_EXTRA if rows.extra is None else rows.extra)
 
 
-class _Side:
+class Side:
     """One side of the pairs in a tile: where its rows are, and how to load them as vectors."""
 
     def __init__(self, context: Any, builder: Any, kind: Any, operand: Any, lanes: Lanes) -> None:
@@ -80,7 +80,7 @@ class _Side:
         raise NotImplementedError
 
 
-class _PanelSide(_Side):
+class _PanelSide(Side):
     """A whole panel, one row in each lane."""
 
     def at(self, panel: Any) -> "_PanelSide":
@@ -100,7 +100,7 @@ class _PanelSide(_Side):
         return self._load(self.extras, self.first)
 
 
-class _SpreadSide(_Side):
+class _SpreadSide(Side):
     """ROWS neighbouring rows of a panel, each spread over all lanes."""
 
     def at(self, row: Any) -> "_SpreadSide":
@@ -122,7 +122,7 @@ class _SpreadSide(_Side):
         return self._spread(self.extras, self.row)
 
 
-class _GatheredSide(_Side):
+class _GatheredSide(Side):
     """Any rows of a plain matrix: for each row of the tile, a row number for each lane."""
 
     def at(self, rows: list[list[Any]]) -> "_GatheredSide":
@@ -154,12 +154,12 @@ class _GatheredSide(_Side):
         return self._gather(self.extras, lambda row, _: row)
 
 
-class _Pair:
+class Pair:
     """`_formulas.Pair`, emitting instructions."""
 
     xp: Any = vectors
 
-    def __init__(self, context: Any, kind: Any, metric: Any, x: _Side, y: _Side, rows: int) -> None:
+    def __init__(self, context: Any, kind: Any, metric: Any, x: Side, y: Side, rows: int) -> None:
         self.builder = b = x.builder
         self.formula, self.x, self.y = _named_formula(kind), x, y
         records = context.make_array(kind)(context, b, metric).data
@@ -224,14 +224,20 @@ class _Pair:
             return value, None
         return value, self.parameter(self.builder.add(index, I64(WEIGHTS)))
 
-    def sum(self, term: _formulas.Term) -> Vectors:
-        b, columns = self.builder, self.y.columns
+    def _added(self, term: _formulas.Term, total: Vectors, index: Any) -> Vectors:
+        value, weight = self._term(term, index)
+        if weight is not None and self.formula.name == "minkowski":
+            value = vectors.where(weight > 0.0, value, 0.0)  # it may have overflowed
+        return total + (value if weight is None else weight * value)
 
-        def add_column(total: Vectors, index: Any) -> Vectors:
-            value, weight = self._term(term, index)
-            if weight is not None and self.formula.name == "minkowski":
-                value = vectors.where(weight > 0.0, value, 0.0)  # it may have overflowed
-            return total + (value if weight is None else weight * value)
+    def _larger(self, term: _formulas.Term, largest: Vectors, index: Any) -> Vectors:
+        value, weight = self._term(term, index)
+        if weight is not None:
+            value = vectors.where(weight > 0.0, value, 0.0)
+        return vectors.maximum(largest, value)
+
+    def sum(self, term: _formulas.Term) -> Vectors:
+        b, columns, add_column = self.builder, self.y.columns, functools.partial(self._added, term)
 
         def add_run(total: Vectors, start: Any) -> Vectors:
             end = b.add(start, I64(_formulas.RUN))
@@ -241,12 +247,7 @@ class _Pair:
         return self._loop(self.zero, (I64(0), columns, _formulas.RUN), add_run)
 
     def max(self, term: _formulas.Term) -> Vectors:
-        def step(largest: Vectors, index: Any) -> Vectors:
-            value, weight = self._term(term, index)
-            if weight is not None:
-                value = vectors.where(weight > 0.0, value, 0.0)
-            return vectors.maximum(largest, value)
-
+        step = functools.partial(self._larger, term)
         return self._loop(self.zero, (I64(0), self.y.columns, 1), step)
 
     def replace(self, value: Vectors, where: Vectors, by: Callable[[], Vectors]) -> Vectors:
@@ -286,7 +287,7 @@ def score_tile(_: Any, metric: Any, queries: Any, row: Any, points: Any, panel: 
     result = types.UniTuple(lanes, ROWS)
 
     def emit(context: Any, b: Any, _signature: Any, values: Any) -> Any:
-        x: _Side
+        x: Side
         if _named_formula(metric).name == "precomputed":
             x = _GatheredSide(context, b, queries, values[1], lanes)
             last = b.sub(b.extract_value(x.values.shape, 0), I64(1))
@@ -295,7 +296,7 @@ def score_tile(_: Any, metric: Any, queries: Any, row: Any, points: Any, panel: 
         else:
             x = _SpreadSide(context, b, queries, values[1], lanes).at(values[2])
         y = _PanelSide(context, b, points, values[3], lanes).at(values[4])
-        pair = _Pair(context, metric, values[0], x, y, ROWS)
+        pair = Pair(context, metric, values[0], x, y, ROWS)
         scores = pair.product() if lanes.dtype == types.int32 else _formulas.distance(pair)
         return context.make_tuple(b, result, scores.parts)
 
@@ -316,14 +317,14 @@ def pair_distances(
         slots = [b.add(values[5], I64(offset)) for offset in range(PAIRS)]
         slots = [b.select(b.icmp_signed("<", slot, last), slot, last) for slot in slots]
 
-        def side(position: int) -> _Side:
+        def side(position: int) -> Side:
             numbers = context.make_array(signature.args[position + 1])
             data = numbers(context, b, values[position + 1]).data
             rows = _GatheredSide(context, b, signature.args[position], values[position], lanes)
             return rows.at([[b.load(b.gep(data, [slot])) for slot in slots]])
 
         (distances,) = _formulas.distance(
-            _Pair(context, metric, values[0], side(1), side(3), 1)
+            Pair(context, metric, values[0], side(1), side(3), 1)
         ).parts
         assert distances.type.element == F64
         return context.make_tuple(

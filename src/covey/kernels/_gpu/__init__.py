@@ -14,7 +14,8 @@ from covey.kernels._gpu.sums import group_sums, swap_sums
 from covey.kernels._gpu.walks import walk_count, walk_link, walk_nearest
 from covey.kernels._portable.merging import merge_matrix
 from covey.kernels._portable.paths import sources_at_once, traverse
-from covey.kernels._portable.reducers import shared_sums
+from covey.kernels._portable.reducers import means, row_products, shared_sums
+from covey.kernels._portable.sparse import sparse_paired, sparse_products
 from covey.kernels._portable.splits import best_thresholds, descend, regroup, run_sums
 from covey.kernels._portable.walks import boxes, components, spatial_order
 
@@ -39,10 +40,12 @@ __all__ = [
     "descend",
     "encode",
     "group_sums",
+    "means",
     "merge_matrix",
     "nearest",
     "paired",
     "regroup",
+    "row_products",
     "run_sums",
     "shared_sums",
     "shortlist",
@@ -50,6 +53,8 @@ __all__ = [
     "smallest",
     "sources_at_once",
     "span_rows",
+    "sparse_paired",
+    "sparse_products",
     "spatial_order",
     "store",
     "swap_sums",

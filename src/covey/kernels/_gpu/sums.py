@@ -11,6 +11,7 @@ from covey._backend.arrays import Array, ordered_sum, place_of
 from covey.kernels._encoding import Encoding
 from covey.kernels._gpu.launch import launch
 from covey.kernels._gpu.tiles import kept_rows, least_length, reduction, score_tile
+from covey.kernels._portable.reducers import with_moves
 from covey.kernels._screens import Encoded, Screen
 
 _PIECE_ROWS = 512
@@ -95,9 +96,8 @@ def _swap_sums(
     tl.store(shared_out + part * sets.kept_count + kept, shared, kept < sets.kept_count)
 
 
-def group_sums(
-    values: Array, labels: Array, weights: Array | None, origins: Array, wanted: Array
-) -> Array:
+@with_moves
+def group_sums(values: Array, labels: Array, weights: Array | None, origins: Array) -> Array:
     place, (groups, columns) = place_of(values), origins.shape
     xp, pieces = place.xp, _pieces(labels, groups)
     sums = place.empty((pieces.per_group, groups, columns + 1), xp.float64)
@@ -105,7 +105,7 @@ def group_sums(
         _group_sums,
         pieces.per_group * groups * triton.cdiv(columns, _SUM_COLUMNS),
         *(values, columns, origins if weights is None else weights, origins),
-        *(xp.astype(wanted, xp.int8), pieces, sums),
+        *(pieces, sums),
         WEIGHTED=weights is not None,
         ROWS=_SUM_ROWS,
         COLUMNS=_SUM_COLUMNS,
@@ -119,7 +119,6 @@ def _group_sums(
     columns: tl.tensor,
     weights: tl.tensor,
     origins: tl.tensor,
-    wanted: tl.tensor,
     pieces: tl.tuple,
     out: tl.tensor,
     WEIGHTED: tl.constexpr,
@@ -129,7 +128,6 @@ def _group_sums(
     program, bands = tl.program_id(0).to(tl.int64), (columns + COLUMNS - 1) // COLUMNS
     piece, column = program // bands, program % bands * COLUMNS + tl.arange(0, COLUMNS)
     first, stop, group = _piece(pieces, piece)
-    stop = tl.where(tl.load(wanted + group) != 0, stop, first)
     origin = tl.load(origins + group * columns + column, column < columns, 0.0)
     sums, mass = tl.zeros([ROWS, COLUMNS], tl.float64), tl.zeros([ROWS], tl.float64)
     for start in range(first, stop, ROWS):

@@ -5,8 +5,10 @@ from covey.kernels._portable.paths import sources_at_once, traverse
 from covey.kernels._portable.reducers import (
     encode,
     group_sums,
+    means,
     nearest,
     paired,
+    row_products,
     shared_sums,
     shortlist,
     shortlist_bytes,
@@ -16,6 +18,7 @@ from covey.kernels._portable.reducers import (
     swap_sums,
     within,
 )
+from covey.kernels._portable.sparse import sparse_paired, sparse_products
 from covey.kernels._portable.splits import best_thresholds, descend, regroup, run_sums
 from covey.kernels._portable.walks import (
     boxes,
@@ -45,10 +48,12 @@ __all__ = [
     "descend",
     "encode",
     "group_sums",
+    "means",
     "merge_matrix",
     "nearest",
     "paired",
     "regroup",
+    "row_products",
     "run_sums",
     "shared_sums",
     "shortlist",
@@ -56,6 +61,8 @@ __all__ = [
     "smallest",
     "sources_at_once",
     "span_rows",
+    "sparse_paired",
+    "sparse_products",
     "spatial_order",
     "store",
     "swap_sums",

@@ -2,9 +2,19 @@
 rows is one span."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
-from covey._backend.arrays import Array, blocks, count_labels, namespace, ordered_sum, to_host
+from covey._backend.arrays import (
+    Array,
+    blocks,
+    count_labels,
+    namespace,
+    ordered_sum,
+    place_of,
+    to_host,
+)
+from covey._backend.memory import rows_within_budget
+from covey._backend.sparse import SparseMatrix
 from covey.kernels._encoding import Encoding
 from covey.kernels._portable.tiles import tile, tile_rows
 from covey.kernels._rows import Rows
@@ -12,6 +22,7 @@ from covey.kernels._screens import Bounds, Encoded, Screen
 
 # Rows are summed in runs of a fixed length, so that the budget cannot change the order.
 _SUM_ROWS = 1024
+_COPIED_CELLS = 1 << 24
 
 
 def span_rows(screen: Screen, rows: Rows, pieces: int) -> int:
@@ -110,9 +121,43 @@ def swap_sums(
     return sums
 
 
-def group_sums(
-    values: Array, labels: Array, weights: Array | None, origins: Array, wanted: Array
-) -> Array:
+def with_moves(group_sums: Callable[..., Array]) -> Callable[..., Array]:
+    """Let a sum by group take `earlier` labels: a row that moved counts for its new group, and with
+    the opposite weight for its old one."""
+
+    def summed(
+        values: Array, labels: Array, weights: Array | None, origins: Array, earlier: Array
+    ) -> Array:
+        if earlier is None:
+            return group_sums(values, labels, weights, origins)
+        place, sparse = place_of(labels), isinstance(values, SparseMatrix)
+        xp, (movers,) = place.xp, place.xp.nonzero(labels != earlier)
+        total = place.full((origins.shape[0], origins.shape[1] + 1), 0.0, xp.float64)
+        for block in blocks(movers.shape[0], _COPIED_CELLS // (64 if sparse else origins.shape[1])):
+            some = movers[block]
+            twice, ends = (
+                xp.concat([some, some]),
+                [xp.take(side, some) for side in (labels, earlier)],
+            )
+            own = (
+                xp.ones_like(some, dtype=xp.float64) if weights is None else xp.take(weights, some)
+            )
+            rows = values[twice] if sparse else xp.take(values, twice, axis=0)
+            total += group_sums(rows, xp.concat(ends), xp.concat([own, -own]), origins)
+        return total
+
+    return summed
+
+
+def means(sums: Array, origins: Array, previous: Array) -> tuple[Array, float]:
+    xp, totals = namespace(sums), sums[:, -1:]
+    divisor = xp.where(totals > 0, totals, 1.0)
+    found = xp.where(totals > 0, (origins * divisor + sums[:, :-1]) / divisor, previous)
+    return found, float(xp.sum((found - previous) ** 2))
+
+
+@with_moves
+def group_sums(values: Array, labels: Array, weights: Array | None, origins: Array) -> Array:
     xp = namespace(values)
     sums = xp.zeros_like(xp.concat([origins, origins[:, :1]], axis=1))
     for group, members in _group_runs(labels, origins.shape[0]):
@@ -126,3 +171,11 @@ def group_sums(
 
 def shared_sums(values: Array, shares: Array, origin: Array) -> Array:
     return shares @ (namespace(values).astype(values, shares.dtype) - origin)
+
+
+def row_products(values: Array, others: Array) -> Array:
+    place, (count, columns) = place_of(values), values.shape
+    xp, out = place.xp, place.empty((count, others.shape[0]), place.xp.float64)
+    for block in blocks(count, rows_within_budget(place, 8 * columns, _COPIED_CELLS // columns)):
+        out[block, :] = xp.astype(values[block, :], xp.float64, copy=False) @ others.T
+    return out

@@ -1,0 +1,90 @@
+"""A small weighted sample that stands in for a large data set while a start is chosen.
+
+Rows are drawn by their *sensitivity* (Bachem, Lucic and Krause 2018): those far from a rough
+clustering, or in a small part of it, are likelier, so that small distant clusters are not missed.
+Priority sampling (Duffield, Lund and Thorup 2007) needs one pass, and blocks' samples merge. A
+row's random number depends on its position alone, so the blocks make no difference.
+"""
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+
+from covey._backend.arrays import Array, HostArray, to_host
+from covey._blocks import Block, Dataset
+from covey.cluster._seeding import RowSampler, greedy_plus_plus
+from covey.kernels import Assigner, Rows, distances_to
+
+_CELLS, _LEAST_ROWS, _MOST_ROWS, _ROWS_PER_CLUSTER = 1 << 21, 1 << 12, 1 << 15, 32
+
+
+class _Drawn(NamedTuple):
+    rows: HostArray
+    importances: HostArray
+    priorities: HostArray
+
+
+def sampler_for(data: Dataset, k: int, rng: np.random.Generator) -> RowSampler:
+    """Of all rows if they are few, and otherwise of a sample that is enough for `k` clusters."""
+    size = max(_ROWS_PER_CLUSTER * k, min(max(_CELLS // data.columns, _LEAST_ROWS), _MOST_ROWS))
+    if len(data) <= 2 * size:
+        return _sampler(data.whole(), data.weights, rng)
+    pilot = _sampler(data.take(np.sort(random_rows(data, size // 4, rng))), None, rng)
+    assigner = Assigner(pilot.rows)
+    rough = pilot.rows[greedy_plus_plus(assigner.screened, pilot, k)]
+    labels = assigner.labels(rough)
+    typical = float(to_host(distances_to(pilot.rows, rough, labels)).mean())
+    rarities = len(pilot.rows) / k / np.maximum(np.bincount(to_host(labels), minlength=k), 1)
+
+    arguments = rough, typical, data.place.put(rarities), int(rng.integers(2**63)), size + 1
+    drawn = data.fold(_draw, functools.partial(_merge, size + 1), *arguments)
+    threshold = drawn.priorities.min() if len(drawn.rows) > size else 0.0
+    kept = drawn.priorities > threshold
+    rows, chances = drawn.rows[kept], drawn.importances[kept]
+    weights = np.maximum(threshold / chances, 1.0) * (
+        1 if data.weights is None else data.weights[rows]
+    )
+    if len(rows) < k:  # so few rows have weight that others must make up the number
+        spare = np.setdiff1d(np.arange(k), rows)
+        rows, weights = np.append(rows, spare), np.append(weights, 0 * spare)
+    return _sampler(data.take(rows), weights, rng)
+
+
+def random_rows(data: Dataset, count: int, rng: np.random.Generator) -> HostArray:
+    """Row numbers in proportion to their weights, with repeats."""
+    if data.weights is None:
+        return rng.integers(len(data), size=count)
+    return rng.choice(len(data), count, p=data.weights / data.weights.sum())
+
+
+def _sampler(rows: Rows, weights: HostArray | None, rng: np.random.Generator) -> RowSampler:
+    if rows.metric.name == "cosine":  # a zero row has no direction for a centre to take
+        directed = (to_host(rows.extra) > 0) * (1.0 if weights is None else weights)
+        weights = directed if directed.any() else weights
+    return RowSampler(rows, None if weights is None else rows.place.put(weights), rng)
+
+
+def _draw(
+    block: Block, rough: Rows, typical: float, rarities: Array, seed: int, count: int
+) -> _Drawn:
+    xp, labels = block.place.xp, block.assigner.labels(rough)
+    distances = distances_to(block.rows, rough, labels)
+    with np.errstate(over="ignore"):
+        remoteness = xp.clip(distances / max(typical, 1e-300), max=1e12)
+    importances = remoteness + xp.take(rarities, labels)
+    importances = to_host(importances if block.weights is None else importances * block.weights)
+    uniform = np.random.Generator(np.random.PCG64(seed).advance(block.start)).random(len(block))
+    rows = np.arange(block.start, block.start + len(block))
+    return _highest(_Drawn(rows, importances, importances / (1 - uniform)), count)
+
+
+def _merge(count: int, earlier: _Drawn, later: _Drawn) -> _Drawn:
+    return _highest(_Drawn(*map(np.concatenate, zip(earlier, later, strict=True))), count)
+
+
+def _highest(drawn: _Drawn, count: int) -> _Drawn:
+    priorities = drawn.priorities
+    least = np.partition(priorities, -count)[-count] if len(priorities) > count else 0.0
+    (kept,) = np.nonzero((priorities >= least) & (priorities > 0))
+    return _Drawn(*(field[kept] for field in drawn))

@@ -1,0 +1,242 @@
+"""Mini-batch k-means (Sculley 2010): each centre is the mean of all the rows that it was ever
+given."""
+
+import math
+from collections.abc import Iterator
+from typing import Any, Self
+
+import numpy as np
+
+from covey._backend.arrays import Array, blocks, count_labels, set_rows, to_host
+from covey._backend.progress import report
+from covey._backend.validation import as_amount, as_count
+from covey._blocks import Block, Dataset, LocalDataset
+from covey._estimator import checked_n_clusters, random_generator
+from covey.cluster._centers import warn_of_empty_clusters
+from covey.cluster._coreset import random_rows
+from covey.cluster._kmeans import MeansClusterer, mean_variance
+from covey.cluster._lloyd import moved_centers, on_sphere, origins_for, pulls, settle
+from covey.kernels import Assigner, Rows, bind, distances_to, group_sums
+
+_CELLS_AT_ONCE = 1 << 20  # many batches are fetched together: from a cluster, each fetch is slow
+_ROWS_TO_JUDGE = 10  # for each cluster, between looks for centres that get no rows
+
+
+class MiniBatchKMeans(MeansClusterer):
+    """k-means from small random batches: a little worse than `KMeans`, after a fraction of a pass.
+
+    `partial_fit` learns from rows as they arrive, and keeps none of them.
+
+    Parameters
+    ----------
+    n_clusters, init, metric, random_state, device
+        As for `KMeans`.
+    n_init : int or "auto"
+        Starts to draw. Only the one that suits a sample best is improved.
+    max_iter : int
+        The most rows to draw, as a multiple of all rows.
+    batch_size : int
+    compute_labels : bool
+        Whether to end with a pass for `labels_` and `inertia_`.
+    tol : float
+        If positive, stop once a batch moves the centres by at most this, measured as for `KMeans`.
+    max_no_improvement : int or None
+        Stop after so many batches in a row that do not lower the smoothed inertia.
+    reassignment_ratio : float
+        A centre with at most this share of the mean centre's weight moves to a badly served row.
+
+    Attributes
+    ----------
+    cluster_centers_ : array of shape (n_clusters, d)
+    labels_, inertia_
+        For the rows of the last call.
+    n_steps_, n_iter_ : int
+        The batches seen, and how many passes they come to.
+
+    Examples
+    --------
+    >>> model = MiniBatchKMeans(2, init=[[0.0], [9.0]])
+    >>> for batch in ([[0.0], [10.0]], [[2.0], [12.0]]):
+    ...     _ = model.partial_fit(batch)
+    >>> model.cluster_centers_.tolist()
+    [[1.0], [11.0]]
+    """
+
+    def __init__(
+        self,
+        n_clusters: int = 8,
+        *,
+        init: Any = "k-means++",
+        n_init: int | str = "auto",
+        max_iter: int = 100,
+        batch_size: int = 1024,
+        compute_labels: bool = True,
+        tol: float = 0.0,
+        max_no_improvement: int | None = 10,
+        reassignment_ratio: float = 0.01,
+        metric: str = "euclidean",
+        random_state: Any = None,
+        device: str | None = None,
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.init = init
+        self.n_init = n_init
+        self.max_iter = max_iter
+        self.batch_size = batch_size
+        self.compute_labels = compute_labels
+        self.tol = tol
+        self.max_no_improvement = max_no_improvement
+        self.reassignment_ratio = reassignment_ratio
+        self.metric = metric
+        self.random_state = random_state
+        self.device = device
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Cluster the rows of `X`. `y` is ignored."""
+        size, tol = as_count(self.batch_size, "batch_size"), as_amount(self.tol, "tol")
+        max_iter, limit = as_count(self.max_iter, "max_iter"), self.max_no_improvement
+        patience = math.inf if limit is None else as_count(limit, "max_no_improvement", 0)
+        with self._training_data(X, sample_weight) as data:
+            rng, count = random_generator(self.random_state), len(data)
+            size, means = min(size, count), self._begin(data, rng)
+            least_shift = tol * mean_variance(data) if tol else -1.0
+            steps, rate = max_iter * count // size, min(1.0, 2 * size / (count + 1))
+            smoothed, best, idle = math.nan, math.inf, 0
+            for batch in _batches(data, size, steps, rng):
+                report("Moving the centres", means.steps, steps)
+                cost, shift = means.learn(batch, None, rng)
+                # The first cost is the start's, which says nothing of the steps.
+                smoothed = cost if means.steps <= 2 else smoothed + rate * (cost - smoothed)
+                idle, best = (
+                    (0, smoothed) if smoothed < best or means.steps <= 2 else (idle + 1, best)
+                )
+                if shift <= least_shift or idle >= max(patience, 1):
+                    break
+            filled = self._finish(data, means, rng, repair=True)
+            self.n_iter_ = math.ceil(means.steps * size / count)
+        warn_of_empty_clusters(filled, self._n_features_out)
+        return self
+
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Take one step with all the rows of `X`. Unless `init` gives the centres, the first call
+        needs at least `n_clusters` rows."""
+        begun = hasattr(self, "n_features_in_")
+        with (self._new_data if begun else self._training_data)(X, sample_weight) as data:
+            place = data.place
+            if begun:
+                centers, masses = place.put(self._centers), place.put(self._masses)
+                rng, means = (
+                    self._rng,
+                    _RunningMeans(data, centers, masses, self.reassignment_ratio),
+                )
+                means.steps, means.unjudged = self.n_steps_, self._unjudged
+            else:
+                rng = random_generator(self.random_state)
+                means = self._begin(data, rng)
+            means.learn(
+                data.whole(), None if data.weights is None else place.put(data.weights), rng
+            )
+            self._finish(data, means, rng, repair=False)
+            self.n_iter_ = getattr(self, "n_iter_", 0)
+        return self
+
+    def _begin(self, data: Dataset, rng: np.random.Generator) -> "_RunningMeans":
+        k = as_count(self.n_clusters, "n_clusters")
+        k = checked_n_clusters(k, len(data)) if isinstance(self.init, str) else k
+        starts = list(self._starts(data, k, rng))
+        if len(starts) > 1:
+            sample = LocalDataset.of(
+                data.take(random_rows(data, min(len(data), 4096 + 8 * k), rng))
+            )
+            starts.sort(key=lambda start: settle(sample, start)[1])
+        masses = data.place.full(k, 0.0, data.place.xp.float64)
+        return _RunningMeans(data, starts[0], masses, self.reassignment_ratio)
+
+    def _finish(
+        self, data: Dataset, means: "_RunningMeans", rng: np.random.Generator, repair: bool
+    ) -> int:
+        """Returns how many clusters have rows, as far as is known."""
+        centers = data.place.xp.astype(means.centers, data.dtype)
+        filled = k = centers.shape[0]
+        if self.compute_labels:
+            centers, self.inertia_, filled = settle(data, centers, repair)
+            self.labels_ = data.collect(Block.labels, centers)
+        else:
+            for name in ("labels_", "inertia_"):
+                self.__dict__.pop(name, None)
+        self.cluster_centers_, self._n_features_out = data.home.put(centers), k
+        self._centers, self._masses, self._rng = to_host(means.centers), to_host(means.masses), rng
+        self.n_steps_, self._unjudged = means.steps, means.unjudged
+        return filled
+
+    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
+        """Fit, and return each row's label."""
+        self.fit(X, sample_weight=sample_weight)
+        return self.labels_ if self.compute_labels else self.predict(X)
+
+    def _work(self, rows: int, fitting: bool) -> float:
+        return rows * as_count(self.n_clusters, "n_clusters") * (2 if fitting else 1)
+
+
+def _batches(data: Dataset, size: int, steps: int, rng: np.random.Generator) -> Iterator[Rows]:
+    # Drawing by weight takes a pass over the weights, so then more is drawn at a time.
+    at_once = max(_CELLS_AT_ONCE // max(size * data.columns, _CELLS_AT_ONCE // 32), 1)
+    drawn_at_once = at_once * (1 if data.weights is None else 1 + len(data) // (8 * size * at_once))
+    for group in blocks(steps, drawn_at_once):
+        numbers = random_rows(data, size * (group.stop - group.start), rng)
+        for fetched in blocks(len(numbers), size * at_once):
+            rows = data.take(numbers[fetched])
+            yield from (rows[batch] for batch in blocks(len(rows), size))
+
+
+class _RunningMeans:
+    def __init__(self, data: Dataset, centers: Array, masses: Array, least_share: float) -> None:
+        self.centers, self.masses, self.steps, self.unjudged = centers, masses, 0, 0
+        self._data, self._least_share = data, as_amount(least_share, "reassignment_ratio")
+        self._origins = None
+
+    def learn(
+        self, rows: Rows, weights: Array | None, rng: np.random.Generator
+    ) -> tuple[float, float]:
+        """Returns the mean distance before the step, and how far the step moved the centres."""
+        xp, before, spherical = rows.xp, self.centers, rows.metric.name == "cosine"
+        points = bind(before, rows.metric)
+        labels = Assigner(rows, once=True).labels(points)
+        distances, weights = distances_to(rows, points, labels), pulls(rows, weights)
+        self._origins = origins = origins_for(self._data, before, self._origins)
+        sums = group_sums(rows, labels, weights, origins)
+        # All that a centre was given before counts as so much weight at its own place.
+        sums[:, :-1] += (before - origins) * self.masses[:, None]
+        sums[:, -1] += self.masses
+        gained = sums[:, -1] - self.masses
+        if spherical:  # the mass of unit rows is their number, whatever lengths they came with
+            gained = count_labels(labels, before.shape[0], rows.extra * weights)
+        self.centers, shift = moved_centers(sums, origins, before, spherical)
+        self.masses, self.steps, self.unjudged = (
+            self.masses + gained,
+            self.steps + 1,
+            self.unjudged + len(rows),
+        )
+        if self._least_share and self.unjudged >= _ROWS_TO_JUDGE * before.shape[0]:
+            self._reassign(
+                rows, distances if weights is None else xp.where(weights > 0, distances, 0.0), rng
+            )
+        return float(xp.mean(distances)), shift
+
+    def _reassign(self, rows: Rows, distances: Array, rng: np.random.Generator) -> None:
+        masses, self.unjudged = to_host(self.masses), 0
+        (idle,) = np.nonzero(masses <= self._least_share * masses.mean())
+        if len(idle) == 0 or len(idle) == len(masses):
+            return
+        chances = to_host(distances)
+        idle = idle[: min(np.count_nonzero(chances), len(rows) // 2)]
+        if len(idle):
+            chosen = rows[
+                rng.choice(len(rows), len(idle), replace=False, p=chances / chances.sum())
+            ].float64()
+            chosen = on_sphere(chosen) if rows.metric.name == "cosine" else chosen
+            set_rows(self.centers, rows.place.put(idle), chosen)
+            fresh = rows.place.full(
+                len(idle), float(np.delete(masses, idle).min()), rows.xp.float64
+            )
+            set_rows(self.masses, rows.place.put(idle), fresh)

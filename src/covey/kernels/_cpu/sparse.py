@@ -1,0 +1,187 @@
+"""Sparse rows: their products, and exact distances by merging two rows' columns."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from covey._backend.arrays import HostArray, blocks
+from covey._backend.sparse import SparseMatrix
+from covey._backend.threads import parallel_map
+from covey.kernels import _formulas
+from covey.kernels._cpu import vectors
+from covey.kernels._cpu.jit import frozen, kernel
+from covey.kernels._cpu.store import workers
+from covey.kernels._cpu.tiles import NO_EXTRA, Pair, Side, compiled
+from covey.kernels._cpu.vectors import F64, I32, I64, Vectors
+from covey.kernels._rows import Rows
+
+_PAST_THE_END = 1 << 40
+
+
+def _parts(matrix: SparseMatrix) -> tuple[HostArray, ...]:
+    return tuple(map(frozen, (matrix.data, matrix.indices, matrix.starts)))
+
+
+def sparse_products(rows: SparseMatrix, columns: HostArray | SparseMatrix) -> HostArray:
+    out = np.empty((rows.shape[0], columns.shape[1]))
+    if isinstance(columns, SparseMatrix):
+        _times_sparse(_parts(rows), _parts(columns), out)
+    else:
+        _times_dense(_parts(rows), frozen(columns), out)
+    return out
+
+
+@kernel
+def _times_sparse(rows: Any, columns: Any, out: HostArray) -> None:
+    data, indices, starts = rows
+    for row in range(out.shape[0]):
+        line = out[row]
+        line[:] = 0.0
+        for cell in range(starts[row], starts[row + 1]):
+            value, cells = (
+                np.float64(data[cell]),
+                slice(columns[2][indices[cell]], columns[2][indices[cell] + 1]),
+            )
+            others, positions = columns[0][cells], columns[1][cells]
+            for other in range(others.size):
+                line[np.uint32(positions[other])] += value * others[other]
+
+
+@kernel
+def _times_dense(rows: Any, columns: HostArray, out: HostArray) -> None:
+    data, indices, starts = rows
+    for row in range(out.shape[0]):
+        line, stop = out[row], starts[row + 1]
+        line[:] = 0.0
+        # Four rows of `columns` at a time keep four cache misses in flight.
+        for cell in range(starts[row], stop, 4):
+            b, c, d = min(cell + 1, stop - 1), min(cell + 2, stop - 1), min(cell + 3, stop - 1)
+            first, second = columns[indices[cell]], columns[indices[b]]
+            third, fourth = columns[indices[c]], columns[indices[d]]
+            w, x = np.float64(data[cell]), np.float64(data[b]) * (cell + 1 < stop)
+            y, z = np.float64(data[c]) * (cell + 2 < stop), np.float64(data[d]) * (cell + 3 < stop)
+            for j in range(line.size):
+                line[j] += (w * first[j] + x * second[j]) + (y * third[j] + z * fourth[j])
+
+
+def sparse_paired(queries: Rows, points: Rows, first: HostArray, second: HostArray) -> HostArray:
+    out, metric = np.empty(first.size), compiled(queries.metric)
+    sides = [
+        (*_parts(rows.values), frozen(NO_EXTRA if rows.extra is None else rows.extra))
+        for rows in (queries, points)
+    ]
+    first, second = frozen(first), frozen(second)
+    cells = sum(len(rows.values.data) / len(rows) for rows in (queries, points))
+    parallel_map(
+        lambda block: _paired(metric, *sides, first[block], second[block], out[block]),
+        blocks(first.size, 1 << 13),
+        workers(100 * cells * first.size),
+    )
+    return out
+
+
+@kernel
+def _paired(
+    metric: Any, queries: Any, points: Any, first: HostArray, second: HostArray, out: HostArray
+) -> None:
+    for pair in range(out.size):
+        out[pair] = _merged_distance(metric, queries, first[pair], points, second[pair])
+
+
+class _Cursor(Side):
+    """One sparse row, and a position in it."""
+
+    def __init__(self, context: Any, b: Any, kind: Any, operand: Any, row: Any) -> None:
+        self.builder, self.count, self.element, self.row = b, 1, F64, row
+        self.data, self.indices, starts, self.extras = (
+            context.make_array(kind[i])(context, b, b.extract_value(operand, i)).data
+            for i in range(4)
+        )
+        self.start, self.stop = (b.load(b.gep(starts, [b.add(row, I64(i))])) for i in range(2))
+        self.position = cgutils.alloca_once(b, I64)
+        self.value = F64(0.0)
+
+    def _read(self, array: Any, valid: Any) -> Any:
+        b = self.builder
+        nowhere = cgutils.alloca_once_value(b, array.type.pointee(None))
+        return b.load(b.select(valid, b.gep(array, [b.load(self.position)]), nowhere))
+
+    def next_column(self) -> Any:
+        b = self.builder
+        more = b.icmp_signed("<", b.load(self.position), self.stop)
+        return b.select(more, b.zext(self._read(self.indices, more), I64), I64(_PAST_THE_END))
+
+    def advance(self, stored: Any) -> None:
+        """Take the next cell if it is `stored` in the column at hand, or else a zero."""
+        b = self.builder
+        self.value = vectors.convert(b, self._read(self.data, stored), F64)
+        b.store(b.add(b.load(self.position), b.zext(stored, I64)), self.position)
+
+    def column(self, index: Any) -> Vectors:
+        return Vectors(self.builder, [vectors.collect(self.builder, [self.value])])
+
+    def extra(self) -> Vectors:
+        extra = self.scalar(self.extras, self.row)
+        return Vectors(self.builder, [vectors.collect(self.builder, [extra])])
+
+
+class _MergedPair(Pair):
+    """Visits only the columns that either row has. In the others, every formula's term is 0."""
+
+    x: _Cursor
+    y: _Cursor
+
+    def _each_column(self, visit: Callable[[Any], None]) -> None:
+        b, sides = self.builder, (self.x, self.y)
+        for side in sides:
+            b.store(side.start, side.position)
+        test, body, done = (b.append_basic_block(name) for name in ("test", "body", "done"))
+        b.branch(test)
+        b.position_at_end(test)
+        own = [side.next_column() for side in sides]
+        index = b.select(b.icmp_signed("<", *own), *own)
+        b.cbranch(b.icmp_signed("<", index, I64(_PAST_THE_END)), body, done)
+        b.position_at_end(body)
+        for side, column in zip(sides, own, strict=True):
+            side.advance(b.icmp_signed("==", column, index))
+        visit(index)
+        b.branch(test)
+        b.position_at_end(done)
+
+    def sum(self, term: _formulas.Term) -> Vectors:
+        b = self.builder
+        (total, set_total), (run, set_run) = self._variable(self.zero), self._variable(self.zero)
+        current = cgutils.alloca_once_value(b, I64(0))
+
+        def visit(index: Any) -> None:
+            number = b.udiv(index, I64(_formulas.RUN))
+            goes_on = Vectors(
+                b, [vectors.collect(b, [b.icmp_signed("==", number, b.load(current))])]
+            )
+            set_total(total() + vectors.where(goes_on, 0.0, run()))
+            set_run(self._added(term, vectors.where(goes_on, run(), 0.0), index))
+            b.store(number, current)
+
+        self._each_column(visit)
+        return total() + run()
+
+    def max(self, term: _formulas.Term) -> Vectors:
+        largest, write = self._variable(self.zero)
+        self._each_column(lambda index: write(self._larger(term, largest(), index)))
+        return largest()
+
+
+@intrinsic
+def _merged_distance(
+    _: Any, metric: Any, queries: Any, first: Any, points: Any, second: Any
+) -> Any:
+    def emit(context: Any, b: Any, signature: Any, values: Any) -> Any:
+        x, y = (_Cursor(context, b, signature.args[i], *values[i : i + 2]) for i in (1, 3))
+        (distance,) = _formulas.distance(_MergedPair(context, metric, values[0], x, y, 1)).parts
+        return b.extract_element(distance, I32(0))
+
+    return types.float64(metric, queries, types.intp, points, types.intp), emit

@@ -1,0 +1,27 @@
+"""Sparse rows, by way of SciPy's or CuPy's products and a few dense rows at a time."""
+
+from covey._backend.arrays import Array, blocks, place_of
+from covey._backend.memory import rows_within_budget
+from covey._backend.sparse import SparseMatrix
+from covey.kernels._rows import Rows
+from covey.kernels._tiers import tier_at
+
+
+def sparse_products(rows: SparseMatrix, columns: Array | SparseMatrix) -> Array:
+    xp = place_of(rows).xp
+    left = rows.with_data(xp.astype(rows.data, xp.float64)).tocsr()
+    if isinstance(columns, SparseMatrix):
+        right = columns.with_data(xp.astype(columns.data, xp.float64)).tocsr()
+        return (left @ right).toarray()
+    return left @ columns
+
+
+def sparse_paired(queries: Rows, points: Rows, first: Array, second: Array) -> Array:
+    place = queries.place
+    out = place.empty(first.shape[0], place.xp.float64)
+    for block in blocks(first.shape[0], rows_within_budget(place, 16 * queries.columns, 1 << 16)):
+        sides = queries[first[block]], points[second[block]]
+        x, y = (Rows(side.values.dense(), side.metric, side.extra) for side in sides)
+        each = place.arange(len(x))
+        out[block] = tier_at(place).paired(x, y, each, each)
+    return out

@@ -1,0 +1,154 @@
+"""Sparse rows give the answers of their dense forms."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from sklearn.base import clone
+from support import oracle
+
+import covey
+from covey._backend.devices import why_no_gpu
+from covey.cluster import DBSCAN, KMeans, MiniBatchKMeans
+from covey.kernels import knn
+from covey.neighbors import KNeighborsClassifier, NearestNeighbors
+
+
+def documents(rng, n=200, d=150, kind="unit"):
+    """With copies, empty rows, and many pairs that share no column."""
+    X = (rng.random((n, d)) < 0.03) * rng.integers(1, 4, (n, d)) * 1.0
+    X[rng.integers(n, size=20)], X[rng.integers(n, size=3)] = X[rng.integers(n, size=20)], 0
+    if kind == "unit":
+        X /= np.maximum(np.linalg.norm(X, axis=1, keepdims=True), 1)
+    if kind == "signed":
+        X *= rng.normal(size=d) * 10.0 ** rng.integers(-3, 4, (n, 1))
+    if kind == "offset":
+        X[:, 70] = 1.7e9 + rng.integers(5, size=n)
+    return X.astype("f4") if kind == "float32" else X
+
+
+KINDS = st.sampled_from(["unit", "counts", "signed", "offset", "float32"])
+
+
+@settings(max_examples=40)
+@given(
+    seed=st.integers(0, 999),
+    kind=KINDS,
+    metric=st.sampled_from(["euclidean", "cosine", "manhattan"]),
+    memory=st.sampled_from([None, "30KB"]),
+    k=st.sampled_from([1, 6, 150]),
+)
+def test_neighbours_have_the_bits_of_the_dense_ones(seed, kind, metric, memory, k):
+    X = documents(np.random.default_rng(seed), kind=kind)
+    dense, search = (NearestNeighbors(k, metric=metric).fit(x) for x in (X, sparse.csr_array(X)))
+    with covey.config(memory=memory):
+        assert_array_equal(search.kneighbors(), dense.kneighbors())
+        for model, queries in ((search, X[:9]), (dense, sparse.coo_matrix(X[:9]))):
+            assert_array_equal(model.kneighbors(queries), dense.kneighbors(X[:9]))
+        radius = dense.kneighbors(X[:1])[0][0, -1]
+        graphs = (
+            m.radius_neighbors_graph(X[:40], radius, "distance").toarray() for m in (search, dense)
+        )
+        assert_array_equal(*graphs)
+
+
+@pytest.mark.parametrize("tier", ["tuned", "portable"])
+@pytest.mark.parametrize("metric", ["sqeuclidean", "cosine", "chebyshev"])
+def test_the_kernel_with_weights(rng, tier, metric):
+    X, w = documents(rng, 40, 80, "signed"), rng.integers(0, 3, 80)
+    with covey.config(tier=tier):
+        found = knn(sparse.csr_array(X[:7]), X, 4, metric=metric, w=w)
+    assert_array_equal(found, knn(X[:7], X, 4, metric=metric, w=w))
+
+
+@settings(max_examples=30)
+@given(seed=st.integers(0, 999), kind=KINDS, metric=st.sampled_from(["euclidean", "cosine"]))
+def test_k_means_labels_by_the_definition(seed, kind, metric):
+    rng = np.random.default_rng(seed)
+    X, weights = documents(rng, kind=kind), rng.integers(1, 3, 200)
+    model = KMeans(5, metric=metric, keep_history=True, max_iter=20, tol=0, random_state=seed)
+    model.fit(S := sparse.csr_matrix(X), sample_weight=weights)
+    twin = (
+        clone(model)
+        .set_params(init=model.history_[0].centers, max_iter=1)
+        .fit(X, sample_weight=weights)
+    )
+    assert model.history_[0].inertia == pytest.approx(twin.history_[0].inertia, rel=1e-9)
+    assert_allclose(model.history_[1].centers, twin.cluster_centers_, rtol=1e-6, atol=1e-12)
+    assert_array_equal(model.labels_, model.predict(X))
+    assert_array_equal(model.predict(S), model.labels_)
+    assert_allclose(
+        model.transform(S), model.transform(X), rtol=1e-5 if kind == "float32" else 1e-12
+    )
+    assert model.inertia_ == pytest.approx(-model.score(X, sample_weight=weights), rel=1e-12)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_cosine_k_means_follows_the_definition(rng, form):
+    X = rng.gamma(0.3, size=(300, 6)) * 10 ** rng.uniform(-3, 3, (300, 1))
+    units = X / np.linalg.norm(X, axis=1, keepdims=True)
+    centers = units[:4]
+    for _ in range(12):
+        sums = np.eye(4)[(units @ centers.T).argmax(1)].T @ units
+        centers = sums / np.linalg.norm(sums, axis=1, keepdims=True)
+    model = KMeans(4, init=X[:4], max_iter=12, tol=0, metric="cosine").fit(
+        form(np.r_[X, 0 * X[:9]])
+    )
+    assert_allclose(model.cluster_centers_, centers, rtol=1e-11)
+    assert model.inertia_ == pytest.approx(oracle.distances(X, centers, "cosine").min(1).sum() + 9)
+
+
+@pytest.mark.parametrize("init", ["k-means++", "k-means||", "random"])
+@pytest.mark.parametrize("kind", [KMeans, MiniBatchKMeans])
+def test_topics_are_found_with_no_dense_copy(rng, kind, init):
+    truth, width = rng.integers(3, size=3000), 50_000
+    words = truth[:, None] * 1000 + rng.integers(60, size=(3000, 25))
+    X = sparse.coo_array(
+        (np.ones(words.size), (np.arange(3000).repeat(25), words.ravel())), (3000, width)
+    )
+    model = kind(3, metric="cosine", init=init, n_init=8, random_state=0)
+    NearestNeighbors().fit(X).kneighbors(model.fit(X).cluster_centers_)  # compiles
+    tracemalloc.start()
+    labels, (_, near) = model.fit_predict(X), NearestNeighbors().fit(X).kneighbors()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert covey.metrics.adjusted_rand_score(truth, labels) == 1
+    assert (truth[near] == truth[:, None]).all()
+    assert peak < 8 * 3000 * width / 20
+
+
+def test_untidy_input_is_read_as_it_stands_and_left_alone(tmp_path):
+    X = sparse.csr_array((np.array([1, 2, 3, 0, 5], "u1"), [2, 0, 2, 1, 1], [0, 3, 3, 5]), (3, 3))
+    model = KNeighborsClassifier(1).fit(X, list("abc"))
+    covey.save(model, tmp_path / "model")
+    distances, _ = covey.load(tmp_path / "model").kneighbors([[2, 0, 4], [0, 0, 0], [0, 5, 1]])
+    assert distances.ravel().tolist() == [0, 0, 1]
+    assert X.indices.tolist() == [2, 0, 2, 1, 1]
+
+
+def test_bad_input():
+    X = sparse.csr_array(np.array([[0, 1], [0, 0], [0, np.nan]]))
+    with pytest.raises(ValueError, match="NaN at row 2, column 1"):
+        KMeans(1).fit(X)
+    with pytest.raises(TypeError, match=r"sparse.*toarray.*k-means"):
+        DBSCAN().fit(X[:2])
+    X.indices[0] = 7
+    with pytest.raises(ValueError, match="outside its shape"):
+        NearestNeighbors().fit(X)
+
+
+@pytest.mark.skipif(bool(why_no_gpu()), reason="needs a GPU")
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_cupy_s_matrices(rng, metric):
+    from cupyx.scipy.sparse import csr_matrix
+
+    here = sparse.csr_matrix(documents(rng, kind="signed"))
+    there, model = csr_matrix(here), KMeans(4, metric=metric, random_state=0)
+    assert_array_equal(clone(model).fit(there).labels_.get(), model.fit(here).labels_)
+    assert_array_equal(
+        knn(there, None, 5, metric=metric)[1].get(), knn(here, None, 5, metric=metric)[1]
+    )
