@@ -8,7 +8,15 @@ import functools
 import math
 from collections.abc import Iterator
 
-from covey._backend.arrays import HOST, Array, blocks, count_labels, place_of, sparse_rows
+from covey._backend.arrays import (
+    HOST,
+    Array,
+    blocks,
+    count_labels,
+    namespace,
+    place_of,
+    sparse_rows,
+)
 from covey._backend.memory import budget, rows_within_budget
 from covey._backend.sparse import SparseMatrix, repeated
 from covey._backend.threads import parallel_map
@@ -17,7 +25,7 @@ from covey.kernels._formulas import RUN, SMALL_COSINE
 from covey.kernels._metric import Metric
 from covey.kernels._portable.reducers import with_moves
 from covey.kernels._rows import Rows
-from covey.kernels._screens import Bounds, Encoded, Screen
+from covey.kernels._screens import Bounds, Encoded, Screen, exact_screen
 from covey.kernels._tiers import tier_at
 
 SMALL_WORK = 0.0
@@ -46,12 +54,13 @@ class _Operand:
         )
 
     @functools.cached_property
-    def columns(self) -> Array | SparseMatrix:
-        """The rows transposed, and weighted."""
+    def columns(self) -> Encoded | SparseMatrix:
+        """The rows weighted, as the right side of a product."""
         rows, xp, weights = self.rows, self.rows.xp, self.rows.metric.weights
         if not rows.sparse:
             values = rows.values if weights is None else rows.values * rows.place.put(weights)
-            return xp.asarray(values.T, dtype=xp.float64, order="C")
+            plain = Rows(values, rows.metric).squared()
+            return tier_at(rows.place).encode(exact_screen(plain.metric), plain)
         values = rows.values
         if weights is not None:
             values = values.with_data(
@@ -176,6 +185,14 @@ def nearest(screen: Screen, rows: Encoded, centers: Encoded, bounds: Bounds, out
             out[close + block.start] = second[_best(which, distances, close.shape[0], 1)[:, 0]]
 
 
+def _near_rank(tile: Array, count: int) -> Array:
+    """For each row, a value that `count` entries are within, and seldom many more."""
+    xp, (height, width) = namespace(tile), tile.shape
+    if (depth := width // (64 * count)) > 1:
+        tile = xp.min(xp.reshape(tile[:, : depth * 64 * count], (height, depth, -1)), axis=1)
+    return xp.partition(tile, count - 1, axis=1)[:, count - 1]
+
+
 def shortlist(screen: Screen, queries: Encoded, points: Encoding, size: int) -> tuple[Array, Array]:
     x, place, xp, doubt = queries.values, queries.rows.place, queries.rows.xp, _doubt(queries.rows)
     count = len(x.rows)
@@ -187,8 +204,7 @@ def shortlist(screen: Screen, queries: Encoded, points: Encoding, size: int) -> 
         y = points[span].values
         for block, tile in _tiles(x, y, doubt):
             if span.start < size:
-                rank = min(size, len(y.rows)) - 1
-                last = xp.partition(tile, rank, axis=1)[:, rank]
+                last = _near_rank(tile, min(size, len(y.rows)))
                 contenders = _contenders(x, block, tile, last, doubt)
             else:  # earlier spans have set the distance to beat
                 last = best[block, -1] ** (2 if x.rows.metric.name == "euclidean" else 1)
@@ -252,18 +268,19 @@ def paired(queries: Rows, points: Rows, first: Array, second: Array) -> Array:
     if points.sparse or metric.name not in _BY_PRODUCT:
         return tier.sparse_paired(queries, y.exact, first, second)
     # A dense point has a cell in every column, so merging would take far longer than a product.
-    out, lined_up = place.empty(first.shape[0], xp.float64), xp.reshape(points.values, (-1, 1))
+    out, lined_up = place.empty(first.shape[0], xp.float64), xp.reshape(points.values, (-1,))
     lined_up = xp.astype(lined_up, xp.float64, copy=False)
 
     def measure(block: slice) -> None:
         x, chosen = _Operand(queries[first[block]]), second[block]
         values = x.rows.values
         cells = values.indices + repeated(chosen * points.columns, values.starts)
-        terms = lined_up[cells, 0] * values.data
+        terms = xp.take(lined_up, cells) * values.data
         if metric.weights is not None:
             terms *= xp.take(place.put(metric.weights), values.indices)
-        ones = place.full((points.columns, 1), 1.0, xp.float64)
-        products = tier.sparse_products(values.with_data(terms), ones)[:, 0]
+        products = count_labels(
+            repeated(place.arange(len(x.rows)), values.starts), len(x.rows), terms
+        )
         if metric.name == "cosine":
             estimates = 1 - products * x.inverse_norms * y.inverse_norms[chosen]
             estimates[(x.rows.extra == 0) & (points.extra[chosen] == 0)] = 0.0

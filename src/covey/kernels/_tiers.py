@@ -106,8 +106,8 @@ class Tier(Protocol):
     def row_products(self, values: Array, others: Array) -> Array:
         """``values @ others.T`` in float64, for a few `others`."""
 
-    def sparse_products(self, rows: SparseMatrix, columns: Array | SparseMatrix) -> Array:
-        """``rows @ columns``, dense and in float64."""
+    def sparse_products(self, rows: SparseMatrix, others: Encoded | SparseMatrix) -> Array:
+        """A dense float64 matrix: with exactly encoded rows, or with a sparse matrix's columns."""
 
     def sparse_paired(self, queries: Rows, points: Rows, first: Array, second: Array) -> Array:
         """`paired` between sparse rows, with the very bits that their dense forms would give."""

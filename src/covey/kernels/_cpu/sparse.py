@@ -14,10 +14,12 @@ from covey._backend.threads import parallel_map
 from covey.kernels import _formulas
 from covey.kernels._cpu import vectors
 from covey.kernels._cpu.jit import frozen, kernel
+from covey.kernels._cpu.lanes import load, store, zeros_for
 from covey.kernels._cpu.store import workers
 from covey.kernels._cpu.tiles import NO_EXTRA, Pair, Side, compiled
 from covey.kernels._cpu.vectors import F64, I32, I64, Vectors
 from covey.kernels._rows import Rows
+from covey.kernels._screens import Encoded
 
 _PAST_THE_END = 1 << 40
 
@@ -26,13 +28,14 @@ def _parts(matrix: SparseMatrix) -> tuple[HostArray, ...]:
     return tuple(map(frozen, (matrix.data, matrix.indices, matrix.starts)))
 
 
-def sparse_products(rows: SparseMatrix, columns: HostArray | SparseMatrix) -> HostArray:
-    out = np.empty((rows.shape[0], columns.shape[1]))
-    if isinstance(columns, SparseMatrix):
-        _times_sparse(_parts(rows), _parts(columns), out)
-    else:
-        _times_dense(_parts(rows), frozen(columns), out)
-    return out
+def sparse_products(rows: SparseMatrix, others: Encoded | SparseMatrix) -> HostArray:
+    if isinstance(others, SparseMatrix):
+        out = np.empty((rows.shape[0], others.columns))
+        _times_sparse(_parts(rows), _parts(others), out)
+        return out
+    out = np.empty((rows.shape[0], others.values.shape[0] * others.values.shape[2]))
+    _times_panels(_parts(rows), others.values, out)
+    return out[:, : len(others.rows)]
 
 
 @kernel
@@ -52,20 +55,18 @@ def _times_sparse(rows: Any, columns: Any, out: HostArray) -> None:
 
 
 @kernel
-def _times_dense(rows: Any, columns: HostArray, out: HostArray) -> None:
+def _times_panels(rows: Any, panels: HostArray, out: HostArray) -> None:
     data, indices, starts = rows
-    for row in range(out.shape[0]):
-        line, stop = out[row], starts[row + 1]
-        line[:] = 0.0
-        # Four rows of `columns` at a time keep four cache misses in flight.
-        for cell in range(starts[row], stop, 4):
-            b, c, d = min(cell + 1, stop - 1), min(cell + 2, stop - 1), min(cell + 3, stop - 1)
-            first, second = columns[indices[cell]], columns[indices[b]]
-            third, fourth = columns[indices[c]], columns[indices[d]]
-            w, x = np.float64(data[cell]), np.float64(data[b]) * (cell + 1 < stop)
-            y, z = np.float64(data[c]) * (cell + 2 < stop), np.float64(data[d]) * (cell + 3 < stop)
-            for j in range(line.size):
-                line[j] += (w * first[j] + x * second[j]) + (y * third[j] + z * fourth[j])
+    zero, (count, columns, lanes) = zeros_for(panels), panels.shape
+    for panel in range(count):
+        for row in range(out.shape[0]):
+            total = zero
+            for cell in range(starts[row], starts[row + 1]):
+                total = (
+                    total
+                    + load(panels, (panel * columns + indices[cell]) * lanes, zero) * data[cell]
+                )
+            store(out, (row * count + panel) * lanes, total)
 
 
 def sparse_paired(queries: Rows, points: Rows, first: HostArray, second: HostArray) -> HostArray:

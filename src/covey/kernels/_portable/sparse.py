@@ -4,16 +4,16 @@ from covey._backend.arrays import Array, blocks, place_of
 from covey._backend.memory import rows_within_budget
 from covey._backend.sparse import SparseMatrix
 from covey.kernels._rows import Rows
+from covey.kernels._screens import Encoded
 from covey.kernels._tiers import tier_at
 
 
-def sparse_products(rows: SparseMatrix, columns: Array | SparseMatrix) -> Array:
+def sparse_products(rows: SparseMatrix, others: Encoded | SparseMatrix) -> Array:
     xp = place_of(rows).xp
     left = rows.with_data(xp.astype(rows.data, xp.float64)).tocsr()
-    if isinstance(columns, SparseMatrix):
-        right = columns.with_data(xp.astype(columns.data, xp.float64)).tocsr()
-        return (left @ right).toarray()
-    return left @ columns
+    if isinstance(others, SparseMatrix):
+        return (left @ others.with_data(xp.astype(others.data, xp.float64)).tocsr()).toarray()
+    return left @ xp.astype(others.rows.values, xp.float64, copy=False).T
 
 
 def sparse_paired(queries: Rows, points: Rows, first: Array, second: Array) -> Array:

@@ -1,0 +1,188 @@
+"""Calls that have an equivalent in scikit-learn or SciPy, at shapes that no benchmark row has.
+
+A case maps a library's name to the call to time, so that fitting for a `predict` is not counted.
+"""
+
+from functools import partial
+
+import numpy as np
+import scale
+from workloads import blobs, embedding, load, noise
+
+_RENAMED = {
+    "linear.": "linear_model.",
+    "kernels.pairwise": "metrics.pairwise",
+    "outliers.Local": "neighbors.Local",
+}
+CASES = {}
+
+
+def find(library, name):
+    for ours, theirs in _RENAMED.items() if library == "sklearn" else ():
+        name = name.replace(ours, theirs)
+    return load(f"{library}.{name}")
+
+
+def copies(n, d):
+    return blobs(50, d)[np.random.default_rng(0).integers(50, size=n)]
+
+
+def far_apart(n, d):
+    """Tight clusters, between which a screen can decide and within which it cannot."""
+    return noise(n, d, "f8") + 1e6 * np.random.default_rng(0).integers(4, size=(n, 1))
+
+
+def frame(n, d):
+    return load("pandas.DataFrame")(blobs(n, d, "f8"), columns=[f"c{i}" for i in range(d)])
+
+
+def diamonds(n, _d):
+    return load("plotnine.data.diamonds").select_dtypes("number")[:n]
+
+
+DATA = {
+    "blobs": blobs,
+    "float64": partial(blobs, dtype="f8"),
+    "noise": noise,
+    "embedding": embedding,
+    "copies": copies,
+    "far apart": far_apart,
+    "frame": frame,
+    "diamonds": diamonds,
+    "sparse": lambda n, d: scale.documents(n, d),
+}
+
+
+def _label(name, method, kind, n, d, options):
+    shown = ", ".join(f"{k}={v}" for k, v in options.items() if k != "random_state")
+    return f"{name.split('.')[1]}({shown}){method}, {kind} {n:,} x {d:,}"
+
+
+def _target(name, X):
+    X = np.asarray(X[:, :3].toarray() if hasattr(X, "toarray") else X)
+    amount = X[:, 0] * X[:, -1] + X[:, len(X[0]) // 2] + np.random.default_rng(1).normal(size=len(X))
+    return amount if "Regress" in name else (amount > np.median(amount)) * 1
+
+
+def fit(name, n, d, kind="blobs", **options):
+    def prepare(library):
+        X = DATA[kind](n, d)
+        return partial(find(library, name)(**options).fit, X, _target(name, X))
+
+    CASES[_label(name, ".fit", kind, n, d, options)] = prepare
+
+
+def apply(name, method, trained, n, d, kind="blobs", **options):
+    def prepare(library):
+        X = DATA[kind](trained + n, d)
+        model = find(library, name)(**options).fit(X[:trained], _target(name, X[:trained]))
+        return partial(getattr(model, method), X[trained:])
+
+    CASES[_label(name, f" of {trained:,}.{method}", kind, n, d, options)] = prepare
+
+
+def call(name, n, d, arguments, kind="blobs", **options):
+    def prepare(library):
+        return partial(find(library, name), *arguments(DATA[kind](n, d)), **options)
+
+    CASES[_label(name, "", kind, n, d, options)] = prepare
+
+
+def linkage(method, n, d):
+    def prepare(library):
+        path = "covey.cluster.linkage" if library == "covey" else "scipy.cluster.hierarchy.linkage"
+        return partial(load(path), blobs(n, d, "f8"), method)
+
+    CASES[f"linkage({method}), float64 {n:,} x {d:,}"] = prepare
+
+
+SEEDED = {"random_state": 0}
+for n, d, k in [
+    *((100, 4, 3), (1000, 10, 8), (2000, 50, 100), (10_000, 2, 2), (20_000, 20, 20)),
+    *((3000, 1500, 10), (300_000, 1, 5), (3_000_000, 4, 3), (30_000, 8, 2000)),
+]:
+    fit("cluster.KMeans", n, d, n_clusters=k, **SEEDED)
+for kind in ("float64", "noise", "copies", "far apart", "frame", "diamonds"):
+    fit("cluster.KMeans", 50_000, 7, kind, n_clusters=12, **SEEDED)
+fit("cluster.KMeans", 12_000, 100_000, "sparse", n_clusters=20, **SEEDED)
+for n, d, k, kind in [(1000, 10, 8, "blobs"), (200_000, 30, 50, "blobs"), (30_000, 50_000, 20, "sparse")]:
+    fit("cluster.MiniBatchKMeans", n, d, kind, n_clusters=k, **SEEDED)
+apply("cluster.MiniBatchKMeans", "partial_fit", 2000, 1000, 20, n_clusters=20, **SEEDED)
+for n, d, k in [(1, 20, 8), (1000, 20, 8), (2_000_000, 2, 2), (500_000, 32, 8), (50_000, 768, 4), (100_000, 64, 200)]:
+    apply("cluster.KMeans", "predict", 2000, n, d, n_clusters=k, **SEEDED)
+apply("cluster.KMeans", "predict", 2000, 500_000, 16, "frame", n_clusters=8, **SEEDED)
+apply("cluster.KMeans", "transform", 2000, 200_000, 64, n_clusters=20, **SEEDED)
+apply("cluster.KMeans", "transform", 2000, 20_000, 768, "float64", n_clusters=50, **SEEDED)
+
+SEARCH = "neighbors.NearestNeighbors"
+for trained, n, d in [
+    *((100, 1, 4), (100_000, 1, 3), (200_000, 1, 128), (1000, 1000, 10), (200, 300_000, 20)),
+    *((50, 300_000, 3), (20_000, 1000, 1500), (100_000, 20_000, 8), (100_000, 100_000, 1)),
+]:
+    apply(SEARCH, "kneighbors", trained, n, d)
+for kind in ("copies", "far apart", "frame", "diamonds"):
+    apply(SEARCH, "kneighbors", 30_000, 5000, 20, kind)
+for options in [{"metric": m} for m in ("manhattan", "cosine", "chebyshev", "hamming")] + [{"p": 3}, {"p": 1.5}]:
+    apply(SEARCH, "kneighbors", 10_000, 1000, 32, "embedding", **options)
+apply(SEARCH, "kneighbors", 30_000, 2000, 64, n_neighbors=1000)
+apply(SEARCH, "kneighbors", 30_000, 1, 50_000, "sparse", metric="cosine")
+apply(SEARCH, "radius_neighbors", 50_000, 20_000, 3, radius=0.5)
+apply(SEARCH, "radius_neighbors", 30_000, 5000, 32, radius=6.0)
+fit(SEARCH, 500_000, 64)
+for trained, n, d in [(150, 50, 4), (20_000, 20_000, 10), (300, 200_000, 30)]:
+    apply("neighbors.KNeighborsClassifier", "predict", trained, n, d)
+apply("neighbors.KNeighborsRegressor", "predict", 20_000, 20_000, 5)
+for n, d in [(200, 4), (5000, 100), (100_000, 2)]:
+    fit("outliers.LocalOutlierFactor", n, d)
+
+for n, d, eps in [(200, 2, 3.0), (3000, 8, 3.0), (10_000, 200, 19.0), (100_000, 1, 0.001)]:
+    fit("cluster.DBSCAN", n, d, eps=eps)
+for method in ("ward", "single", "average", "complete"):
+    for n, d in [(100, 4), (1000, 10), (3000, 300)]:
+        fit("cluster.AgglomerativeClustering", n, d, linkage=method)
+for n in (100, 1000, 6000):
+    linkage("centroid", n, 10)
+
+for metric in ("euclidean", "cosine", "manhattan"):
+    for n, d, kind in [(100, 4, "blobs"), (4000, 3, "blobs"), (3000, 100, "float64"), (2000, 1500, "blobs"), (1500, 768, "float64")]:
+        call("kernels.pairwise_distances", n, d, lambda X: (X,), kind, metric=metric)
+    call("kernels.pairwise_distances", 100_000, 384, lambda X: (X[:1], X), metric=metric)
+    call("kernels.pairwise_distances", 4000, 384, lambda X: (X[:2000], X[2000:]), "embedding", metric=metric)
+
+
+def _grouped(X):
+    return X, np.arange(len(X)) % 7
+
+
+def _labellings(X):
+    return (X[:, 0] > 0) * 1 + (X[:, 1] > 1), (X[:, 0] + X[:, 2] / 4 > 0) * 1 + (X[:, 1] > 1)
+
+
+for n, d in [(200, 4), (5000, 768), (10_000, 3)]:
+    call("metrics.silhouette_score", n, d, _grouped)
+for n in (200, 2_000_000):
+    for name in ("davies_bouldin_score", "calinski_harabasz_score"):
+        call(f"metrics.{name}", n, 10, _grouped)
+    for name in ("adjusted_rand_score", "normalized_mutual_info_score", "accuracy_score", "confusion_matrix"):
+        call(f"metrics.{name}", n, 3, _labellings)
+    call("metrics.f1_score", n, 3, _labellings, average="macro")
+    call("metrics.roc_auc_score", n, 3, lambda X: (X[:, 0] > 0, X[:, 0] + X[:, 1]))
+    for name in ("r2_score", "mean_absolute_error", "mean_squared_error"):
+        call(f"metrics.{name}", n, 2, lambda X: tuple(np.ascontiguousarray(X.T)), "float64")
+
+for name in ("tree.DecisionTreeClassifier", "tree.DecisionTreeRegressor"):
+    for n, d in [(150, 4), (2000, 10), (20_000, 5), (1000, 500), (200_000, 1)]:
+        fit(name, n, d, "noise")
+    for n in (1, 200_000):
+        apply(name, "predict", 5000, n, 10, "noise")
+for n, d in [(100, 4), (5000, 50), (2_000_000, 2), (200, 1500), (5000, 1500)]:
+    fit("linear.LinearRegression", n, d, "noise")
+    fit("svm.LinearSVC", n // (4 if n > 1e6 else 1), d, "noise")
+fit("linear.LinearRegression", 300_000, 20, "frame")
+for n, d, kind in [(1, 10, "noise"), (1_000_000, 20, "noise"), (300_000, 50, "frame"), (20_000, 1500, "float64")]:
+    apply("linear.LinearRegression", "predict", 2000, n, d, kind)
+apply("svm.LinearSVC", "predict", 2000, 500_000, 20, "noise")
+for n, d in [(150, 4), (2000, 10), (1500, 500)]:
+    fit("svm.SVC", n, d, "noise")
+for n in (1, 10_000):
+    apply("svm.SVC", "predict", 2000, n, 10, "noise")

@@ -1,0 +1,140 @@
+"""Rows that are sparse, spread over processes, or too many for memory."""
+
+import resource
+import threading
+import time
+from contextlib import contextmanager
+
+import numpy as np
+from workloads import Row, blobs, load, same_share
+
+
+def documents(n, vocabulary=50_000, topics=50, length=120):
+    """TF-IDF rows. Words follow Zipf's law, and two in five come from the document's topic."""
+    rng = np.random.default_rng(0)
+    ranks = np.minimum(vocabulary ** rng.random((n, length)), vocabulary).astype(np.int64) - 1
+    shifts = rng.integers(vocabulary, size=topics)[rng.integers(topics, size=n), None]
+    words = (ranks + 100 + shifts * (rng.random((n, length)) < 0.4)) % vocabulary
+    cells = np.ones(words.size), (np.arange(n).repeat(length), words.ravel())
+    counts = load("scipy.sparse.coo_matrix")(cells, (n, vocabulary)).tocsr()
+    return load("sklearn.feature_extraction.text.TfidfTransformer")().fit_transform(counts)
+
+
+def sparse_kmeans(library):
+    def run(X, k):
+        start = X[:k].toarray()
+        return load(f"{library}.cluster.KMeans")(k, init=start, max_iter=10, tol=0).fit(X).labels_
+
+    return run
+
+
+def sparse_knn(library):
+    def run(X):
+        search = load(f"{library}.neighbors.NearestNeighbors")(n_neighbors=10, metric="cosine")
+        return search.fit(X[2000:]).kneighbors(X[:2000])[1]
+
+    return run
+
+
+SPARSE_ROWS = {
+    "kmeans-sparse": Row(
+        lambda: (documents(100_000), 50),
+        sparse_kmeans("covey"),
+        {"scikit-learn": sparse_kmeans("sklearn")},
+        same_share,
+    ),
+    "knn-sparse": Row(
+        lambda: (documents(52_000),),
+        sparse_knn("covey"),
+        {"scikit-learn": sparse_knn("sklearn")},
+        same_share,
+    ),
+}
+
+
+@contextmanager
+def two_workers():
+    options = {"host": "127.0.0.1", "dashboard_address": None}
+    cluster = load("dask.distributed.LocalCluster")(n_workers=2, threads_per_worker=1, **options)
+    with cluster, load("dask.distributed.Client")(cluster) as client:
+        yield client
+
+
+def dask_kmeans(library, X, start):
+    model = load(f"{library}.cluster.KMeans")(len(start), init=start, max_iter=20, tol=0)
+    return model.fit(X).labels_.compute()
+
+
+def write_blobs(path, rows, columns):
+    """A .npy or Parquet file, a million rows at a time."""
+    base = blobs(min(rows, 1_000_000), columns)
+    parts = (base[: rows - start] + np.float32(start * 1e-9) for start in range(0, rows, len(base)))
+    if path.suffix == ".npy":
+        with path.open("wb") as file:
+            header = {"descr": "<f4", "fortran_order": False, "shape": (rows, columns)}
+            np.lib.format.write_array_header_1_0(file, header)
+            for part in parts:
+                part.tofile(file)
+        return
+    names = [f"c{i}" for i in range(columns)]
+    tables = (load("pyarrow.table")(list(part.T), names) for part in parts)
+    first = next(tables)
+    with load("pyarrow.parquet.ParquetWriter")(path, first.schema, use_dictionary=False) as writer:
+        writer.write_table(first)
+        for table in tables:
+            writer.write_table(table)
+
+
+def private_bytes():
+    with open("/proc/self/status") as status:
+        return 1024 * int(status.read().split("RssAnon:")[1].split()[0])
+
+
+def on_file(job, path, cap):
+    """In a fresh process that may hold `cap` bytes: seconds, peak private memory and a digest of
+    the result. Without a cap, the file is loaded."""
+    import hashlib
+
+    import covey
+
+    run, peak = FILE_JOBS[job], [0]
+    run(covey, blobs(300_000, covey.scan(path).shape[1]))  # compiles
+
+    def watch():
+        while True:
+            peak[0] = max(peak[0], private_bytes())
+            time.sleep(0.01)
+
+    threading.Thread(target=watch, daemon=True).start()
+    if cap:
+        resource.setrlimit(resource.RLIMIT_DATA, (cap, cap))
+    start = time.perf_counter()
+    with covey.config(memory="100MB" if cap else None):
+        result = run(covey, path if cap else np.array(covey.scan(path)))
+    seconds = time.perf_counter() - start
+    return seconds, peak[0], hashlib.sha256(np.ascontiguousarray(result)).hexdigest()
+
+
+def _regression(covey, X):
+    target = (X if isinstance(X, np.ndarray) else np.asarray(covey.scan(X)))[:, 0]
+    return covey.linear.LinearRegression().fit(X, target).coef_
+
+
+FILE_JOBS = {
+    "`KMeans`, k=64, 10 iterations": lambda covey, X: (
+        covey.cluster.KMeans(64, max_iter=10, tol=0, random_state=0).fit(X).labels_
+    ),
+    "`FuzzyCMeans`, k=4, 2 iterations": lambda covey, X: (
+        covey.cluster.FuzzyCMeans(4, max_iter=2, tol=0, random_state=0).fit(X).labels_
+    ),
+    "CLARA, k=20": lambda covey, X: (
+        covey.cluster.KMedoids(20, method="clara", random_state=0).fit(X).labels_
+    ),
+    "kNN of 1,000 rows": lambda covey, X: (
+        covey.neighbors.NearestNeighbors(10).fit(X).kneighbors(blobs(1000, 32))[1]
+    ),
+    "`LinearRegression`": _regression,
+    "`ClusterOutliers.outlier_score`": lambda covey, X: (
+        covey.outliers.ClusterOutliers(random_state=0).fit(blobs(9000, 32)).outlier_score(X)
+    ),
+}
