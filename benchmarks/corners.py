@@ -60,7 +60,9 @@ def _label(name, method, kind, n, d, options):
 
 def _target(name, X):
     X = np.asarray(X[:, :3].toarray() if hasattr(X, "toarray") else X)
-    amount = X[:, 0] * X[:, -1] + X[:, len(X[0]) // 2] + np.random.default_rng(1).normal(size=len(X))
+    amount = (
+        X[:, 0] * X[:, -1] + X[:, len(X[0]) // 2] + np.random.default_rng(1).normal(size=len(X))
+    )
     return amount if "Regress" in name else (amount > np.median(amount)) * 1
 
 
@@ -105,10 +107,21 @@ for n, d, k in [
 for kind in ("float64", "noise", "copies", "far apart", "frame", "diamonds"):
     fit("cluster.KMeans", 50_000, 7, kind, n_clusters=12, **SEEDED)
 fit("cluster.KMeans", 12_000, 100_000, "sparse", n_clusters=20, **SEEDED)
-for n, d, k, kind in [(1000, 10, 8, "blobs"), (200_000, 30, 50, "blobs"), (30_000, 50_000, 20, "sparse")]:
+for n, d, k, kind in [
+    (1000, 10, 8, "blobs"),
+    (200_000, 30, 50, "blobs"),
+    (30_000, 50_000, 20, "sparse"),
+]:
     fit("cluster.MiniBatchKMeans", n, d, kind, n_clusters=k, **SEEDED)
 apply("cluster.MiniBatchKMeans", "partial_fit", 2000, 1000, 20, n_clusters=20, **SEEDED)
-for n, d, k in [(1, 20, 8), (1000, 20, 8), (2_000_000, 2, 2), (500_000, 32, 8), (50_000, 768, 4), (100_000, 64, 200)]:
+for n, d, k in [
+    (1, 20, 8),
+    (1000, 20, 8),
+    (2_000_000, 2, 2),
+    (500_000, 32, 8),
+    (50_000, 768, 4),
+    (100_000, 64, 200),
+]:
     apply("cluster.KMeans", "predict", 2000, n, d, n_clusters=k, **SEEDED)
 apply("cluster.KMeans", "predict", 2000, 500_000, 16, "frame", n_clusters=8, **SEEDED)
 apply("cluster.KMeans", "transform", 2000, 200_000, 64, n_clusters=20, **SEEDED)
@@ -122,7 +135,10 @@ for trained, n, d in [
     apply(SEARCH, "kneighbors", trained, n, d)
 for kind in ("copies", "far apart", "frame", "diamonds"):
     apply(SEARCH, "kneighbors", 30_000, 5000, 20, kind)
-for options in [{"metric": m} for m in ("manhattan", "cosine", "chebyshev", "hamming")] + [{"p": 3}, {"p": 1.5}]:
+for options in [{"metric": m} for m in ("manhattan", "cosine", "chebyshev", "hamming")] + [
+    {"p": 3},
+    {"p": 1.5},
+]:
     apply(SEARCH, "kneighbors", 10_000, 1000, 32, "embedding", **options)
 apply(SEARCH, "kneighbors", 30_000, 2000, 64, n_neighbors=1000)
 apply(SEARCH, "kneighbors", 30_000, 1, 50_000, "sparse", metric="cosine")
@@ -144,10 +160,23 @@ for n in (100, 1000, 6000):
     linkage("centroid", n, 10)
 
 for metric in ("euclidean", "cosine", "manhattan"):
-    for n, d, kind in [(100, 4, "blobs"), (4000, 3, "blobs"), (3000, 100, "float64"), (2000, 1500, "blobs"), (1500, 768, "float64")]:
+    for n, d, kind in [
+        (100, 4, "blobs"),
+        (4000, 3, "blobs"),
+        (3000, 100, "float64"),
+        (2000, 1500, "blobs"),
+        (1500, 768, "float64"),
+    ]:
         call("kernels.pairwise_distances", n, d, lambda X: (X,), kind, metric=metric)
     call("kernels.pairwise_distances", 100_000, 384, lambda X: (X[:1], X), metric=metric)
-    call("kernels.pairwise_distances", 4000, 384, lambda X: (X[:2000], X[2000:]), "embedding", metric=metric)
+    call(
+        "kernels.pairwise_distances",
+        4000,
+        384,
+        lambda X: (X[:2000], X[2000:]),
+        "embedding",
+        metric=metric,
+    )
 
 
 def _grouped(X):
@@ -163,7 +192,12 @@ for n, d in [(200, 4), (5000, 768), (10_000, 3)]:
 for n in (200, 2_000_000):
     for name in ("davies_bouldin_score", "calinski_harabasz_score"):
         call(f"metrics.{name}", n, 10, _grouped)
-    for name in ("adjusted_rand_score", "normalized_mutual_info_score", "accuracy_score", "confusion_matrix"):
+    for name in (
+        "adjusted_rand_score",
+        "normalized_mutual_info_score",
+        "accuracy_score",
+        "confusion_matrix",
+    ):
         call(f"metrics.{name}", n, 3, _labellings)
     call("metrics.f1_score", n, 3, _labellings, average="macro")
     call("metrics.roc_auc_score", n, 3, lambda X: (X[:, 0] > 0, X[:, 0] + X[:, 1]))
@@ -179,7 +213,12 @@ for n, d in [(100, 4), (5000, 50), (2_000_000, 2), (200, 1500), (5000, 1500)]:
     fit("linear.LinearRegression", n, d, "noise")
     fit("svm.LinearSVC", n // (4 if n > 1e6 else 1), d, "noise")
 fit("linear.LinearRegression", 300_000, 20, "frame")
-for n, d, kind in [(1, 10, "noise"), (1_000_000, 20, "noise"), (300_000, 50, "frame"), (20_000, 1500, "float64")]:
+for n, d, kind in [
+    (1, 10, "noise"),
+    (1_000_000, 20, "noise"),
+    (300_000, 50, "frame"),
+    (20_000, 1500, "float64"),
+]:
     apply("linear.LinearRegression", "predict", 2000, n, d, kind)
 apply("svm.LinearSVC", "predict", 2000, 500_000, 20, "noise")
 for n, d in [(150, 4), (2000, 10), (1500, 500)]:

@@ -220,11 +220,15 @@ class DistanceEstimator(Estimator):
     @contextmanager
     def _new_rows(self, X: Any) -> Iterator[Rows]:
         """Checked rows, with their columns in training order, on the device that computes."""
+        with self._unchecked_rows(X) as (values, check):
+            yield check(values)
+
+    @contextmanager
+    def _unchecked_rows(self, X: Any) -> Iterator[tuple[Array, Callable[[Array], Rows]]]:
         values, names = self._in_training_order(X, self._source)
-        values = as_floats(values, "X")
-        place = self._place_for(values, fitting=False)
+        place = self._place_for(values := as_floats(values, "X"), fitting=False)
         with place.active():
-            yield prepare(place.put(values), self._metric, "X", names)
+            yield place.put(values), lambda some: prepare(some, self._metric, "X", names)
 
     def _linear_scores(self, X: Any) -> Array:
         """``X @ coef_.T + intercept_``."""

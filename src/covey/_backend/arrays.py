@@ -123,7 +123,13 @@ def blocks(count: int, size: int) -> Iterator[slice]:
 def set_rows(array: Array, rows: Array, values: Array) -> None:
     """``array[rows] = values`` for distinct `rows`."""
     place = place_of(array)
-    if place.scatters:
+    if place is HOST and array.ndim == 2 and len(rows) > 256 and array.flags.c_contiguous:
+        # As one record, a short row is copied several times as fast.
+        record = np.dtype((np.void, array.shape[1] * array.itemsize))
+        array.view(record)[:, 0][rows] = np.ascontiguousarray(values, array.dtype).view(record)[
+            :, 0
+        ]
+    elif place.scatters:
         array[rows] = values
     elif rows.shape[0]:
         xp, everyone = place.xp, place.arange(array.shape[0])
@@ -180,6 +186,26 @@ def ordered_sum(values: Array) -> Array:
         folded = values[:half, ...] + values[half : 2 * half, ...]
         values = xp.concat([folded, values[-1:, ...]]) if count % 2 else folded
     return values[0, ...]
+
+
+def rough_order(values: HostArray) -> tuple[HostArray, HostArray]:
+    """float64 values that are not negative, sorted by their leading bits and then by position: the
+    positions, and those bits. Such floats sort as their bits do, and a sort is far quicker than
+    argsort."""
+    low_bits = (1 << len(values).bit_length()) - 1
+    packed = (values + 0.0).view(np.int64)
+    packed &= ~low_bits
+    packed |= np.arange(len(values))
+    packed.sort()
+    return packed & low_bits, packed & ~low_bits
+
+
+def in_runs(values: HostArray) -> HostArray:
+    """Which values equal a neighbour."""
+    shared, equal = np.zeros(len(values), bool), values[1:] == values[:-1]
+    shared[1:] = equal
+    shared[:-1] |= equal
+    return shared
 
 
 def running_sums(values: Array) -> Callable[[Array, Array], Array]:

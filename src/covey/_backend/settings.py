@@ -58,14 +58,20 @@ def config(
         yield
 
 
-@contextmanager
-def limited(**changes: Any) -> Iterator[None]:
-    """`config`, for values that need no check."""
-    token = _settings.set(settings()._replace(**changes))
-    try:
-        yield
-    finally:
-        _settings.reset(token)
+class limited:
+    """`config`, for values that need no check. It is a class because loops enter it often."""
+
+    def __init__(self, **changes: Any) -> None:
+        self._changes = changes
+
+    def __enter__(self) -> None:
+        now = _settings.get()
+        same = all(getattr(now, name) == value for name, value in self._changes.items())
+        self._token = None if same else _settings.set(now._replace(**self._changes))
+
+    def __exit__(self, *_: object) -> None:
+        if self._token:
+            _settings.reset(self._token)
 
 
 def _parse_bytes(size: int | float | str) -> int:

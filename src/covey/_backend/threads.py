@@ -51,10 +51,10 @@ def parallel_map(
     function: Callable[[Task], Result], tasks: Iterable[Task], workers: int, threads_each: int = 1
 ) -> list[Result]:
     """`function` of each task, in order. An error or Ctrl-C drops the tasks not yet started."""
+    if workers <= 1 or len(tasks := list(tasks)) <= 1:
+        return [function(task) for task in tasks]
     queue = deque(enumerate(tasks))
     workers = min(workers, len(queue))
-    if workers <= 1:
-        return [function(task) for _, task in queue]
     results: dict[int, Result] = {}
 
     def drain() -> None:

@@ -87,6 +87,7 @@ def parts_of(X: Any, place: Place = HOST) -> Iterator[Any]:
         return
     most = count if place is HOST else _DEVICE_CELLS // columns
     height = max(rows_within_budget(place, 16 * columns + 64, most), _SMALL_CELLS // columns, 1)
+    height = -(-count // -(-count // height))  # no last part of a few rows
     if isinstance(X, ParquetRows):
         yield from X.batches(min(height, max(1024, _FILE_CELLS // columns)))
     elif is_dask(X):

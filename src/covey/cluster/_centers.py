@@ -11,7 +11,15 @@ from covey._backend.arrays import Array, Place, place_of
 from covey._backend.validation import as_count
 from covey._blocks import Block, rowwise
 from covey._estimator import DistanceEstimator
-from covey.kernels import Assigner, Metric, Rows, bind, distance_matrix, distances_to, result_dtype
+from covey.kernels import (
+    Metric,
+    Rows,
+    bind,
+    checked_labels,
+    distance_matrix,
+    distances_to,
+    result_dtype,
+)
 
 
 class CenterClusterer(
@@ -32,16 +40,16 @@ class CenterClusterer(
     @rowwise
     def predict(self, X: Any) -> Array:
         """The nearest centre to each row, ties to the lowest label."""
-        with self._new_rows(X) as rows:
-            centers = self._centers_for(rows.place, rows.metric)
-            return place_of(X).put(Assigner(rows, once=True).labels(centers))
+        with self._unchecked_rows(X) as (values, check):
+            centers = self._centers_for(place_of(values), self._metric)
+            return place_of(X).put(checked_labels(values, centers, check))
 
     @rowwise
     def transform(self, X: Any) -> Array:
         """The distance from each row to each centre."""
         with self._new_rows(X) as rows:
             centers = self._centers_for(rows.place, rows.metric)
-            return place_of(X).put(distance_matrix(rows, centers, result_dtype(rows)))
+            return place_of(X).put(distance_matrix(rows, centers, result_dtype(rows), rough=True))
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the `inertia_` that these rows would have: higher is better."""

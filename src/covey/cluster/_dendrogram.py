@@ -9,7 +9,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from covey._backend.arrays import Array, HostArray, blocks, number_by_appearance, place_of, to_host
+from covey._backend.arrays import (
+    Array,
+    HostArray,
+    blocks,
+    in_runs,
+    number_by_appearance,
+    place_of,
+    rough_order,
+    to_host,
+)
 from covey._backend.threads import parallel_map
 from covey._backend.validation import as_amount
 from covey._estimator import checked_n_clusters
@@ -30,9 +39,8 @@ class Merges(NamedTuple):
 
     def by_height(self, tie_order: HostArray | None = None) -> "Merges":
         """Equal heights go by `tie_order`, or else keep their order."""
-        order = np.argsort(self.heights)  # a stable sort takes four times as long
-        equal = np.diff(self.heights[order], prepend=np.nan, append=np.nan) == 0
-        tied = order[at := equal[1:] | equal[:-1]]
+        order, rough = rough_order(self.heights)
+        tied = order[at := in_runs(rough)]
         keys = tied if tie_order is None else tie_order[tied]
         order[at] = tied[np.lexsort((keys, self.heights[tied]))]
         return Merges(*(field[order] for field in self))

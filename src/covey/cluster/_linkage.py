@@ -15,6 +15,7 @@ from covey.kernels import Proximity, Rows, checked_rows, first_copies, symmetric
 
 LINKAGES = ("single", "complete", "average", "weighted", "ward", "centroid", "median")
 _ON_CENTROIDS = ("ward", "centroid", "median")
+_WORK_FOR_ROUNDS = 1e9  # below this, single merges in compiled code are quicker than rounds
 
 
 def linkage(
@@ -89,7 +90,7 @@ def _merges(rows: Rows, method: str, sizes: HostArray) -> Merges:
         return Merges(first, second, heights).by_height(first * len(rows) + second)
     by_size = method not in ("weighted", "median")
     if method not in _ON_CENTROIDS:
-        return merge_reciprocals(matrix_clusters(symmetric(rows), method), sizes, by_size)
+        return merge_reciprocals(matrix_clusters(symmetric(rows), method), sizes, by_size, rows)
 
     xp, metric = rows.xp, rows.metric
     # Centroids of rows far from the origin would lose the digits that tell them apart.
@@ -98,8 +99,8 @@ def _merges(rows: Rows, method: str, sizes: HostArray) -> Merges:
     if metric.weights is not None:
         values *= rows.place.put(np.sqrt(metric.weights))
     centroids = Rows(values, dataclasses.replace(metric, name="sqeuclidean", weights=None))
-    if method == "ward":
+    if method == "ward" and len(rows) ** 2 * (rows.columns + 8) > _WORK_FOR_ROUNDS:
         merges = merge_reciprocals(WardClusters(centroids, sizes), sizes, by_size)
     else:
-        merges = merge_closest(centroids, sizes, by_size)
+        merges = merge_closest(centroids, sizes, method)
     return merges._replace(heights=np.sqrt(merges.heights))

@@ -205,13 +205,14 @@ class _RunningMeans:
         distances, weights = distances_to(rows, points, labels), pulls(rows, weights)
         self._origins = origins = origins_for(self._data, before, self._origins)
         sums = group_sums(rows, labels, weights, origins)
-        # All that a centre was given before counts as so much weight at its own place.
-        sums[:, :-1] += (before - origins) * self.masses[:, None]
-        sums[:, -1] += self.masses
-        gained = sums[:, -1] - self.masses
+        gained = xp.asarray(sums[:, -1], copy=True)
         if spherical:  # the mass of unit rows is their number, whatever lengths they came with
             gained = count_labels(labels, before.shape[0], rows.extra * weights)
-        self.centers, shift = moved_centers(sums, origins, before, spherical)
+        # All that a centre was given before counts as so much weight at its own place.
+        sums[:, -1] = totals = self.masses + gained
+        kept = (self.masses / xp.where(totals > 0, totals, 1.0))[:, None]
+        starts = before * kept if rows.sparse else origins + (before - origins) * kept
+        self.centers, shift = moved_centers(sums, starts, before, spherical)
         self.masses, self.steps, self.unjudged = (
             self.masses + gained,
             self.steps + 1,

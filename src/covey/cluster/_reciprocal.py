@@ -25,6 +25,7 @@ from covey.kernels import (
 )
 
 _LEAST_QUERIES = 64
+_MANY_ROWS, _MANY_COLUMNS = 4000, 64
 
 
 class Clusters(Protocol):
@@ -37,11 +38,17 @@ class Clusters(Protocol):
     ) -> None: ...
 
 
-def merge_reciprocals(clusters: Clusters, sizes: HostArray, by_size: bool) -> Merges:
-    """Without `by_size`, the two sides of a merge count alike."""
+def merge_reciprocals(
+    clusters: Clusters, sizes: HostArray, by_size: bool, rows: Rows | None = None
+) -> Merges:
+    """Without `by_size`, the two sides of a merge count alike. If the clusters begin as `rows`
+    under their own metric, a search among those spares reading a whole matrix once."""
     n, sizes = len(sizes), sizes.astype(np.float64)
     distance, nearest, height = np.zeros(n), np.zeros(n, np.int64), np.zeros(n)
     alive, stale, quota, rounds = np.arange(n), np.ones(n, bool), n, []
+    if rows is not None and n > _MANY_ROWS and rows.metric.norm and rows.columns < _MANY_COLUMNS:
+        found = neighbors(rows, Screened(rows), 1, rows.xp.float64, exclude_self=True)
+        distance[:], nearest[:], stale[:] = to_host(found[0])[:, 0], to_host(found[1])[:, 0], False
     while len(alive) > 1:
         report("Merging clusters", n - len(alive), n - 1)
         asking = alive[stale[alive]]

@@ -7,6 +7,7 @@ algorithms, and may change.
 
 from covey.kernels._assign import Assigner as Assigner
 from covey.kernels._assign import assign
+from covey.kernels._assign import checked_labels as checked_labels
 from covey.kernels._blockwise import fold_blocks as fold_blocks
 from covey.kernels._blockwise import linear_map as linear_map
 from covey.kernels._copies import first_copies as first_copies
@@ -75,6 +76,7 @@ from covey.kernels._swap import swap_costs
 from covey.kernels._swap import two_nearest as two_nearest
 from covey.kernels._tiers import community_level as community_level
 from covey.kernels._tiers import merge_table as merge_table
+from covey.kernels._tiers import merging_centroids as merging_centroids
 from covey.kernels._tiers import optimise_pairs as optimise_pairs
 from covey.kernels._tiers import tier_at as tier_at
 from covey.kernels._tiers import why_no_triton as why_no_triton

@@ -4,9 +4,10 @@ A screen finds each row's two best scores. If the best one's upper bound lies be
 lower bound, the winner is certain and no exact distance is needed. Other rows go to a finer screen.
 """
 
+from collections.abc import Callable
 from typing import Any
 
-from covey._backend.arrays import Array, blocks, set_rows
+from covey._backend.arrays import Array, blocks, is_sparse, place_of, set_rows
 from covey._backend.memory import Allowance, budget, rows_within_budget
 from covey._backend.threads import parallel_map
 from covey.kernels._encoding import Screened
@@ -15,8 +16,10 @@ from covey.kernels._prepare import distances_to, round_up
 from covey.kernels._problems import Problems
 from covey.kernels._rows import Rows
 from covey.kernels._screens import Encoded, Screen
+from covey.kernels._tiers import tier_at
 
 _FEW_CENTERS = 16  # so few do not repay encoding the rows for a screen that is used once
+_MANY_ROWS = 1024
 _REST_CALLS = 8  # how long a screen that decided little is left out
 
 
@@ -57,6 +60,27 @@ def assign(
 
     distances, indices = problems.solve(one, many)
     return distances, indices
+
+
+def checked_labels(values: Array, centers: Rows, check: Callable[[Array], Rows]) -> Array:
+    """The labels of rows that have yet to pass `check`. A quick tier may vouch for most of them."""
+    quick = getattr(tier_at(place_of(values)), "nearest_unencoded", None)
+    plain = centers.metric.name == "euclidean" and centers.metric.weights is None
+    few = 2 <= len(centers) <= min(_FEW_CENTERS, centers.columns // 2) and not is_sparse(values)
+    many = values.shape[0] >= _MANY_ROWS
+    if not (quick and plain and few and many and centers.values.dtype == values.dtype):
+        return Assigner(check(values), once=True).labels(centers)
+    labels = quick(values, centers.values)
+    (pending,) = centers.xp.nonzero(labels < 0)
+    if 8 * len(pending) > len(labels):
+        return Assigner(check(values), once=True).labels(centers)
+    if len(pending):
+        try:
+            rows = check(values[pending])
+        except ValueError:  # its message must be about all the rows
+            rows = check(values)[pending]
+        labels[pending] = Assigner(rows, once=True).labels(centers)
+    return labels
 
 
 class Assigner:

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from covey._backend.arrays import HostArray, to_host
+from covey._backend.arrays import HostArray, in_runs, rough_order, to_host
 from covey.kernels._prepare import distances_to
 from covey.kernels._rows import Rows
 
@@ -24,10 +24,7 @@ def landmark_distances(rows: Rows) -> HostArray:
 def _sorted_keys(rows: Rows) -> tuple[HostArray, HostArray]:
     keys = landmark_distances(rows)
     keys = np.fmin(keys, np.inf) if rows.metric.mixture else keys  # rows with gaps come last
-    # Non-negative floats sort as their bits do, and a plain sort is far quicker than argsort.
-    low_bits = (1 << len(rows).bit_length()) - 1
-    packed = np.sort(keys.view(np.int64) & ~low_bits | np.arange(len(rows)))
-    return packed & low_bits, packed & ~low_bits
+    return rough_order(keys)
 
 
 def first_copies(rows: Rows) -> HostArray:
@@ -36,8 +33,7 @@ def first_copies(rows: Rows) -> HostArray:
     if rows.metric.precomputed:
         return firsts
     order, keys = _sorted_keys(rows)
-    shared = np.pad(keys[1:] == keys[:-1], 1)
-    suspects = order[shared[1:] | shared[:-1]]
+    suspects = order[in_runs(keys)]
     if len(suspects):
         # Equal rows have equal keys, and so stand in row order. Adding 0 makes -0 equal 0.
         values = np.ascontiguousarray(to_host(rows[suspects].values) + 0)

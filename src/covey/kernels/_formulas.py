@@ -170,6 +170,11 @@ def product(pair: Pair) -> Value:
     return pair.sum(lambda x, y: x * y)
 
 
+def fused(pair: Pair) -> Value:
+    """`product`, which a tier may round as it likes."""
+    return product(pair)
+
+
 def precomputed(pair: Pair) -> Value:
     return pair.entry()
 
@@ -178,7 +183,7 @@ _FORMULAS = {
     formula.__name__: formula
     for formula in (
         *(sqeuclidean, euclidean, manhattan, chebyshev, minkowski),
-        *(hamming, gower, cosine, haversine, ward, product, precomputed),
+        *(hamming, gower, cosine, haversine, ward, product, fused, precomputed),
     )
 }
 

@@ -9,11 +9,12 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from covey._backend.arrays import Array, DType, blocks, namespace, place_of, set_rows
+from covey._backend.arrays import HOST, Array, DType, blocks, namespace, place_of, set_rows
 from covey._backend.memory import check_result_fits, rows_within_budget
 from covey._backend.threads import parallel_map
 from covey._backend.validation import as_count
 from covey.kernels._encoding import Encoding, Screened
+from covey.kernels._pairwise import distance_matrix
 from covey.kernels._prepare import round_up
 from covey.kernels._problems import Problems
 from covey.kernels._rows import Rows
@@ -129,6 +130,14 @@ def neighbors(
         _walk(tree, queries, wanted, record, queries is points.rows)
         return distances, indices
 
+    if (
+        place is HOST
+        and not queries.sparse
+        and _rank_all(len(points.rows), points.rows.columns, wanted)
+    ):
+        _from_all_distances(queries, points, wanted, record)
+        return distances, indices
+
     def attempt(numbers: Array, encoding: Encoding, length: int) -> Array:
         """Answer these queries. Returns those whose answer is not proven."""
         found, ids, proven = _search(queries[numbers], encoding, wanted, length)
@@ -159,6 +168,30 @@ def neighbors(
         if pending.shape[0] == 0:
             break
     return distances, indices
+
+
+def _rank_all(n: int, columns: int, k: int) -> bool:
+    """Whether a whole row of distances costs less than keeping a list of the best k, on the
+    host."""
+    return 4 * k >= n or n * (columns + 30) <= k * (3000 + 7 * columns) + 4000
+
+
+def _from_all_distances(
+    queries: Rows, points: Screened, k: int, record: Callable[..., None]
+) -> None:
+    place, xp, tier, n = queries.place, queries.xp, points.tier, len(points.rows)
+    workers = tier.workers(len(queries) * n * (points.rows.columns + 30))
+
+    def search(block: slice) -> None:
+        tile = distance_matrix(queries[block], points.rows, xp.float64)
+        order = tier.smallest(tile, k)
+        found = xp.take(xp.reshape(tile, (-1,)), order + n * place.arange(tile.shape[0])[:, None])
+        record(place.arange(block.start, block.stop), found, order)
+
+    most = min(max(_FEW_VALUES // n, 64), -(-len(queries) // workers))
+    parallel_map(
+        search, blocks(len(queries), rows_within_budget(place, 40 * n * workers, most)), workers
+    )
 
 
 def _walk(tree: Tree, queries: Rows, k: int, record: Callable[..., None], own: bool) -> None:

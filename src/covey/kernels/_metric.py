@@ -61,7 +61,7 @@ class Formula(NamedTuple):
 
 
 # Positions in `Metric.parameters`.
-POWER, SAFE_RANGE, TOTAL_WEIGHT, HALF_ANGLE, DIAMETER, PARALLEL, WEIGHTS = range(7)
+POWER, SAFE_RANGE, TOTAL_WEIGHT, HALF_ANGLE, DIAMETER, PARALLEL, ONE, WEIGHTS = range(8)
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,5 +133,6 @@ class Metric:
         numbers[HALF_ANGLE] = self.radians_per_unit / 2
         numbers[DIAMETER] = 2 * self.sphere_radius
         numbers[PARALLEL] = ((min(self.columns, 256) + 4) * 2.0**-53) ** 2
+        numbers[ONE] = 1
         numbers[WEIGHTS:] = tail
         return numbers

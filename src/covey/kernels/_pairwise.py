@@ -4,7 +4,7 @@ import itertools
 import math
 from typing import Any
 
-from covey._backend.arrays import Array, DType, blocks, place_of
+from covey._backend.arrays import HOST, Array, DType, blocks, place_of
 from covey._backend.memory import check_result_fits, rows_within_budget
 from covey._backend.threads import parallel_map
 from covey.kernels._problems import Problems
@@ -49,7 +49,7 @@ def pairwise_distances(
     dtype, xp = problems.dtype, problems.place.xp
     _check_matrix_fits(problems.queries, problems.count * problems.m, problems.n, dtype)
     return problems.solve(
-        lambda _, queries, points: (distance_matrix(queries, points, dtype),),
+        lambda _, queries, points: (distance_matrix(queries, points, dtype, rough=True),),
         lambda _, matrices: (xp.astype(matrices, dtype),),
     )[0]
 
@@ -63,7 +63,8 @@ def _check_matrix_fits(rows: Rows, m: int, n: int, dtype: DType) -> None:
     )
 
 
-def distance_matrix(queries: Rows, points: Rows, dtype: DType) -> Array:
+def distance_matrix(queries: Rows, points: Rows, dtype: DType, rough: bool = False) -> Array:
+    """In float64 these are the definition's very bits, unless they may be `rough`: within 1e-12."""
     place, metric, tier = queries.place, queries.metric, tier_for(queries)
     m, n = len(queries), len(points)
     _check_matrix_fits(queries, m, n, dtype)
@@ -74,12 +75,19 @@ def distance_matrix(queries: Rows, points: Rows, dtype: DType) -> Array:
         and min(m, n) >= 32  # or checking the values would cost more than float32 saves
         and m * n * points.columns >= tier.SMALL_WORK
         and float32_error(points.columns) < 1e-5
+    )
+    out, roughly = place.empty((m, n), dtype), getattr(tier, "store_roughly", None)
+    wide = points.columns >= 24 and min(m, n) >= 32 and m * n * points.columns >= tier.SMALL_WORK
+    if rough and wide and roughly and roughly(queries, points, out, single):
+        return out
+    single = (
+        single
         and (metric.weights is None or _moderate(place.put(metric.weights)[None, :], 2.0**18))
         and all(_moderate(rows.values, 2.0**30) for rows in {queries, points})
     )
-    out = place.empty((m, n), dtype)
-    screen = Screen(Precision.SINGLE, metric) if single else exact_screen(metric)
-    tier.store(screen, queries, points, out)
+    tier.store(
+        Screen(Precision.SINGLE, metric) if single else exact_screen(metric), queries, points, out
+    )
     return out
 
 
@@ -88,7 +96,10 @@ def _moderate(values: Array, limit: float) -> bool:
     differences neither overflow float32 nor fall below its full precision."""
     place = place_of(values)
     xp, (count, columns) = place.xp, values.shape
-    for block in blocks(count, rows_within_budget(place, 16 * columns, count)):
+    for block in blocks(
+        count,
+        rows_within_budget(place, 16 * columns, (1 << (16 if place is HOST else 28)) // columns),
+    ):
         size = xp.abs(values[block, :])
         if xp.any((size > limit) | ((size < 1 / limit) & (size > 0))):
             return False

@@ -186,5 +186,8 @@ def round_up(distances: Array, dtype: DType) -> Array:
     if dtype == xp.float64:
         return distances
     rounded = xp.astype(distances, dtype)
+    if xp is np:  # the next float above one that is not negative has the next bits
+        rounded.view(np.int32)[...] += rounded < distances
+        return rounded
     above = xp.nextafter(rounded, xp.full_like(rounded, xp.inf))
     return xp.where(xp.astype(rounded, xp.float64) < distances, above, rounded)

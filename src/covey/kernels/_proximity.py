@@ -6,7 +6,6 @@ import math
 from covey._backend.arrays import (
     Array,
     group_minima,
-    number_by_appearance,
     place_of,
     sample_median,
     set_rows,
@@ -79,17 +78,25 @@ class Proximity:
         """Each of these points' nearest with another label, unless its label's cap or a rival
         beats that. The caps fall to what is found."""
         xp, tree, count = self._xp, self._tree, caps.shape[0]
-        own = xp.take(labels, positions)
         # A few scouts first find caps that spare the rest most of their search.
         if positions.shape[0] > _SCOUT_STRIDE * count:
             scouts = slice(0, positions.shape[0], _SCOUT_STRIDE)
             self._nearest_foreign(xp.asarray(positions[scouts], copy=True), labels, caps)
-        queries = tree.own(positions)._replace(labels=own, rivals=True)
+        # Where nearly all ask, picking them out would cost more than answering the others.
+        everyone = 4 * positions.shape[0] > 3 * len(tree) and tree.axes
+        own = labels if everyone else xp.take(labels, positions)
+        queries = tree.own(None if everyone else positions)._replace(labels=own, rivals=True)
         distances, ids = (
             found[:, 0] for found in tree.tier.walk_nearest(tree, queries, 1, caps, labels)
         )
-        caps[...] = xp.minimum(caps, group_minima(own, distances, count))
-        return distances, ids
+        (answered,) = xp.nonzero(ids >= 0)
+        least = group_minima(xp.take(own, answered), xp.take(distances, answered), count)
+        caps[...] = xp.minimum(caps, least)
+        return (
+            (xp.take(distances, positions), xp.take(ids, positions))
+            if everyone
+            else (distances, ids)
+        )
 
     def _tune_to_neighbors(self) -> None:
         xp, tree, n = self._xp, self._tree, len(self._tree)
@@ -106,46 +113,19 @@ class Proximity:
         return caps
 
     def spanning_tree(self) -> tuple[Array, Array, Array]:
-        """The edges of a minimum spanning tree, as two ends and a length, by Boruvka's method.
+        """For two rows or more, a minimum spanning tree's edges, as two ends and a length, by
+        Boruvka's method.
 
         In each round every component takes its shortest edge out. Equal lengths go by their ends'
         row numbers, which keeps the choices free of cycles. Many equal rows make this slow.
         """
-        place, xp, tree, n = self._place, self._xp, self._tree, len(self._tree)
         self._tune_to_neighbors()
-        labels, count = place.arange(n), n
-        # A row's nearest foreigner stays that while it is foreign, and then bounds the next.
-        target, reach = place.arange(n), place.full(n, 0.0, xp.float64)
-        edges = [(labels[:0], labels[:0], reach[:0])]
-        while count > 1:
-            report("Joining components", (n // count).bit_length() - 1, n.bit_length())
-            known = xp.take(labels, target) != labels
-            caps = group_minima(labels, xp.where(known, reach, math.inf), count)
-            (asking,) = xp.nonzero(~known & (reach <= xp.take(caps, labels)))
+        frontier, n, edges = self._tree.tier.frontier(self._tree), len(self._tree), []
+        while frontier.count > 1:
+            report("Joining components", (n // frontier.count).bit_length() - 1, n.bit_length())
+            asking, caps = frontier.questions()
             if asking.shape[0]:
-                distances, ids = self._nearest_foreign(asking, labels, caps)
-                found = ids >= 0
-                at_least = xp.take(caps, xp.take(labels, asking))
-                set_rows(reach, asking, xp.where(found, distances, at_least))
-                positions = xp.take(tree.positions, xp.where(found, ids, 0))
-                set_rows(target, asking, xp.where(found, positions, asking))
-                set_rows(known, asking, found)
-
-            (ends,) = xp.nonzero(known & (reach == xp.take(caps, labels)))
-            others = xp.take(target, ends)
-            own, foreign = xp.take(labels, ends), xp.take(labels, others)
-            one, two = xp.take(tree.ids, ends), xp.take(tree.ids, others)
-            low, high = xp.minimum(one, two), xp.maximum(one, two)
-            key = xp.astype(low * n + high, xp.float64)
-            chosen = group_minima(own, key, count)
-            # An edge that both of its components chose is taken once.
-            take = (key == xp.take(chosen, own)) & (
-                (key != xp.take(chosen, foreign)) | (own < foreign)
-            )
-            (taken,) = xp.nonzero(take)
-            own, foreign, low, high = (xp.take(a, taken) for a in (own, foreign, low, high))
-            edges.append((low, high, xp.take(caps, own)))
-            merged = number_by_appearance(connected_components(count, own, foreign))
-            labels, count = xp.take(merged, labels), count - taken.shape[0]
-        first, second, lengths = (xp.concat(field) for field in zip(*edges, strict=True))
+                frontier.learn(asking, *self._nearest_foreign(asking, frontier.labels, caps), caps)
+            edges.append(frontier.join(caps))
+        first, second, lengths = map(self._xp.concat, zip(*edges, strict=True))
         return first, second, lengths

@@ -126,15 +126,22 @@ def screens_for(rows: Rows, product_error: float) -> list[Screen]:
     metric, norm = rows.metric, rows.metric.norm
     if norm is None or rows.columns > _MOST_COLUMNS:
         return []
-    values, factor = rows[0 : len(rows) : max(1, len(rows) // _SAMPLE_ROWS)].embedding()
+    values, factor = rows[
+        0 : len(rows) : max(1, len(rows) // (_SAMPLE_ROWS if rows.columns < 256 else 64))
+    ].embedding()
     sample = to_host(values).astype(np.float64)
     if factor is not None:
         sample *= to_host(factor)[:, None]
     columns = sample.shape[1]
     weights = np.ones(columns) if metric.weights is None else metric.weights
     stretch = np.where(weights > 0, weights ** (1 / norm.order), 0)
-    center = np.sort(sample, axis=0)[len(sample) // 2]
-    radii = np.sort(np.hypot.reduce((sample - center) * stretch, axis=1, initial=0))
+    by_column = sample.T.copy()
+    by_column.sort(axis=1)
+    center = by_column[:, len(sample) // 2].copy()
+    offsets = (sample - center) * stretch
+    size = max(offsets.max(), -offsets.min()) or 1.0
+    offsets /= size  # so that no square overflows
+    radii = np.sort(np.sqrt(np.einsum("ij,ij->i", offsets, offsets))) * size
     # Leave room for the tail that the sample missed, but not for an outlier that it caught.
     radius = 1.3 * float(min(radii[-1], 4 * radii[int(0.98 * len(radii))]))
     if not 1e-150 < radius < 1e150:

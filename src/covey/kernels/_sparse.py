@@ -11,13 +11,15 @@ from collections.abc import Iterator
 from covey._backend.arrays import (
     HOST,
     Array,
+    HostArray,
     blocks,
     count_labels,
     namespace,
     place_of,
     sparse_rows,
+    to_host,
 )
-from covey._backend.memory import budget, rows_within_budget
+from covey._backend.memory import rows_within_budget
 from covey._backend.sparse import SparseMatrix, repeated
 from covey._backend.threads import parallel_map
 from covey.kernels._encoding import Encoding
@@ -35,6 +37,7 @@ WALK_NEIGHBORS = 0
 BLOCK_QUERIES = 512
 
 _BY_PRODUCT = ("euclidean", "sqeuclidean", "cosine")
+_SPAN_CELLS = 1 << 20
 _HOST_TILE, _DEVICE_TILE = 1 << 17, 1 << 25  # pairs
 
 
@@ -72,6 +75,9 @@ class _Operand:
     def squares(self) -> Array:
         """Of the rows' norms."""
         rows, place, xp = self.rows, self.rows.place, self.rows.xp
+        if not rows.sparse and rows.metric.weights is None:
+            values = xp.astype(rows.values, xp.float64, copy=False)
+            return xp.einsum("ij,ij->i", values, values)
         plain = Metric("sqeuclidean", rows.columns, rows.metric.weights)
         zeros = place.full((1, rows.columns), 0.0, rows.values.dtype)
         origin = Rows(SparseMatrix.from_dense(zeros) if rows.sparse else zeros, plain)
@@ -92,8 +98,12 @@ def workers(work: float) -> int:
 def span_rows(screen: Screen, rows: Rows, pieces: int) -> int:
     # Each span's transpose has a start for every column, so a span should have more cells.
     cells = max(rows.values.data.shape[0] / len(rows), 1)
-    most = max(int(min(1 << 22, budget(rows.place) / 64) / cells), int(rows.columns / cells), 1)
-    return min(most, 1 << 16, -(-len(rows) // pieces))
+    most = max(int(max(_SPAN_CELLS, rows.columns) / cells), 1)
+    return (
+        min(most, 1 << 16, -(-len(rows) // pieces))
+        if rows.place is HOST
+        else min(len(rows), 1 << 20)
+    )
 
 
 def encode(screen: Screen, rows: Rows) -> Encoded:
@@ -107,7 +117,7 @@ def smallest(values: Array, count: int) -> Array:
 def _doubt(rows: Rows) -> float:
     """How far a product's estimate and the definition can differ, relative to the squared norms."""
     longest = int(rows.xp.max(rows.values.counts))
-    return (longest + 4 * (RUN + rows.columns // RUN) + 16) * 2.0**-52
+    return (longest + 4 * RUN + rows.columns + 16) * 2.0**-52
 
 
 def _tiles(x: _Operand, y: _Operand, doubt: float) -> Iterator[tuple[slice, Array]]:
@@ -247,6 +257,30 @@ def _finished(x: _Operand, y: _Operand, first: Array, second: Array, estimates: 
         measured = tier_at(x.rows.place).sparse_paired(x.rows, y.exact, *pairs)
         estimates[small] = measured * measured if name == "euclidean" else measured
     return xp.sqrt(estimates) if name == "euclidean" else estimates
+
+
+def savings(
+    screen: Screen,
+    rows: Encoded,
+    candidates: Encoded,
+    bounds: Bounds,
+    closest: Array,
+    weights: Array | None,
+    adopt: bool,
+) -> HostArray:
+    """See `_savings.Savings`. The rows are the side that is transposed, since that is done only
+    once."""
+    x, y, place, xp = candidates.values, rows.values, rows.rows.place, rows.rows.xp
+    before, totals = closest[: len(y.rows)], []
+    for block, tile in _tiles(x, y, 0.0):
+        pairs = place.arange(block.start, block.stop)[:, None], place.arange(len(y.rows))
+        after = xp.minimum(_finished(x, y, *pairs, tile), before)
+        totals.append(
+            xp.sum(before - after if weights is None else (before - after) * weights, axis=1)
+        )
+        if adopt:
+            before[...] = after[0]
+    return to_host(xp.concat(totals))
 
 
 def store(screen: Screen, queries: Rows, points: Rows, out: Array) -> None:

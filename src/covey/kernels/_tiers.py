@@ -30,6 +30,24 @@ class MergeMatrix(Protocol):
         """Merge disjoint pairs, by the Lance-Williams rule with `weights` for the two sides."""
 
 
+class Frontier(Protocol):
+    """The components of Boruvka's method, over a tree's points, and what is known of the edges
+    out."""
+
+    labels: Array
+    count: int
+
+    def questions(self) -> tuple[Array, Array]:
+        """The positions whose nearest foreign point could matter; and for each component, a length
+        that its shortest edge is within."""
+
+    def learn(self, asked: Array, distances: Array, ids: Array, caps: Array) -> None:
+        """Take in the answers of `Tier.walk_nearest`, which has lowered the caps."""
+
+    def join(self, caps: Array) -> tuple[Array, Array, Array]:
+        """Take each component's shortest edge. Returns their lower and higher ids, and lengths."""
+
+
 class Tier(Protocol):
     """A tile producer times each row reducer. Drivers keep their arguments within the budget."""
 
@@ -144,6 +162,8 @@ class Tier(Protocol):
         """For each of the tree's points, the lowest position among the `members` that chains of
         members, each within `radius` of the next, join it to. Other points keep their own."""
 
+    def frontier(self, tree: "Tree") -> Frontier: ...
+
     def components(self, count: int, first: Array, second: Array) -> Array:
         """For each of `count` nodes, the lowest node that the edges connect it to."""
 
@@ -233,3 +253,13 @@ def community_level(
     from covey.kernels._cpu.communities import Level
 
     return Level(starts, heads, weights, masses)
+
+
+def merging_centroids(
+    values: HostArray, sizes: HostArray, bounds: HostArray, others: HostArray
+) -> Any:
+    """Clusters that merge a pair at a time, on the host. Each is at least its bound from its
+    nearest, which is one of the `others` or -1 if unknown."""
+    from covey.kernels._cpu.centroids import Centroids
+
+    return Centroids(values, sizes, bounds, others)

@@ -33,8 +33,15 @@ class Design:
         return to_host(self._data.fold(_gram, operator.add, *self._frame))
 
     def triangle(self) -> HostArray:
-        """R of the QR factorisation."""
-        return to_host(_factor(self._data.fold(_triangle, _stacked, *self._frame)))
+        """R of the QR factorisation. If that would be no shorter than the rows, they are only
+        turned so that the first column is 0 below its top."""
+        rows = self._data.fold(_triangle, _stacked, *self._frame)
+        if 2 * rows.shape[0] > rows.shape[1]:
+            return to_host(_factor(rows))
+        rows = to_host(rows)
+        mirror = rows[:, 0].copy()
+        mirror[0] += np.copysign(np.linalg.norm(mirror), mirror[0])
+        return rows - np.outer(mirror, mirror @ rows) * (2 / (mirror @ mirror or 1))
 
     def residual_sums(self, solution: HostArray, sizes: HostArray) -> tuple[HostArray, HostArray]:
         """The residuals' products with ``[1, X]``, and their squares. `sizes` are the columns'."""

@@ -80,8 +80,20 @@ def _from_triangle(design: Design) -> _Centred:
         weight, means, rest = triangle[0, 0] ** 2, triangle[0, 1:] / triangle[0, 0], rest[1:]
     lengths = np.linalg.norm(rest, axis=0)
     scaled = rest[:, :d] / np.where(lengths[:d] > 0, lengths[:d], 1)
-    directions, singular, left = np.linalg.svd(scaled.T, full_matrices=False)
+    directions, singular, left = _svd(scaled.T)
     return _Centred(weight, means, lengths, singular, directions, left @ rest[:, d:])
+
+
+def _svd(matrix: HostArray) -> tuple[HostArray, HostArray, HostArray]:
+    """If it is tall and well conditioned, its small Gram matrix gives this several times as
+    fast."""
+    if matrix.size > _SMALL and matrix.shape[0] > 2 * matrix.shape[1]:
+        values, vectors = np.linalg.eigh(matrix.T @ matrix)
+        if _HARMLESS * values[0] > values[-1]:
+            singular, vectors = np.sqrt(values[::-1]), vectors[:, ::-1]
+            return matrix @ (vectors / singular), singular, vectors.T
+    left, singular, right = np.linalg.svd(matrix, full_matrices=False)
+    return left, singular, right
 
 
 def least_squares(data: Dataset, intercept: bool, check: Callable[[], None]) -> Solution:
@@ -102,7 +114,7 @@ def least_squares(data: Dataset, intercept: bool, check: Callable[[], None]) -> 
         slopes, varies = problem.root @ problem.projections, problem.lengths[:d] > 0
         determined = np.sum(problem.directions**2, axis=1) > 1 - 1e-10
         if not determined[varies].all():
-            slopes = _shortest(slopes, problem.directions * problem.lengths[:d, None], determined)
+            slopes = _shortest(slopes, problem.directions, problem.lengths[:d], determined)
         solution, squares = _refined(design, problem, slopes, bool(quick))
         variances = np.where(determined, np.sum(problem.root**2, axis=1), np.nan)
         return Solution(
@@ -167,13 +179,20 @@ def _intercept_variance(design: Design, problem: _Centred) -> float:
     return float(1 / problem.weight + np.sum((center @ problem.root) ** 2))
 
 
-def _shortest(slopes: HostArray, span: HostArray, determined: HostArray) -> HostArray:
+def _shortest(
+    slopes: HostArray, directions: HostArray, lengths: HostArray, determined: HostArray
+) -> HostArray:
     """Of all the solutions, the one of least length in the columns' own units, as NumPy gives."""
+    span = directions * lengths[:, None]
     free, slopes = span[~determined], slopes.copy()
     if determined.any():  # the other rows then have fewer independent columns
         scales = np.linalg.norm(free, axis=1, keepdims=True)
         left, _, _ = np.linalg.svd(free / np.where(scales > 0, scales, 1), full_matrices=False)
         free = left[:, : span.shape[1] - determined.sum()] * scales
+    elif free.size > _SMALL and _HARMLESS * lengths.min() ** 2 > lengths.max() ** 2:
+        return free @ np.linalg.solve(
+            free.T @ free, free.T @ slopes
+        )  # their ratio is its condition
     basis, _ = np.linalg.qr(free)
     slopes[~determined] = basis @ (basis.T @ slopes[~determined])
     return slopes

@@ -12,7 +12,7 @@ import numpy as np
 from covey._backend.arrays import Array, HostArray, namespace, to_host
 from covey._backend.validation import check_choice
 from covey._estimator import row_weights
-from covey.metrics._inputs import check_lengths, finite_values, working_place
+from covey.metrics._inputs import check_lengths, finite_values, row_values, working_place
 
 
 def _mean(values: Array, weights: Array | None) -> Array:
@@ -34,15 +34,21 @@ def _score(
     place = working_place(y_true, y_pred)
     with place.active():
         xp = place.xp
+        given = {"y_true": y_true, "y_pred": y_pred}
         true, predicted = (
             xp.reshape(xp.astype(values, xp.float64, copy=False), (values.shape[0], -1))
-            for values in map(finite_values, (y_true, y_pred), ("y_true", "y_pred"), [place] * 2)
+            for values in (place.put(row_values(v, name)) for name, v in given.items())
         )
         check_lengths(y_true=true, y_pred=predicted)
         if true.shape != predicted.shape:
             raise ValueError(f"y_true has {true.shape[1]} targets and y_pred {predicted.shape[1]}.")
         weights = row_weights(sample_weight, true.shape[0], place)
-        scores = to_host(per_target(true, predicted - true, weights))
+        with np.errstate(invalid="ignore"):
+            errors = predicted - true
+            if not xp.isfinite(xp.sum(errors)):  # one pass, where checking both would take four
+                for name, values in given.items():
+                    finite_values(values, name, place)
+        scores = to_host(per_target(true, errors, weights))
     return place.put(scores) if multioutput == "raw_values" else float(scores.mean())
 
 

@@ -94,12 +94,16 @@ def positive_position(classes: list[Any], pos_label: Any) -> int | None:
 
 
 def finite_values(values: Any, name: str, place: Place) -> Array:
-    """One value or a row of them for each row, at `place`."""
+    finite_range(array := row_values(values, name), name)
+    return place.put(array)
+
+
+def row_values(values: Any, name: str) -> Array:
+    """One value or a row of them for each row."""
     array = as_floats(values, name)
     if array.ndim not in (1, 2) or 0 in array.shape:
         raise ValueError(
             f"{name} must have shape (rows,) or (rows, columns), with at least 1 sample, not "
             f"{tuple(array.shape)}."
         )
-    finite_range(array, name)
-    return place.put(array)
+    return array

@@ -13,12 +13,15 @@ from covey.kernels._cpu.nearest import nearest
 from covey.kernels._cpu.paths import sources_at_once, traverse
 from covey.kernels._cpu.products import row_products
 from covey.kernels._cpu.routing import descend
-from covey.kernels._cpu.shortlist import shortlist, shortlist_bytes, smallest
+from covey.kernels._cpu.select import smallest
+from covey.kernels._cpu.shortlist import shortlist, shortlist_bytes
+from covey.kernels._cpu.spanning import frontier
 from covey.kernels._cpu.sparse import sparse_paired, sparse_products
 from covey.kernels._cpu.splits import best_thresholds, regroup, run_sums
-from covey.kernels._cpu.store import paired, store, workers
+from covey.kernels._cpu.store import paired, store, store_roughly, workers
 from covey.kernels._cpu.sums import group_sums, means, shared_sums, swap_sums
 from covey.kernels._cpu.tree import boxes, spatial_order
+from covey.kernels._cpu.unencoded import nearest_unencoded
 from covey.kernels._cpu.walks import walk_count, walk_link, walk_nearest
 from covey.kernels._cpu.within import savings, within
 
@@ -35,10 +38,12 @@ __all__ = [
     "components",
     "descend",
     "encode",
+    "frontier",
     "group_sums",
     "means",
     "merge_matrix",
     "nearest",
+    "nearest_unencoded",
     "paired",
     "regroup",
     "row_products",
@@ -54,6 +59,7 @@ __all__ = [
     "sparse_products",
     "spatial_order",
     "store",
+    "store_roughly",
     "swap_sums",
     "traverse",
     "walk_count",

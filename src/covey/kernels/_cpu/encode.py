@@ -9,6 +9,7 @@ from covey._backend.arrays import HostArray
 from covey.kernels._cpu.jit import frozen, helper, kernel
 from covey.kernels._cpu.lanes import (
     PANEL_BYTES,
+    SQUARE,
     bits,
     convert_like,
     load,
@@ -16,14 +17,17 @@ from covey.kernels._cpu.lanes import (
     store,
     to_float64,
     to_int32,
+    transpose_square,
     zeros_for,
 )
 from covey.kernels._cpu.tiles import NO_EXTRA
 from covey.kernels._cpu.vectors import maximum, minimum, rint, sqrt
+from covey.kernels._formulas import RUN
 from covey.kernels._rows import Rows
 from covey.kernels._screens import BALL, BOX, Encoded, Precision, Screen
 
 _SPAN_ROWS, _SPAN_BYTES = 1 << 16, 1 << 21
+_SMALL_BYTES = 1 << 13
 _DTYPES = {Precision.PRODUCT: np.int32, Precision.SINGLE: np.float32, Precision.DOUBLE: np.float64}
 
 
@@ -37,6 +41,8 @@ def span_rows(screen: Screen, rows: Rows, pieces: int) -> int:
 def _aligned(shape: tuple[int, ...], dtype: Any) -> HostArray:
     """Loads that straddle two cache lines run at half speed."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
+    if size < _SMALL_BYTES:
+        return np.empty(shape, dtype)
     memory = np.empty(size + 64, np.uint8)
     return np.ndarray(shape, dtype, memory, -memory.__array_interface__["data"][0] % 64)
 
@@ -76,6 +82,16 @@ def encode_panels(screen: Screen, rows: Rows) -> Encoded:
     return Encoded(rows, panels, extra, loose, error)
 
 
+def centred_panels(screen: Screen, rows: Rows, dtype: Any) -> tuple[HostArray, HostArray]:
+    """The rows in the screen's frame, and their squared norms: NaN for a row that has no place."""
+    lanes, (values, factors) = PANEL_BYTES // np.dtype(dtype).itemsize, rows.embedding()
+    source = frozen(values), NO_EXTRA if factors is None else factors, screen.center, screen.scale
+    panels = _aligned((-(-len(rows) // lanes), rows.columns, lanes), dtype)
+    norms = np.empty(len(panels) * lanes, dtype)
+    _centre(source, np.zeros((rows.columns + 1, lanes)), panels, norms)
+    return panels, norms
+
+
 def panels_of(screen: Screen, encoded: Encoded) -> tuple[HostArray, HostArray]:
     """`encoded` as the points of a tile. Only precomputed sets are not in panels already."""
     if encoded.rows.metric.precomputed:
@@ -90,10 +106,15 @@ def rows_of(encoded: Encoded) -> tuple[HostArray, HostArray]:
 
 @helper
 def _transpose(values: HostArray, first: int, out: HostArray) -> None:
-    for lane in range(out.shape[1]):
-        row = min(first + lane, values.shape[0] - 1)
-        for column in range(values.shape[1]):
-            out[column, lane] = values[row, column]
+    (count, columns), lanes = values.shape, out.shape[1]
+    whole = min(lanes, (count - first) // SQUARE * SQUARE)
+    done = columns - columns % SQUARE
+    for column in range(0, done, SQUARE):
+        for lane in range(0, whole, SQUARE):
+            transpose_square(values, (first + lane) * columns + column, out, column * lanes + lane)
+    for column in range(np.uint64(done if whole == lanes else 0), np.uint64(columns)):
+        for lane in range(np.uint64(whole if column < done else 0), np.uint64(lanes)):
+            out[column, lane] = values[np.uint64(min(first + np.int64(lane), count - 1)), column]
 
 
 @kernel
@@ -176,3 +197,22 @@ def _round_to_float32(
         loose[panel] = off_sphere | bits(reach > 0.99 * BOX)
         worst = maximum(worst, error)
     return _largest_root(worst, scratch)
+
+
+@kernel
+def _centre(source: Any, scratch: HostArray, panels: HostArray, norms: HostArray) -> None:
+    zero, columns, lanes = to_float64(zeros_for(panels)), panels.shape[1], panels.shape[2]
+    for panel in range(panels.shape[0]):
+        unfit, total = _embed(source, panel * lanes, scratch, panels), zero
+        for start in range(0, columns, RUN):
+            run = zero
+            for column in range(start, min(start + RUN, columns)):
+                value = load(scratch, column * lanes, zero)
+                store(panels, (panel * columns + column) * lanes, value)
+                run = run + value * value
+            total = total + run
+        store(norms, panel * lanes, total)
+        unfit |= bits(total > 0.9 * BOX * BOX)
+        for lane in range(lanes if unfit else 0):
+            if unfit >> lane & 1:
+                norms[panel * lanes + lane] = np.nan

@@ -3,7 +3,8 @@
 import numpy as np
 
 from covey._backend.arrays import HostArray
-from covey.kernels._cpu.jit import helper, kernel
+from covey.kernels._cpu.jit import frozen, helper, kernel
+from covey.kernels._cpu.lanes import prefetch
 
 
 @helper
@@ -47,7 +48,7 @@ def merge_table(first: HostArray, second: HostArray) -> HostArray:
     table = np.empty((count - 1, 4))
     # A node's parent, and for a root its cluster and size, share a cache line.
     nodes = np.column_stack([np.arange(count), np.arange(count), np.ones(count, np.int64)])
-    _merge(np.array(first, np.int64), np.array(second, np.int64), nodes, table)
+    _merge(frozen(np.asarray(first, np.int64)), frozen(np.asarray(second, np.int64)), nodes, table)
     return table
 
 
@@ -55,11 +56,15 @@ def merge_table(first: HostArray, second: HostArray) -> HostArray:
 def _merge(first: HostArray, second: HostArray, nodes: HostArray, table: HostArray) -> None:
     parents, clusters, sizes = nodes[:, 0], nodes[:, 1], nodes[:, 2]
     for step in range(first.size):
+        ahead = min(step + 16, first.size - 1)
+        prefetch(nodes, 3 * first[ahead])
+        prefetch(nodes, 3 * second[ahead])
         one, two = find(parents, first[step]), find(parents, second[step])
         table[step, 0], table[step, 1] = (
             min(clusters[one], clusters[two]),
             max(clusters[one], clusters[two]),
         )
         table[step, 3] = size = sizes[one] + sizes[two]
-        root = unite(parents, one, two)
+        root, other = (one, two) if sizes[one] >= sizes[two] else (two, one)
+        parents[other] = root
         clusters[root], sizes[root] = parents.size + step, size

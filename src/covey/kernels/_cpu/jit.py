@@ -24,13 +24,6 @@ def kernel(function: Callable[..., Any]) -> Any:
     return dispatcher
 
 
-def summing(function: Callable[..., Any]) -> Any:
-    """A helper whose sums may be added in whichever order suits the vector registers."""
-    return numba.njit(no_cpython_wrapper=True, fastmath={"reassoc", "contract"}, **_OPTIONS)(
-        function
-    )
-
-
 def helper(function: Callable[..., Any]) -> Any:
     """Compile a function that only kernels call."""
     return numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)
@@ -45,5 +38,5 @@ def frozen(array: HostArray) -> HostArray:
     """A read-only, C-ordered view. Tiles address rows by that order, and Numba would compile once
     for writable input and again for read-only."""
     view = np.ascontiguousarray(array).view()
-    view.flags.writeable = False
+    view.setflags(write=False)
     return view

@@ -29,6 +29,7 @@ def _register_bytes() -> int:
 # and few enough for sixteen registers. On NEON, twice as many half-sized registers hold the same.
 ROWS = 4
 PANEL_BYTES = 2 * _register_bytes()
+SQUARE = 8  # the side of what is transposed in registers
 
 
 class Lanes(types.Type):
@@ -138,6 +139,34 @@ def store(_: Any, array: Any, offset: Any, lanes: Any) -> Any:
     return types.void(array, types.intp, lanes), emit
 
 
+@intrinsic
+def transpose_square(_: Any, source: Any, start: Any, target: Any, offset: Any) -> Any:
+    """Copy a square from one C-ordered matrix into another, transposed. Both offsets are flat."""
+
+    def emit(context: Any, b: Any, _signature: Any, values: Any) -> None:
+        def line(kind: Any, position: int, number: int) -> Any:
+            width = b.extract_value(context.make_array(kind)(context, b, values[position]).shape, 1)
+            flat = b.add(values[position + 1], b.mul(width, vectors.I64(number)))
+            return address(context, b, kind, values[position], flat)
+
+        rows = [
+            vectors.load(b, line(source, 0, i), element_type(source.dtype), SQUARE)
+            for i in range(SQUARE)
+        ]
+        half, order = SQUARE // 2, ir.VectorType(vectors.I32, SQUARE)
+        zips = [
+            order([i + side for i in range(at, at + half) for side in (0, SQUARE)])
+            for at in (0, half)
+        ]
+        for _ in range(half.bit_length()):  # so many perfect shuffles make a transposition
+            rows = [b.shuffle_vector(rows[i], rows[i + half], z) for i in range(half) for z in zips]
+        for number, row in enumerate(rows):
+            row = vectors.convert(b, row, element_type(target.dtype))
+            b.store(row, b.bitcast(line(target, 2, number), row.type.as_pointer()), align=4)
+
+    return types.void(source, types.intp, target, types.intp), emit
+
+
 def _conversion(choose: Callable[[Any], Any]) -> Any:
     @intrinsic
     def conversion(_: Any, lanes: Any) -> Any:
@@ -175,6 +204,40 @@ def pack_halves(_: Any, low: Any, high: Any) -> Any:
 def bits(_: Any, mask: Any) -> Any:
     """Boolean lanes as an integer, lane 0 in the lowest bit."""
     return types.int64(mask), lambda _c, builder, _s, values: vectors.bits(builder, values[0])
+
+
+def _across_lanes(combine: Callable[[Vectors, Vectors], Vectors]) -> Any:
+    @intrinsic
+    def reduction(_: Any, lanes: Any) -> Any:
+        def emit(_context: Any, b: Any, _signature: Any, values: Any) -> Any:
+            (vector,) = values
+            while (half := vector.type.count // 2) > 0:
+                low, high = (
+                    Vectors(b, [vectors.shuffle(b, vector, range(i, i + half))]) for i in (0, half)
+                )
+                (vector,) = combine(low, high).parts
+            return b.extract_element(vector, vectors.I32(0))
+
+        return lanes.dtype(lanes), emit
+
+    return reduction
+
+
+lowest_lane, lane_sum = _across_lanes(vectors.minimum), _across_lanes(operator.add)
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, offset: Any) -> Any:
+    """Start to bring the element at a flat offset into the cache."""
+
+    def emit(context: Any, builder: Any, _signature: Any, values: Any) -> None:
+        byte, word = ir.IntType(8).as_pointer(), vectors.I32
+        kind = ir.FunctionType(ir.VoidType(), [byte, word, word, word])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        pointer = builder.bitcast(address(context, builder, array, *values), byte)
+        builder.call(function, [pointer, word(0), word(2), word(1)])
+
+    return types.void(array, types.intp), emit
 
 
 @intrinsic

@@ -1,40 +1,63 @@
-"""Each row's products with a few vectors. BLAS would round a row differently by where in the matrix
-it stands, and so by how the rows were cut into blocks."""
+"""Each row's products with a few vectors, added from the first column to the last.
+
+BLAS would round a row differently by where it stands, and so by how the rows were cut into blocks.
+"""
 
 import numpy as np
 
 from covey._backend.arrays import HostArray, blocks
 from covey._backend.threads import parallel_map
-from covey.kernels._cpu.jit import frozen, kernel, summing
-from covey.kernels._cpu.store import workers
+from covey.kernels._cpu.jit import frozen, kernel
+from covey.kernels._cpu.store import store, workers
+from covey.kernels._metric import Metric
+from covey.kernels._rows import Rows
+from covey.kernels._screens import exact_screen
 
-_CACHED_CELLS = 1 << 15
+_FEW_VECTORS, _ROWS_AT_ONCE = 3, 2048
 
 
 def row_products(values: HostArray, others: HostArray) -> HostArray:
     (count, columns), others = values.shape, frozen(others.astype(np.float64, copy=False))
-    out, threads = np.empty((count, len(others))), workers(8 * count * columns * len(others))
-    height = max(_CACHED_CELLS // columns, 16)
-
-    def fill(rows: slice) -> None:
-        size = rows.stop - rows.start
-        for part in blocks(size, size if values.flags.c_contiguous else height):
-            _products(frozen(values[rows][part]), others, out[rows][part])
-
-    parallel_map(fill, blocks(count, min(-(-count // threads), 256 * height)), threads)
-    return out
+    if len(others) > _FEW_VECTORS:
+        metric, out = Metric("product", columns), np.empty((count, len(others)))
+        store(exact_screen(metric), Rows(values, metric), Rows(others, metric), out)
+        return out
+    out, threads = np.zeros((len(others), count)), workers(4 * count * columns)
+    by_row = values.flags.c_contiguous
+    add, cells = (_add_by_row, frozen(values)) if by_row else (_add_by_column, frozen(values.T))
+    parts = blocks(count, min(-(-count // threads), (1 << 26) // columns))
+    parallel_map(lambda rows: add(cells, rows.start, rows.stop, others, out), parts, threads)
+    return out.T
 
 
 @kernel
-def _products(values: HostArray, others: HostArray, out: HostArray) -> None:
-    for row in range(values.shape[0]):
+def _add_by_row(
+    values: HostArray, start: int, stop: int, others: HostArray, out: HostArray
+) -> None:
+    # Four rows at a time, so that no sum waits for its own last addition.
+    for row in range(start, stop, 4):
+        b, c, d = min(row + 1, stop - 1), min(row + 2, stop - 1), min(row + 3, stop - 1)
         for other in range(others.shape[0]):
-            out[row, other] = _dot(values[row], others[other])
+            w = x = y = z = 0.0
+            for column in range(np.uint64(values.shape[1])):
+                factor = others[other, column]
+                w, x = w + factor * values[row, column], x + factor * values[b, column]
+                y, z = y + factor * values[c, column], z + factor * values[d, column]
+            out[other, row], out[other, b], out[other, c], out[other, d] = w, x, y, z
 
 
-@summing
-def _dot(first: HostArray, second: HostArray) -> float:
-    total = 0.0
-    for column in range(first.size):
-        total += first[column] * second[column]
-    return total
+@kernel
+def _add_by_column(
+    columns: HostArray, start: int, stop: int, others: HostArray, out: HostArray
+) -> None:
+    for first in range(start, stop, _ROWS_AT_ONCE):
+        rows = slice(first, min(first + _ROWS_AT_ONCE, stop))
+        for column in range(columns.shape[0]):
+            for other in range(others.shape[0]):
+                cells, totals, factor = (
+                    columns[column, rows],
+                    out[other, rows],
+                    others[other, column],
+                )
+                for row in range(cells.size):
+                    totals[row] += factor * cells[row]

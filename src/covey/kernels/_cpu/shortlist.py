@@ -15,9 +15,6 @@ from covey.kernels._cpu.tiles import compiled, score_tile, worst_score
 from covey.kernels._encoding import Encoding
 from covey.kernels._screens import Encoded, Screen
 
-_SHORT_ROW = 24
-_LONG_LIST = 4  # a heap for over one in this many points is slower than sorting them all
-
 
 def _scattering_step(count: int) -> int:
     """A step that visits each of `count` items once, far from the items just before.
@@ -34,9 +31,6 @@ def shortlist(
     screen: Screen, queries: Encoded, points: Encoding, size: int
 ) -> tuple[HostArray, HostArray]:
     count, metric = len(queries.rows), compiled(screen.metric)
-    if screen.exact and len(points) <= _LONG_LIST * size:
-        everyone = np.broadcast_to(np.arange(len(points)), (count, len(points)))
-        return everyone, np.full(count, np.inf)
     dtype = np.float64 if screen.exact else queries.values.dtype
     worst = worst_score(dtype)
 
@@ -60,36 +54,7 @@ def shortlist(
 
 
 def shortlist_bytes(points: Encoding, size: int) -> int:
-    return (
-        72 * (len(points) if len(points) <= _LONG_LIST * size else size) + 8 * points.rows.columns
-    )
-
-
-def smallest(values: HostArray, count: int) -> HostArray:
-    if values.shape[1] <= _SHORT_ROW:
-        order = np.empty((len(values), count), np.int64)
-        _rank(np.ascontiguousarray(values), order)
-        return order
-    # NumPy's unstable sort is several times as fast, and only rows with ties need the other.
-    order = np.argsort(values, axis=1)[:, : count + 1]
-    ranked = np.take_along_axis(values, order, axis=1)
-    tied = (ranked[:, 1:] == ranked[:, :-1]).any(axis=1)
-    order[tied] = np.argsort(values[tied], axis=1, stable=True)[:, : count + 1]
-    return order[:, :count]
-
-
-@kernel
-def _rank(values: HostArray, order: HostArray) -> None:
-    """Counting how many values come first takes no branch, which beats sorting a short row."""
-    for row in range(values.shape[0]):
-        line = values[row]
-        for position in range(line.size):
-            rank = 0
-            for other in range(line.size):
-                tie = (line[other] == line[position]) & (other < position)
-                rank += (line[other] < line[position]) | tie
-            if rank < order.shape[1]:
-                order[row, rank] = position
+    return 72 * size + 8 * points.rows.columns
 
 
 @kernel

@@ -1,22 +1,25 @@
 """The reducers that keep every distance: of all pairs, or of listed pairs."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from covey._backend.arrays import HostArray, blocks
+from covey._backend.arrays import HOST, HostArray, blocks
+from covey._backend.memory import budget
 from covey._backend.threads import parallel_map, thread_count
 from covey.kernels._cpu.encode import encode, encode_panels, rows_of, span_rows
+from covey.kernels._cpu.expanded import Expansion
 from covey.kernels._cpu.jit import kernel
 from covey.kernels._cpu.lanes import ROWS
 from covey.kernels._cpu.lanes import store as store_lanes
 from covey.kernels._cpu.tiles import PAIRS, compiled, pair_distances, score_tile, stored
 from covey.kernels._rows import Rows
-from covey.kernels._screens import Screen
+from covey.kernels._screens import Encoded, Precision, Screen
 
 # Waking a thread takes about as long as this many column differences.
 _WORK_PER_THREAD = 1e6
-_CACHED_PANEL_BYTES = 1 << 17
+_CACHED_PANEL_BYTES = 1 << 19
 
 
 def workers(work: float) -> int:
@@ -24,22 +27,92 @@ def workers(work: float) -> int:
 
 
 def store(screen: Screen, queries: Rows, points: Rows, out: HostArray) -> None:
-    threads = workers(len(queries) * len(points) * (points.columns + 8))
     metric = compiled(screen.metric)
-    spans = list(blocks(len(points), span_rows(screen, points, -(-threads // len(queries)))))
-    height = min(span_rows(screen, queries, 2 * threads - 1), 4096)
 
-    def fill(task: tuple[slice, slice]) -> None:
-        block, span = task
-        panels = only_span or encode_panels(screen, points[span])
-        rows = rows_of(encode(screen, queries[block]))
-        corner = block.start, block.stop, span.start, span.stop
+    def fill(rows: Encoded, panels: Encoded, corner: tuple[int, ...], out: HostArray) -> None:
         tail = np.empty(panels.values.shape[2], out.dtype)
-        _store(metric, rows, rows_of(panels), corner, tail, out)
+        _store(metric, rows_of(rows), rows_of(panels), corner, tail, out)
 
-    only_span = encode_panels(screen, points) if len(spans) == 1 else None
-    tasks = [(block, span) for block in blocks(len(queries), height) for span in spans]
-    parallel_map(fill, tasks, threads)
+    _fill_all(
+        screen,
+        queries,
+        points,
+        out,
+        (lambda r: encode(screen, r), lambda r: encode_panels(screen, r)),
+        fill,
+    )
+
+
+def store_roughly(queries: Rows, points: Rows, out: HostArray, narrow_too: bool) -> bool:
+    """`store` within the contract's accuracy, if that is quicker for these rows; in float64 only if
+    nothing is `narrow_too` that would do as well. Returns whether it did."""
+    expansion = Expansion.of(points, out.dtype)
+    if expansion is None or (narrow_too and expansion.dtype != np.float32):
+        return False
+    precision = Precision.SINGLE if expansion.dtype == np.float32 else Precision.DOUBLE
+    _fill_all(
+        Screen(precision, points.metric),
+        queries,
+        points,
+        out,
+        (expansion.encode,) * 2,
+        expansion.fill,
+    )
+    return True
+
+
+def _fill_all(
+    screen: Screen,
+    queries: Rows,
+    points: Rows,
+    out: HostArray,
+    encoders: tuple[Callable[[Rows], Any], ...],
+    fill: Callable[[Any, Any, tuple[int, ...], HostArray], None],
+) -> None:
+    m, n, columns = len(queries), len(points), points.columns
+    threads = workers(m * n * (columns + 8))
+    # Copying an entry across the diagonal takes as long as a few dozen columns.
+    mirrored = queries is points and n > 256 and columns * screen.precision.value >= 192
+    if mirrored:
+        spans = heights = list(blocks(n, min(512, 32 * -(-n // 256))))
+    else:
+        spans = list(blocks(n, span_rows(screen, points, -(-threads // m))))
+        heights = list(
+            blocks(m, min(span_rows(screen, queries, 4 * threads if threads > 1 else 1), 4096))
+        )
+    kept = None
+    if len(spans) == 1 or (
+        len(heights) > 1 and n * columns * screen.precision.value <= budget(HOST) // 2
+    ):
+        kept = parallel_map(lambda span: encoders[1](points[span]), spans, threads)
+
+    def fill_band(task: tuple[int, Sequence[int]]) -> None:
+        block = heights[task[0]]
+        rows = kept[task[0]] if kept and mirrored else encoders[0](queries[block])
+        for number in task[1]:
+            span = spans[number]
+            panels = kept[number] if kept else encoders[1](points[span])
+            fill(rows, panels, (block.start, block.stop, span.start, span.stop), out)
+            if mirrored and span != block:
+                _mirror(out, block.start, block.stop, span.start, span.stop)
+
+    tasks: list[tuple[int, Sequence[int]]] = []
+    for i in range(len(heights)):
+        numbers = range(i if mirrored else 0, len(spans))
+        # A band's rows are encoded once for all of its spans, if there are bands enough.
+        whole = (
+            not mirrored and len(heights) >= threads and m * n < len(heights) * (1 << 32) / columns
+        )
+        tasks += [(i, numbers)] if whole else [(i, [j]) for j in numbers]
+    parallel_map(fill_band, tasks, threads)
+
+
+@kernel
+def _mirror(out: HostArray, top: int, bottom: int, left: int, right: int) -> None:
+    for start in range(top, bottom, 16):
+        for column in range(np.uint64(left), np.uint64(right)):
+            for row in range(np.uint64(start), np.uint64(min(start + 16, bottom))):
+                out[column, row] = out[row, column]
 
 
 @kernel

@@ -25,7 +25,7 @@ from covey.kernels._cpu import vectors
 from covey.kernels._cpu.jit import frozen
 from covey.kernels._cpu.lanes import ROWS, Lanes, element_type, panel_lanes
 from covey.kernels._cpu.vectors import F64, I1, I16, I32, I64, Vectors
-from covey.kernels._metric import WEIGHTS, Formula, Metric
+from covey.kernels._metric import ONE, WEIGHTS, Formula, Metric
 from covey.kernels._rows import Rows
 
 PAIRS = 4  # how many unrelated pairs `pair_distances` takes at once
@@ -225,7 +225,12 @@ class Pair:
         return value, self.parameter(self.builder.add(index, I64(WEIGHTS)))
 
     def _added(self, term: _formulas.Term, total: Vectors, index: Any) -> Vectors:
+        if self.formula.name == "fused":
+            return self.x.column(index).call("fmuladd", self.y.column(index), total)
         value, weight = self._term(term, index)
+        if weight is None and self.formula.name == "manhattan":
+            # Times a 1 that the compiler cannot see, the addition goes to the idle multipliers.
+            return value.call("fmuladd", self.parameter(ONE), total)
         if weight is not None and self.formula.name == "minkowski":
             value = vectors.where(weight > 0.0, value, 0.0)  # it may have overflowed
         return total + (value if weight is None else weight * value)

@@ -51,7 +51,8 @@ class Walker:
             np.zeros((PACKET, PACKET), panels.dtype),  # the scores of the last scan
             np.zeros(PACKET, np.int64),  # and for each query, the points that passed
         )
-        return scratch, tiles, exact, frozen(queries.coordinates[block]), queries.homes[block]
+        coordinates, ranked = frozen(queries.coordinates[block]), np.zeros(PACKET, np.int64)
+        return scratch, tiles, exact, coordinates, queries.homes[block], ranked
 
 
 @helper

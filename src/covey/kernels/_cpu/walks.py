@@ -9,7 +9,7 @@ from covey._backend.memory import rows_within_budget
 from covey._backend.threads import parallel_map
 from covey.kernels._cpu.forest import find, flatten, unite, unite_all
 from covey.kernels._cpu.jit import helper, kernel
-from covey.kernels._cpu.lanes import count_bits, lowest_bit
+from covey.kernels._cpu.lanes import bits, count_bits, load, lowest_bit, packet_zeros
 from covey.kernels._cpu.store import workers
 from covey.kernels._cpu.tiles import NO_EXTRA
 from covey.kernels._cpu.walking import (
@@ -84,6 +84,10 @@ def _nearest(nodes: Any, packets: Any, rules: Any, distances: HostArray, ids: Ho
                     while found:
                         lane, found = lowest_bit(found), found & (found - 1)
                         row, slots = first + lane, passed[lane]
+                        if not own.size and ids[row, 0] == nobody and count_bits(slots) > last + 1:
+                            slots = _begin_list(
+                                packets, first, lane, start, point_ids, distances[row], ids[row]
+                            )
                         while slots:
                             slot, slots = lowest_bit(slots), slots & (slots - 1)
                             if not own.size or labels[start + slot] != own[row]:
@@ -105,6 +109,37 @@ def _nearest(nodes: Any, packets: Any, rules: Any, distances: HostArray, ids: Ho
         for rank in range(last + 1):
             if ids[row, rank] == nobody:
                 distances[row, rank], ids[row, rank] = np.inf, -1
+
+
+@helper
+def _begin_list(
+    packets: Any,
+    first: int,
+    lane: int,
+    start: int,
+    point_ids: HostArray,
+    distances: HostArray,
+    ids: HostArray,
+) -> int:
+    """Fill an empty list from the last scan by counting, since every insertion would be a wrong
+    guess for the branch predictor. Returns the points that are left to insert: all, unless it
+    worked."""
+    (_, _, scores, passed), cap = packets[0], distances[0]
+    slots = waiting = passed[lane]
+    if scores.itemsize != 8 or cap < np.inf:
+        return slots
+    line, ranked, taken = load(scores, lane * PACKET, packet_zeros()), packets[5], 0
+    while waiting:
+        slot, waiting = lowest_bit(waiting), waiting & (waiting - 1)
+        # Scores this close could have one root.
+        rank = count_bits(slots & bits(line <= scores[lane, slot] * (1 + 2.0**-48))) - 1
+        ranked[rank], taken = slot, taken | (1 << rank)
+    if ~taken & ((1 << ids.size) - 1):  # there are ties
+        return slots
+    for rank in range(ids.size):
+        distances[rank] = decide(packets, first, lane, start, ranked[rank])
+        ids[rank] = point_ids[start + ranked[rank]]
+    return 0
 
 
 @helper

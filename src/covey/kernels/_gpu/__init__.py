@@ -15,6 +15,7 @@ from covey.kernels._gpu.walks import walk_count, walk_link, walk_nearest
 from covey.kernels._portable.merging import merge_matrix
 from covey.kernels._portable.paths import sources_at_once, traverse
 from covey.kernels._portable.reducers import means, row_products, shared_sums
+from covey.kernels._portable.spanning import frontier
 from covey.kernels._portable.sparse import sparse_paired, sparse_products
 from covey.kernels._portable.splits import best_thresholds, descend, regroup, run_sums
 from covey.kernels._portable.walks import boxes, components, spatial_order
@@ -39,6 +40,7 @@ __all__ = [
     "components",
     "descend",
     "encode",
+    "frontier",
     "group_sums",
     "means",
     "merge_matrix",

@@ -18,6 +18,7 @@ from covey.kernels._portable.reducers import (
     swap_sums,
     within,
 )
+from covey.kernels._portable.spanning import frontier
 from covey.kernels._portable.sparse import sparse_paired, sparse_products
 from covey.kernels._portable.splits import best_thresholds, descend, regroup, run_sums
 from covey.kernels._portable.walks import (
@@ -47,6 +48,7 @@ __all__ = [
     "components",
     "descend",
     "encode",
+    "frontier",
     "group_sums",
     "means",
     "merge_matrix",

@@ -1,0 +1,155 @@
+"""Distance matrices as ``|x|² + |y|² - 2 x·y``: one instruction a column, where differences take
+two.
+
+Rows are centred first. An entry stands only if it is so large beside the two norms that it has the
+contract's accuracy whatever the rounding. The others are measured directly, one by one.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from covey._backend.arrays import HostArray
+from covey.kernels._cpu.encode import centred_panels
+from covey.kernels._cpu.jit import helper, kernel
+from covey.kernels._cpu.lanes import ROWS, bits, load, lowest_bit, store, zeros_for
+from covey.kernels._cpu.tiles import PAIRS, compiled, pair_distances, score_tile, stored
+from covey.kernels._cpu.vectors import maximum, sqrt
+from covey.kernels._formulas import RUN
+from covey.kernels._metric import Metric
+from covey.kernels._rows import Rows
+from covey.kernels._screens import Screen, screens_for
+
+_SAMPLE_ROWS, _MOST_DOUBTFUL = 48, 0.03
+_CACHED_PANEL_BYTES = 1 << 19
+_PENDING = 256
+_LEAST_SQUARE = 1e-9  # in the screen's units; this keeps clear of underflow, and of parallel rows
+
+
+class Expansion(NamedTuple):
+    screen: Screen  # its centre and scale
+    dtype: Any
+    least_share: float  # of the two squared norms, that an entry must have
+    unit: float
+
+    @classmethod
+    def of(cls, points: Rows, dtype: Any) -> "Expansion | None":
+        """In `dtype` or else float64; None if too many of the points' own distances would not
+        stand."""
+        metric, ladder = points.metric, screens_for(points, 0.0)
+        if metric.name not in ("euclidean", "sqeuclidean", "cosine") or not ladder:
+            return None
+        # A power of two leaves whole numbers exact, and so their ties.
+        zoom = ladder[-1].unit / (math.sqrt(2) if metric.name == "cosine" else 1)
+        unit = 2.0 ** math.floor(math.log2(zoom))
+        stretch = np.ones(points.columns) if metric.weights is None else np.sqrt(metric.weights)
+        screen = Screen(ladder[-1].precision, metric, ladder[-1].center, unit * stretch)
+        values, factors = points[:: max(1, len(points) // _SAMPLE_ROWS)].embedding()
+        sample = (
+            (values if factors is None else values * factors[:, None]) - screen.center
+        ) * stretch
+        norms = np.einsum("ij,ij->i", sample, sample)
+        sums = norms[:, None] + norms
+        squares = sums - 2 * np.einsum("ik,jk->ij", sample, sample)
+        for kind, allowed in ((np.float32, 1e-5), (np.float64, 1e-12))[dtype != np.float32 :]:
+            # The product's two levels of sums, and the rounding of the rows, the norms and the
+            # rest.
+            error = (min(points.columns, RUN) + points.columns // RUN + 12) * np.finfo(kind).eps / 2
+            error *= 2 if kind is np.float64 else 1  # its norms are no more exact than its products
+            allowed = max(allowed, 1e-5 * (dtype == np.float32)) * (
+                2 if metric.name == "euclidean" else 1
+            )
+            share = error / allowed
+            if np.count_nonzero(squares < share * sums) - len(sample) <= _MOST_DOUBTFUL * sums.size:
+                return cls(screen, kind, float(share), unit)
+        return None
+
+    def encode(self, rows: Rows) -> tuple[Rows, tuple[HostArray, HostArray]]:
+        return rows, centred_panels(self.screen, rows, self.dtype)
+
+    def fill(self, queries: Any, points: Any, corner: tuple[int, ...], out: HostArray) -> None:
+        metric, (panels, _) = self.screen.metric, points[1]
+        rooted, scale = metric.name == "euclidean", 1 / self.unit
+        rule = (
+            self.least_share,
+            rooted,
+            scale if rooted else scale / (2 if metric.name == "cosine" else 1),
+            scale,
+        )
+        exact = compiled(metric), stored(queries[0]), stored(points[0])
+        scratch = (
+            np.empty(panels.shape[2], out.dtype),
+            *np.empty((2, _PENDING + 32 * ROWS), np.int64),
+        )
+        _fill(
+            compiled(Metric("fused", metric.columns)),
+            queries[1],
+            points[1],
+            exact,
+            rule,
+            corner,
+            scratch,
+            out,
+        )
+
+
+@kernel
+def _fill(
+    product: Any,
+    queries: Any,
+    points: Any,
+    exact: Any,
+    rule: Any,
+    corner: Any,
+    scratch: Any,
+    out: HostArray,
+) -> None:
+    (top, bottom, left, right), (least_share, rooted, scale, unit), (tail, first, second) = (
+        corner,
+        rule,
+        scratch,
+    )
+    (panels, columns, lanes), zero, found = points[0].shape, zeros_for(points[0]), 0
+    group = max(1, _CACHED_PANEL_BYTES // (columns * points[0].strides[1]))
+    for begin in range(0, panels, group):
+        for row in range(0, bottom - top, ROWS):
+            for panel in range(begin, min(begin + group, panels)):
+                tile, norms = (
+                    score_tile(product, queries, row, points, panel),
+                    load(points[1], panel * lanes, zero),
+                )
+                start = left + panel * lanes
+                real = (1 << min(lanes, right - start)) - 1
+                for r in range(ROWS):
+                    if top + row + r >= bottom:
+                        continue
+                    sums = norms + queries[1][row + r]
+                    squares = sums - (tile[r] + tile[r])
+                    distances = (sqrt(squares) if rooted else squares * unit) * scale
+                    if start + lanes <= right:
+                        store(out, (top + row + r) * out.shape[1] + start, distances)
+                    else:
+                        store(tail, 0, distances)
+                        for lane in range(right - start):
+                            out[top + row + r, start + lane] = tail[lane]
+                    doubtful = real & ~bits(squares > maximum(sums * least_share, _LEAST_SQUARE))
+                    while doubtful:
+                        first[found], second[found] = row + r, panel * lanes + lowest_bit(doubtful)
+                        found, doubtful = found + 1, doubtful & (doubtful - 1)
+                if found >= _PENDING:
+                    _measure(exact, first, second, found, top, left, out)
+                    found = 0
+    _measure(exact, first, second, found, top, left, out)
+
+
+@helper
+def _measure(
+    exact: Any, first: HostArray, second: HostArray, count: int, top: int, left: int, out: HostArray
+) -> None:
+    metric, queries, points = exact
+    for start in range(0, count, PAIRS):
+        distances = pair_distances(metric, queries, first, points, second, start, count)
+        for i in range(PAIRS):
+            pair = min(start + i, count - 1)
+            out[top + first[pair], left + second[pair]] = distances[i]

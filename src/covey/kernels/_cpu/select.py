@@ -1,0 +1,91 @@
+"""The smallest values of each row, by value and then position.
+
+Counting how many values come first takes no branch, which beats sorting a few. So a row is first
+cut down to a few: the k-th least of its lanes' minima is a value that at least k entries are
+within.
+"""
+
+import numpy as np
+
+from covey._backend.arrays import HostArray
+from covey.kernels._cpu.jit import frozen, kernel
+from covey.kernels._cpu.lanes import bits, count_bits, load, lowest_bit, packet_zeros, store
+from covey.kernels._cpu.vectors import minimum
+from covey.kernels._tree import PACKET
+
+_MOST_BY_COUNTING = 20
+
+
+def smallest(values: HostArray, count: int) -> HostArray:
+    if count > _MOST_BY_COUNTING and values.shape[1] > PACKET:
+        return _by_sorting(values, count)
+    order, width = np.empty((len(values), count), np.int64), values.shape[1]
+    kept, positions = np.empty(width + 2 * PACKET), np.empty(width + PACKET, np.int64)
+    _select(frozen(values), kept, positions, order)
+    if len(crowded := np.flatnonzero(order[:, 0] < 0)):
+        order[crowded] = _by_sorting(values[crowded], count)
+    return order
+
+
+def _by_sorting(values: HostArray, count: int) -> HostArray:
+    # NumPy's unstable methods are several times as fast, and only rows with ties need the other.
+    if 3 * count < values.shape[1]:
+        some = np.argpartition(values, count, axis=1)[:, : count + 1]
+        order = np.take_along_axis(
+            some, np.argsort(np.take_along_axis(values, some, axis=1), axis=1), axis=1
+        )
+    else:
+        order = np.argsort(values, axis=1)[:, : count + 1]
+    ranked = np.take_along_axis(values, order, axis=1)
+    tied = np.flatnonzero((ranked[:, 1:] == ranked[:, :-1]).any(axis=1))
+    if values.shape[1] < 512:
+        order[tied] = np.argsort(values[tied], axis=1, stable=True)[:, : count + 1]
+        return order[:, :count]
+    for row in tied:
+        (within,) = np.nonzero(values[row] <= ranked[row, count - 1])
+        order[row, :count] = within[np.argsort(values[row, within], stable=True)[:count]]
+    return order[:, :count]
+
+
+@kernel
+def _select(values: HostArray, kept: HostArray, positions: HostArray, order: HostArray) -> None:
+    """A row with too many ties to count gets -1."""
+    (width, count), zero = (values.shape[1], order.shape[1]), packet_zeros()
+    whole = width - width % PACKET
+    for row in range(values.shape[0]):
+        line, found, limit = values[row], 0, np.inf
+        if whole:
+            least = zero + np.inf
+            for start in range(0, whole, PACKET):
+                least = minimum(least, load(line, start, zero))
+            store(kept, 0, least)
+            for lane in range(PACKET):
+                enough = count_bits(bits(least <= kept[lane])) >= count
+                limit = min(limit, kept[lane] if enough else np.inf)
+        for start in range(0, whole, PACKET):
+            mask = bits(load(line, start, zero) <= limit)
+            while mask:
+                positions[found], found, mask = (
+                    start + lowest_bit(mask),
+                    found + 1,
+                    mask & (mask - 1),
+                )
+        for position in range(whole, width):
+            positions[found] = position
+            found += line[position] <= limit
+        if found > 4 * PACKET:
+            order[row, 0] = -1
+            continue
+        for slot in range(found):
+            kept[slot] = line[positions[slot]]
+        for slot in range(found):
+            rank = 0
+            for start in range(0, found, PACKET):
+                others, earlier = (
+                    load(kept, start, zero),
+                    (1 << min(max(slot - start, 0), PACKET)) - 1,
+                )
+                ahead = bits(others < kept[slot]) | (bits(others <= kept[slot]) & earlier)
+                rank += count_bits(ahead & ((1 << min(found - start, PACKET)) - 1))
+            if rank < count:
+                order[row, rank] = positions[slot]

@@ -1,0 +1,147 @@
+"""The bookkeeping between the searches of Boruvka's method. See `Tier.frontier`.
+
+A walk for a few neighbours costs little more than one for the nearest, and answers most questions
+of the first rounds. So each point starts with such a list, and later answers take its last place.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from covey._backend.arrays import HostArray, blocks
+from covey._backend.memory import rows_within_budget
+from covey._backend.threads import parallel_map
+from covey.kernels._cpu.forest import find
+from covey.kernels._cpu.jit import inline, kernel
+from covey.kernels._cpu.store import workers
+from covey.kernels._cpu.walks import walk_nearest
+from covey.kernels._tree import Tree
+
+_LIST = 7  # a point's own place included
+
+
+class _Frontier:
+    def __init__(self, tree: Tree) -> None:
+        self._ids, self._positions, self.count = tree.ids, tree.positions, len(tree)
+        count = self.count
+        length = min(count, max(2, rows_within_budget(tree.rows.place, 16 * count, _LIST)))
+        distances, others = walk_nearest(tree, tree.own(), length, np.full(1, np.inf), None)
+        self._parts, self._threads = list(blocks(count, 1 << 16)), workers(16 * count)
+        parallel_map(
+            lambda part: np.copyto(others[part], self._positions.take(others[part])),
+            self._parts,
+            self._threads,
+        )
+        self.labels = np.arange(count)
+        # Per point: how far along its list it is, and that entry; -1 and a lower bound past the
+        # end.
+        self._lists = distances, others, np.zeros(count, np.uint8)
+        self._nearest = self._lists[1][:, 0].copy(), distances[:, 0].copy()
+
+    def questions(self) -> tuple[HostArray, HostArray]:
+        state = self.labels, self._lists, self._nearest
+        parallel_map(
+            lambda part: _advance(*state, part.start, part.stop), self._parts, self._threads
+        )
+        caps, asking = np.full(self.count, np.inf), np.empty(len(self.labels) + 1, np.int64)
+        return asking[: _ask(self.labels, self._nearest, caps, asking)], caps
+
+    def learn(
+        self, asked: HostArray, distances: HostArray, ids: HostArray, caps: HostArray
+    ) -> None:
+        found = np.ascontiguousarray(distances), np.ascontiguousarray(ids)
+        _learn(self.labels, self._positions, self._nearest, asked, *found, caps)
+
+    def join(self, caps: HostArray) -> tuple[HostArray, HostArray, HostArray]:
+        ends, lengths = np.empty((2, self.count), np.int64), np.empty(self.count)
+        scratch = np.full(self.count, -1), np.arange(self.count)
+        taken = _join(self.labels, self._ids, self._nearest, caps, *scratch, ends, lengths)
+        self.count -= taken
+        return ends[0, :taken], ends[1, :taken], lengths[:taken]
+
+
+frontier = _Frontier
+
+
+@kernel
+def _advance(labels: HostArray, lists: Any, nearest: Any, start: int, stop: int) -> None:
+    (distances, others, cursors), (targets, reach) = lists, nearest
+    last = others.shape[1] - 1
+    for point in range(start, stop):
+        while targets[point] >= 0 and labels[targets[point]] == labels[point]:
+            if cursors[point] == last:
+                targets[point] = -1
+            else:
+                cursors[point] += 1
+                targets[point], reach[point] = (
+                    others[point, cursors[point]],
+                    distances[point, cursors[point]],
+                )
+
+
+@kernel
+def _ask(labels: HostArray, nearest: Any, caps: HostArray, asking: HostArray) -> int:
+    (targets, reach), count = nearest, 0
+    for point in range(labels.size):
+        if targets[point] >= 0 and reach[point] < caps[np.uint64(labels[point])]:
+            caps[np.uint64(labels[point])] = reach[point]
+    for point in range(labels.size):
+        asking[count] = point
+        count += (targets[point] < 0) & (reach[point] <= caps[np.uint64(labels[point])])
+    return count
+
+
+@kernel
+def _learn(
+    labels: HostArray,
+    positions: HostArray,
+    nearest: Any,
+    asked: HostArray,
+    distances: HostArray,
+    ids: HostArray,
+    caps: HostArray,
+) -> None:
+    targets, reach = nearest
+    for i, point in enumerate(asked):
+        if ids[i] >= 0:
+            targets[point], reach[point] = positions[ids[i]], distances[i]
+        else:
+            reach[point] = caps[labels[point]]
+
+
+@inline
+def _ends(ids: HostArray, targets: HostArray, point: int) -> tuple[int, int]:
+    return min(ids[point], ids[targets[point]]), max(ids[point], ids[targets[point]])
+
+
+@kernel
+def _join(
+    labels: HostArray,
+    ids: HostArray,
+    nearest: Any,
+    caps: HostArray,
+    chosen: HostArray,
+    parents: HostArray,
+    ends: HostArray,
+    lengths: HostArray,
+) -> int:
+    (targets, reach), taken, count = nearest, 0, 0
+    for point in range(labels.size):
+        label = labels[point]
+        shortest = reach[point] == caps[label] and targets[point] >= 0
+        if shortest and (
+            chosen[label] < 0 or _ends(ids, targets, point) < _ends(ids, targets, chosen[label])
+        ):
+            chosen[label] = point
+    for label, point in enumerate(chosen):
+        one, two = find(parents, label), find(parents, labels[targets[point]])
+        if one != two:  # or both components chose this edge
+            parents[max(one, two)] = min(one, two)
+            ends[0, taken], ends[1, taken] = _ends(ids, targets, point)
+            lengths[taken], taken = reach[point], taken + 1
+    for label in range(chosen.size):  # parents are lower than their children
+        chosen[label] = count if parents[label] == label else chosen[parents[label]]
+        count += parents[label] == label
+    for point in range(labels.size):
+        labels[point] = chosen[np.uint64(labels[point])]
+    return taken
