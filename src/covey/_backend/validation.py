@@ -59,8 +59,8 @@ def float_type(xp: Namespace, dtype: DType, name: str = "X") -> DType:
 
 
 def as_floats(values: Any, name: str, by_row: bool = True) -> Array:
-    """An array of `float_type` in the input's own place. It is C-ordered, though without `by_row` a
-    Fortran-ordered one stays so."""
+    """An array of `float_type` in the input's own place. It is C-ordered, though without `by_row`
+    one that lies column by column stays so."""
     if isinstance(values, SparseMatrix):
         return values.with_data(as_floats(values.data, name))
     refuse_sparse(values, name)
@@ -69,10 +69,10 @@ def as_floats(values: Any, name: str, by_row: bool = True) -> Array:
     array = _host_numbers(values, name) if place is HOST else values
     dtype = float_type(xp, array.dtype, name)
     if place is HOST:
-        order: Any = "F" if array.flags.f_contiguous and not by_row else "C"
-        if array.dtype == dtype and array.flags[order] and array.flags.aligned:
+        by_column = not by_row and array.ndim == 2 and array.strides[0] == array.itemsize
+        if array.dtype == dtype and (by_column or array.flags.c_contiguous) and array.flags.aligned:
             return array
-        return _converted(array, dtype, order)
+        return _converted(array, dtype, "F" if by_column else "C")
     with place.active():
         if place.is_cuda:
             return xp.asarray(array, dtype=dtype, order="C")
@@ -207,8 +207,9 @@ def finite_range(array: Array, name: str, columns: Any = None) -> tuple[float, f
     if sparse and array.shape[0] == 0:
         return 0.0, 0.0
     if xp is np and array.size > 2 * _CACHED_VALUES:
-        flat = array.reshape(-1, order="A")
-        parts = (flat[block] for block in blocks(flat.size, _CACHED_VALUES))
+        whole = array.flags.c_contiguous or array.flags.f_contiguous
+        flat = array.reshape(-1, order="A") if whole else array
+        parts = (flat[block] for block in blocks(len(flat), _CACHED_VALUES // flat[:1].size))
         edges = np.array(parallel_map(lambda part: (part.min(), part.max()), parts, thread_count()))
         low, high = float(edges.min()), float(edges.max())
     elif xp is np:

@@ -6,7 +6,7 @@ from covey._backend.threads import parallel_map
 from covey.kernels._rows import Rows
 from covey.kernels._screens import Encoded, Screen, exact_screen, screens_for
 from covey.kernels._tiers import Tier, tier_for
-from covey.kernels._tree import FEW_AXES, Tree, axes_of
+from covey.kernels._tree import FEW_AXES, WIDE_LEAF, Tree, axes_of
 
 _ROWS_FOR_A_TREE = 12  # times 3 to the power of the axes, as a search meets that many leaves
 
@@ -53,7 +53,7 @@ class Screened:
         self.exact = exact_screen(rows.metric)
         self._ladder: list[Screen] = []
         self._encodings: dict[Screen, Encoding] = {}
-        self._queries = 0
+        self._queries = self._tried_at = 0
         self._tree: Tree | None = None
 
     def screens(self, work: float) -> list[Screen]:
@@ -78,6 +78,27 @@ class Screened:
             repaid = self._queries * min(len(rows), 1 << 15) * 8 >= self.tier.SMALL_WORK * 32
             self._tree = Tree(rows) if fits and large and repaid else None
         return self._tree
+
+    def may_try_tree(self, queries: int) -> bool:
+        """Whether a tree is possible, and these queries bring enough work to look into it
+        (again)."""
+        rows, axes = self.rows, axes_of(self.rows.metric)
+        possible = (
+            self.tier.PRUNES and self.tier.SCREENS_WALKS and rows.metric.norm and axes > FEW_AXES
+        )
+        worth = (
+            len(rows) >= 32 * WIDE_LEAF and queries >= 1024 and self._queries >= 4 * self._tried_at
+        )
+        if not (possible and worth and len(rows) * (24 * axes + 40) <= budget(rows.place)):
+            return False
+        self._tried_at = self._queries
+        return True
+
+    def plant_tree(self, screen: Screen) -> Tree:
+        tree = Tree(self.rows)
+        tree.screen = tree.screen if screen.exact else screen
+        self._tree = tree
+        return tree
 
     def encoding(self, screen: Screen, pieces: int = 1, *, keep: bool = True) -> Encoding:
         if encoding := self._encodings.get(screen):

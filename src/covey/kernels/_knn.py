@@ -9,7 +9,16 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from covey._backend.arrays import HOST, Array, DType, blocks, namespace, place_of, set_rows
+from covey._backend.arrays import (
+    HOST,
+    Array,
+    DType,
+    blocks,
+    namespace,
+    place_of,
+    sample_median,
+    set_rows,
+)
 from covey._backend.memory import check_result_fits, rows_within_budget
 from covey._backend.threads import parallel_map
 from covey._backend.validation import as_count
@@ -20,7 +29,8 @@ from covey.kernels._problems import Problems
 from covey.kernels._rows import Rows
 from covey.kernels._screens import Screen
 from covey.kernels._tiers import tier_at
-from covey.kernels._tree import Packets, Tree
+from covey.kernels._tree import FEW_AXES, Packets, Tree
+from covey.kernels._trial import tree_pays
 
 _PROBE_QUERIES = 64
 _FEW_VALUES = 1 << 18
@@ -126,7 +136,9 @@ def neighbors(
         set_rows(distances, numbers, round_up(found, dtype))
         set_rows(indices, numbers, ids)
 
-    if wanted <= tier.WALK_NEIGHBORS and (tree := points.tree_for(m)):
+    if wanted <= tier.WALK_NEIGHBORS and (
+        tree := points.tree_for(m) or _on_trial(queries, points, wanted)
+    ):
         _walk(tree, queries, wanted, record, queries is points.rows)
         return distances, indices
 
@@ -170,6 +182,16 @@ def neighbors(
     return distances, indices
 
 
+def _on_trial(queries: Rows, points: Screened, k: int) -> Tree | None:
+    count = len(queries)
+    if not points.may_try_tree(count):
+        return None
+    probes = queries[0 : count : count // _FEW_QUERIES][:_FEW_QUERIES]
+    radii = neighbors(probes, points, k, queries.xp.float64)[0][:, -1]
+    screen = points.screen_resolving(float(sample_median(radii)) / 4, math.inf)
+    return points.plant_tree(screen) if tree_pays(points, probes, radii, screen, count) else None
+
+
 def _rank_all(n: int, columns: int, k: int) -> bool:
     """Whether a whole row of distances costs less than keeping a list of the best k, on the
     host."""
@@ -204,7 +226,7 @@ def _walk(tree: Tree, queries: Rows, k: int, record: Callable[..., None], own: b
         some = Packets(packets.rows[block], packets.coordinates[block, :], packets.homes[block])
         record(order[block], *tier.walk_nearest(tree, some, k, caps, None))
 
-    most = min(16 * tier.BLOCK_QUERIES, -(-count // workers))
+    most = min((16 if tree.axes <= FEW_AXES else 2) * tier.BLOCK_QUERIES, -(-count // workers))
     tree.encoded, tree.id_ranges  # noqa: B018 - made once, before the threads need them
     parallel_map(search, blocks(count, rows_within_budget(place, 80 * k * workers, most)), workers)
 

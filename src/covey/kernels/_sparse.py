@@ -32,7 +32,7 @@ from covey.kernels._tiers import tier_at
 
 SMALL_WORK = 0.0
 PRODUCT_ERROR = None
-PRUNES = False
+PRUNES = SCREENS_WALKS = False
 WALK_NEIGHBORS = 0
 BLOCK_QUERIES = 512
 

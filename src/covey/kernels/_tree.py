@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from covey._backend.arrays import Array, blocks, set_rows
+from covey._backend.arrays import Array, HostArray, blocks, set_rows
 from covey._backend.threads import parallel_map
 from covey.kernels._metric import Metric, Norm
 from covey.kernels._rows import Rows
@@ -21,6 +21,7 @@ from covey.kernels._screens import Encoded, Screen, unrooted_screen
 from covey.kernels._tiers import portable_tier, tier_at
 
 PACKET = 32
+WIDE_LEAF = 8 * PACKET
 FEW_AXES = 6  # up to here boxes prune so well that small leaves and exact tiles are quickest
 _MOST_AXES = 32  # and beyond this, even distinct clusters' boxes overlap
 
@@ -58,6 +59,13 @@ def axes_of(metric: Metric) -> int:
     return axes if _bounding_norm(metric) and axes <= _MOST_AXES else 0
 
 
+def stretch_of(metric: Metric, axes: int) -> HostArray:
+    """What each axis is multiplied by, so that its weight counts under a plain norm."""
+    weights = np.ones(axes) if metric.weights is None else metric.weights[:axes]
+    power = metric.p if metric.name == "minkowski" else (_bounding_norm(metric) or Norm(1)).order
+    return np.where(weights > 0, weights ** (1 / power), 0)
+
+
 class Tree:
     """Everything but `ids` is in terms of *positions*: places in the sorted order."""
 
@@ -67,7 +75,7 @@ class Tree:
         if metric.precomputed and not tier.SCREENS_WALKS:  # its tiles cannot keep a matrix's rows
             self.tier = tier = portable_tier()
         self.axes = axes_of(metric) if tier.PRUNES else 0
-        self.leaf = PACKET if 0 < self.axes <= FEW_AXES else 8 * PACKET
+        self.leaf = PACKET if 0 < self.axes <= FEW_AXES else WIDE_LEAF
         self.depth = (-(-len(rows) // self.leaf) - 1).bit_length()
 
         norm = _bounding_norm(metric) or Norm(1)
@@ -76,9 +84,7 @@ class Tree:
         self.geometry = Geometry(
             float(norm.order), float(norm.power), norm.factor * (1 + 1e-11), slack
         )
-        weights = np.ones(self.axes) if metric.weights is None else metric.weights[: self.axes]
-        power = metric.p if metric.name == "minkowski" else norm.order
-        self.stretch = place.put(np.where(weights > 0, weights ** (1 / power), 0))
+        self.stretch = place.put(stretch_of(metric, self.axes))
 
         self.ids, self.rows = place.arange(len(rows)), rows
         if self.axes:

@@ -40,24 +40,27 @@ def grow(
     table: Table, columns: SortedColumns, target: Target, how: Splitting, limits: Limits
 ) -> Tree:
     """`columns` holds the rows to learn from as one group, and is used up."""
+    tree = _at_once(table, columns, target, how, limits) or _by_levels(
+        table, columns, target, how, limits
+    )
+    return tree if limits.leaves is None else _best_first(tree, limits.leaves)
+
+
+def _by_levels(
+    table: Table, columns: SortedColumns, target: Target, how: Splitting, limits: Limits
+) -> Tree:
     levels: list[Tree] = []
     accepted: list[HostArray] = []
     budget, count = _LeafBudget(limits.leaves), int(columns.starts[-1])
     while True:
-        totals = columns.totals(target)
-        risk, rows = total_impurity(how.criterion, totals.sums), totals.sums[:, ROWS]
-        wanted = _mixed(totals, how.criterion, risk) & (len(levels) < limits.depth)
-        wanted &= rows >= max(limits.rows_to_split, 2 * how.least.rows)
+        totals, risk, wanted = _survey(columns, target, how, limits, len(levels))
+        rows = totals.sums[:, ROWS]
         if levels:
-            # A split is judged by the children that it really made, missing cells and all.
             above, whole = levels[-1], levels[0].weighted_n_node_samples[0]
             parent = np.repeat(np.arange(above.node_count), above.n_children)
             within, passed = (np.bincount(parent, v, above.node_count) for v in (risk, rows))
-            decrease = above.decrease_to(within, passed)
-            accepted.append(~above.is_leaf & (decrease >= limits.decrease * whole * (1 - 1e-12)))
-            if limits.p_value is not None:
-                accepted[-1] &= above.anova_of(within, passed)[1] <= limits.p_value
-            wanted &= budget.admits(decrease, accepted[-1], parent)
+            accepted.append(_accepted(above, within, passed, whole, limits))
+            wanted &= budget.admits(above.decrease_to(within, passed), accepted[-1], parent)
         level, children = _split(table, columns, target, totals, risk, wanted, how)
         levels.append(level)
         report("Growing the tree", count - int(rows[~level.is_leaf].sum()), count)
@@ -66,8 +69,56 @@ def grow(
         if len(levels) >= limits.depth:  # the last nodes need only their sums
             columns = columns.first_block()
         columns = columns.regroup(*children, consume=True)
-    tree = Tree.of_levels(levels).pruned(np.concatenate([*accepted, ~level.is_leaf]))
-    return tree if limits.leaves is None else _best_first(tree, limits.leaves)
+    return Tree.of_levels(levels).pruned(np.concatenate([*accepted, ~level.is_leaf]))
+
+
+def _at_once(
+    table: Table, columns: SortedColumns, target: Target, how: Splitting, limits: Limits
+) -> Tree | None:
+    """All the nodes as if they were one level, if their rows can be foreseen."""
+    rows_to_split = max(limits.rows_to_split, 2 * how.least.rows)
+    depth = min(limits.depth, (limits.leaves or np.inf) - 1)
+    plain = not (how.by_ratio or how.charge_thresholds)
+    if not plain or not (
+        guess := columns.foreseen(target, how.criterion, how.least, rows_to_split, depth)
+    ):
+        return None
+    nodes, depths, rows = guess
+    repeated = Target(target.width, *(None if a is None else a[rows] for a in target[1:]))
+    totals, risk, wanted = _survey(nodes, repeated, how, limits._replace(depth=depth), depths)
+    tree, children = _split(table.take(rows), nodes, repeated, totals, risk, wanted, how)
+    # Each foreseen node must have just the rows that its parent's split sends it.
+    child, sizes = children or (np.full(len(rows), -1), np.empty(0))
+    sent = (child[child >= 0] + 1).astype(np.int64) * table.rows + rows[child >= 0]
+    held = (owners(nodes.starts) * table.rows + rows)[nodes.starts[1] :]
+    if len(sizes) + 1 != len(nodes) or not np.array_equal(np.sort(sent), np.sort(held)):
+        return None
+    within, passed = tree.below(tree.risk), tree.below(tree.n_node_samples)
+    return tree.pruned(_accepted(tree, within, passed, tree.weighted_n_node_samples[0], limits))
+
+
+def _survey(
+    columns: SortedColumns, target: Target, how: Splitting, limits: Limits, depth: int | HostArray
+) -> tuple[Totals, HostArray, HostArray]:
+    """Each node's sums and risk, and whether it may be split."""
+    totals = columns.totals(target)
+    risk = total_impurity(how.criterion, totals.sums)
+    large = totals.sums[:, ROWS] >= max(limits.rows_to_split, 2 * how.least.rows)
+    return totals, risk, _mixed(totals, how.criterion, risk) & large & (depth < limits.depth)
+
+
+def _accepted(
+    nodes: Tree, within: HostArray, passed: HostArray, whole: float, limits: Limits
+) -> HostArray:
+    """A split is judged by the children that it really made, missing cells and all."""
+    accepted = ~nodes.is_leaf & (
+        nodes.decrease_to(within, passed) >= limits.decrease * whole * (1 - 1e-12)
+    )
+    return (
+        accepted
+        if limits.p_value is None
+        else accepted & (nodes.anova_of(within, passed)[1] <= limits.p_value)
+    )
 
 
 def _mixed(totals: Totals, criterion: Criterion, risk: HostArray) -> HostArray:

@@ -6,6 +6,7 @@
 import numba
 
 from covey.kernels._cpu.encode import encode, span_rows
+from covey.kernels._cpu.foresight import foresee
 from covey.kernels._cpu.forest import components
 from covey.kernels._cpu.lanes import PANEL_BYTES
 from covey.kernels._cpu.merging import merge_matrix
@@ -38,6 +39,7 @@ __all__ = [
     "components",
     "descend",
     "encode",
+    "foresee",
     "frontier",
     "group_sums",
     "means",

@@ -23,10 +23,14 @@ def row_products(values: HostArray, others: HostArray) -> HostArray:
         store(exact_screen(metric), Rows(values, metric), Rows(others, metric), out)
         return out
     out, threads = np.zeros((len(others), count)), workers(4 * count * columns)
-    by_row = values.flags.c_contiguous
-    add, cells = (_add_by_row, frozen(values)) if by_row else (_add_by_column, frozen(values.T))
-    parts = blocks(count, min(-(-count // threads), (1 << 26) // columns))
-    parallel_map(lambda rows: add(cells, rows.start, rows.stop, others, out), parts, threads)
+
+    def fill(rows: slice) -> None:
+        if values.flags.c_contiguous:
+            _add_by_row(frozen(values), rows.start, rows.stop, others, out)
+        else:
+            _add_by_column(values.T, rows.start, rows.stop, others, out)
+
+    parallel_map(fill, blocks(count, min(-(-count // threads), (1 << 26) // columns)), threads)
     return out.T
 
 
@@ -59,5 +63,5 @@ def _add_by_column(
                     out[other, rows],
                     others[other, column],
                 )
-                for row in range(cells.size):
+                for row in range(np.uint64(cells.size)):
                     totals[row] += factor * cells[row]

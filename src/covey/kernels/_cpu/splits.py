@@ -12,7 +12,16 @@ import numpy as np
 
 from covey._backend.arrays import HostArray
 from covey.kernels._cpu.jit import frozen, helper, inline, kernel
-from covey.kernels._criteria import GINI_IN_ERROR, PARTS, ROWS, SQUARES, WEIGHT, Criterion, Target
+from covey.kernels._criteria import (
+    GINI_IN_ERROR,
+    PARTS,
+    ROWS,
+    SQUARES,
+    WEIGHT,
+    Criterion,
+    Least,
+    Target,
+)
 from covey.kernels._splits import Block, Search
 
 _FIRST_PART = PARTS.start
@@ -20,7 +29,7 @@ _GINI, _ENTROPY, _ERROR, _VARIANCE, _AGREEMENT, _FOIL = map(int, Criterion)
 _NO_CODES, _NO_AMOUNTS, _NONE = np.empty(0, np.int32), np.empty((0, 0)), np.empty(0)
 
 
-def _arrays(target: Target) -> tuple[HostArray, HostArray, HostArray]:
+def target_arrays(target: Target) -> tuple[HostArray, HostArray, HostArray]:
     return (
         frozen(_NO_CODES if target.codes is None else target.codes),
         frozen(_NO_AMOUNTS if target.amounts is None else target.amounts),
@@ -30,7 +39,7 @@ def _arrays(target: Target) -> tuple[HostArray, HostArray, HostArray]:
 
 def run_sums(rows: HostArray, starts: HostArray, target: Target, origins: HostArray) -> HostArray:
     sums = np.empty((len(starts) - 1, _FIRST_PART + target.width))
-    _run_sums(rows, starts, _arrays(target), origins, sums)
+    _run_sums(rows, starts, target_arrays(target), origins, sums)
     return sums
 
 
@@ -39,11 +48,11 @@ def _run_sums(
     rows: HostArray, starts: HostArray, target: Any, origins: HostArray, sums: HostArray
 ) -> None:
     for run in range(starts.size - 1):
-        _add_up(rows[starts[run] : starts[run + 1]], target, origins[run], sums[run])
+        add_up(rows[starts[run] : starts[run + 1]], target, origins[run], sums[run])
 
 
 @helper
-def _add_up(rows: HostArray, target: Any, origin: HostArray, sums: HostArray) -> None:
+def add_up(rows: HostArray, target: Any, origin: HostArray, sums: HostArray) -> None:
     codes, amounts, weights = target
     for part in range(sums.size):
         sums[part] = 0.0
@@ -69,21 +78,27 @@ def _information_table(bits: int) -> HostArray:
     return counts * np.log2(np.maximum(counts, 1))
 
 
-def best_thresholds(block: Block, starts: HostArray, search: Search) -> tuple[HostArray, ...]:
-    shape, target = (len(block.columns), len(starts) - 1), search.target
+def scan_settings(target: Target, criterion: Criterion, least: Least, rows: int) -> tuple[Any, ...]:
+    tabled = criterion == Criterion.ENTROPY and target.weights is None
+    table = _information_table(min(rows.bit_length(), 20)) if tabled else _NONE
+    return int(criterion), least.rows, float(least.weight), target.width, table
+
+
+def best_thresholds(block: Block, starts: HostArray, sought: Search) -> tuple[HostArray, ...]:
+    shape, target = (len(block.columns), len(starts) - 1), sought.target
     found = np.empty(shape), *np.empty((2, *shape), np.int64), np.empty(shape, bool)
-    tabled = search.criterion == Criterion.ENTROPY and target.weights is None
-    table = _information_table(min(int(starts[-1]).bit_length(), 20)) if tabled else _NONE
     # Rows of scratch are far enough apart that threads do not share a cache line.
     scratch = np.empty((2, _FIRST_PART + target.width + 16))
-    settings = int(search.criterion), *search.least, target.width, table
-    per_group = search.wanted, search.origins, search.slack, search.baseline, search.sums
-    _search(block.values, block.rows, starts, _arrays(target), settings, per_group, scratch, found)
+    settings = scan_settings(target, sought.criterion, sought.least, int(starts[-1]))
+    per_group = sought.wanted, sought.origins, sought.slack, sought.baseline, sought.sums
+    search(
+        block.values, block.rows, starts, target_arrays(target), settings, per_group, scratch, found
+    )
     return found
 
 
 @kernel
-def _search(
+def search(
     values: HostArray,
     rows: HostArray,
     starts: HostArray,
@@ -108,7 +123,7 @@ def _search(
                 for part in range(whole.size):
                     whole[part], scratch[1, part] = sums[group, part], 0.0
                 if end < starts[group + 1]:
-                    _add_up(run[1], target, origins[group], whole)
+                    add_up(run[1], target, origins[group], whole)
                 if criterion == _VARIANCE:
                     best = _scan_amounts(run, target, origins[group], whole, below)
                 elif criterion in (_AGREEMENT, _FOIL):
