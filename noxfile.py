@@ -34,6 +34,5 @@ def bench(session):
 @nox.session
 def gpu(session):
     """Run the suite and benchmarks on a GPU; fail without one. COVEY_CUDA=13 picks CUDA 13."""
-    session.install("-e", f".[test,cuda{os.environ.get('COVEY_CUDA', '12')}]", "pytest-benchmark")
-    session.run("pytest", "--require-gpu", "tests", *session.posargs)
-    session.run("pytest", "benchmarks/test_gpu.py")
+    session.install("-e", f".[test,cuda{os.environ.get('COVEY_CUDA', '12')}]")
+    session.run("python", "benchmarks/gpu.py", *session.posargs)

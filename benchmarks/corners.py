@@ -6,8 +6,7 @@ A case maps a library's name to the call to time, so that fitting for a `predict
 from functools import partial
 
 import numpy as np
-import scale
-from workloads import blobs, embedding, load, noise
+from workloads import blobs, documents, embedding, load, noise
 
 _RENAMED = {
     "linear.": "linear_model.",
@@ -49,7 +48,7 @@ DATA = {
     "far apart": far_apart,
     "frame": frame,
     "diamonds": diamonds,
-    "sparse": lambda n, d: scale.documents(n, d),
+    "sparse": documents,
 }
 
 

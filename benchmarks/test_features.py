@@ -1,71 +1,13 @@
-"""The features that have no row of their own, each on a small input and a large one."""
+"""The features that have no row of their own, each on a small input, a large one and a tenth of
+that."""
 
 import numpy as np
 import pytest
+from features import FEATURES
 from measure import timed
 from workloads import blobs
 
-from covey import cluster, metrics, neighbors, outliers, rules, tree
-
 pytestmark = pytest.mark.filterwarnings("ignore")
-
-
-def fit(make, **options):
-    return lambda X, _: make(**options).fit(X)
-
-
-def cophenetic(X, _):
-    return cluster.cophenetic_correlation(cluster.linkage(X), X)
-
-
-SEEDED = {"random_state": 0}
-FEATURES = {
-    "`KMeans`, k=64, defaults": (fit(cluster.KMeans, n_clusters=64, **SEEDED), (1_000_000, 16)),
-    "`KMedoids`, k=20, classic PAM": (
-        fit(cluster.KMedoids, n_clusters=20, method="pam"),
-        (15_000, 16),
-    ),
-    "`KMedoids`, k=20, CLARA": (
-        fit(cluster.KMedoids, n_clusters=20, method="clara", **SEEDED),
-        (1_000_000, 16),
-    ),
-    '`KNeighborsClassifier("auto")`': (neighbors.KNeighborsClassifier("auto").fit, (50_000, 16)),
-    "`linkage`, Ward": (lambda X, _: cluster.linkage(X, "ward"), (1_000_000, 2)),
-    "`linkage`, centroid": (lambda X, _: cluster.linkage(X, "centroid"), (20_000, 16)),
-    "single linkage and its cophenetic correlation": (cophenetic, (20_000, 16)),
-    "DIANA": (fit(cluster.DivisiveClustering), (20_000, 16)),
-    "Bisecting k-means, k=16": (
-        fit(cluster.DivisiveClustering, n_clusters=16, method="bisecting", **SEEDED),
-        (1_000_000, 16),
-    ),
-    "`FuzzyCMeans`, k=10, 20 iterations": (
-        fit(cluster.FuzzyCMeans, n_clusters=10, tol=0, max_iter=20, **SEEDED),
-        (1_000_000, 16),
-    ),
-    "`GraphClustering`": (fit(cluster.GraphClustering), (1_000_000, 2)),
-    "`MergedKMeans`": (fit(cluster.MergedKMeans, **SEEDED), (5_000_000, 2)),
-    "`eps_sweep`": (lambda X, _: cluster.eps_sweep(X), (1_000_000, 2)),
-    "`choose_k`": (lambda X, _: cluster.choose_k(X), (1_000_000, 16)),
-    "`dunn_index`": (metrics.dunn_index, (50_000, 16)),
-    "`davies_bouldin_score`": (metrics.davies_bouldin_score, (1_000_000, 16)),
-    "`prototype_silhouette_score`": (metrics.prototype_silhouette_score, (1_000_000, 16)),
-    "`adjusted_rand_score`": (lambda _, y: metrics.adjusted_rand_score(y, y[::-1]), (1_000_000, 1)),
-    "`KNNOutliers`": (fit(outliers.KNNOutliers), (1_000_000, 3)),
-    "`ClusterOutliers`": (fit(outliers.ClusterOutliers, **SEEDED), (1_000_000, 16)),
-    "`SmallClusterOutliers`": (fit(outliers.SmallClusterOutliers, **SEEDED), (1_000_000, 16)),
-    "`ConceptualClustering`": (fit(tree.ConceptualClustering), (1_000_000, 16)),
-    '`DecisionTreeRegressor(prune="1se")`': (
-        lambda X, _: tree.DecisionTreeRegressor(prune="1se").fit(X[:, 1:], X[:, 0]),
-        (20_000, 16),
-    ),
-    **{
-        f"`{kind.__name__}`": (
-            lambda X, _, kind=kind: kind().fit(X[:, 1:], X[:, 0] > 0),
-            (50_000, 16),
-        )
-        for kind in (rules.OneR, rules.C45Rules, rules.CN2, rules.RIPPER)
-    },
-}
 
 
 @pytest.mark.parametrize("name", FEATURES)
@@ -73,11 +15,13 @@ def test_small_and_large(benchmark, record, name):
     run, (n, d) = FEATURES[name]
     small, large = ((blobs(rows, d), np.arange(rows) % 10) for rows in (500, n))
     quickest = min(timed(run, *small)[0] for _ in range(3))
-    benchmark.pedantic(run, large, rounds=2)
+    tenth = min(timed(run, *(part[: n // 10] for part in large))[0] for _ in range(2))
+    benchmark.pedantic(run, large, rounds=1)
     figures = {
         "Feature": name,
         "500 rows, ms": f"{1e3 * quickest:.0f}",
         "Large input": f"{n:,} x {d}",
+        "A tenth, s": f"{tenth:.2f}",
         "Large, s": f"{benchmark.stats['min']:.2f}",
     }
     record("Other features, on the CPU", figures)

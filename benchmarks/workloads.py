@@ -37,6 +37,17 @@ def embedding(n, d):
     return X @ (rotation / np.sqrt(np.arange(1, d + 1))[:, None]).astype("f4")
 
 
+def documents(n, vocabulary=50_000, topics=50, length=120):
+    """TF-IDF rows. Words follow Zipf's law, and two in five come from the document's topic."""
+    rng = np.random.default_rng(0)
+    ranks = np.minimum(vocabulary ** rng.random((n, length)), vocabulary).astype(np.int64) - 1
+    shifts = rng.integers(vocabulary, size=topics)[rng.integers(topics, size=n), None]
+    words = (ranks + 100 + shifts * (rng.random((n, length)) < 0.4)) % vocabulary
+    cells = np.ones(words.size), (np.arange(n).repeat(length), words.ravel())
+    counts = load("scipy.sparse.coo_matrix")(cells, (n, vocabulary)).tocsr()
+    return load("sklearn.feature_extraction.text.TfidfTransformer")().fit_transform(counts)
+
+
 def split(X, queries):
     return X[:queries], X[queries:]
 
@@ -197,6 +208,22 @@ def grown_tree(library):
     )
 
 
+def sparse_kmeans(library):
+    def run(X, k):
+        start = X[:k].toarray()
+        return load(f"{library}.cluster.KMeans")(k, init=start, max_iter=10, tol=0).fit(X).labels_
+
+    return run
+
+
+def sparse_knn(library):
+    def run(X):
+        search = load(f"{library}.neighbors.NearestNeighbors")(n_neighbors=10, metric="cosine")
+        return search.fit(X[2000:]).kneighbors(X[:2000])[1]
+
+    return run
+
+
 def area(library, X, y):
     return load(f"{library}.metrics.roc_auc_score")(y, X[:, 2])
 
@@ -234,6 +261,18 @@ ROWS = {
         partial(lof, "covey.outliers.LocalOutlierFactor"),
         estimators(lof, "neighbors.LocalOutlierFactor")[1],
         largest_gap,
+    ),
+    "kmeans-sparse": Row(
+        lambda: (documents(100_000), 50),
+        sparse_kmeans("covey"),
+        {"scikit-learn": sparse_kmeans("sklearn")},
+        same_share,
+    ),
+    "knn-sparse": Row(
+        lambda: (documents(52_000),),
+        sparse_knn("covey"),
+        {"scikit-learn": sparse_knn("sklearn")},
+        same_share,
     ),
     "tree": supervised_row(
         "tree.DecisionTreeClassifier",

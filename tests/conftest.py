@@ -12,6 +12,8 @@ from covey._backend.devices import why_no_gpu
 
 if why_no_gpu():
     os.environ["TRITON_INTERPRET"] = "1"  # Triton reads this when it is imported
+elif os.getenv("COVEY_TEST_WITHOUT_POOL"):  # in which a sanitizer would see no stray access
+    __import__("cupy").cuda.set_allocator(None)
 
 settings.register_profile(
     "seeded",

@@ -32,7 +32,7 @@ def use_every_kernel(on, sizes=(160, 20)):
     for columns, metric in ((128, "euclidean"), (130, "cosine"), (3, "manhattan")):
         X = on(rng.normal(size=(n, columns)), "f4")
         knn(X[:m, :], X, 2, metric=metric)
-        assign(X, X[:m, :], metric=metric)
+        assign(X, on(np.resize(on.get(X)[: m - 1], (m, columns))), metric=metric)  # with a tie
     X = on(rng.normal(size=(n, 3)), "f4")
     assign(X, on(np.zeros((m, 3))))
     knn(X[:2, :], X, 2)
@@ -86,7 +86,7 @@ def test_every_kernel_compiles_within_the_chips_shared_memory(variants, capabili
     built = [json.loads(line) for line in done.stdout.splitlines()]
     assert {facts["kernel"] for facts in built} == {
         *("_encode", "_store", "_paired", "_minima", "_pick"),
-        *("_screen", "_decide", "_swap_sums", "_group_sums", "_walking"),
+        *("_screen", "_mark", "_duel", "_decide", "_swap_sums", "_group_sums", "_walking"),
     }
     for facts in built:
         assert facts["cubin"] > 0

@@ -1,15 +1,21 @@
 """Limits, pruning, and reading a tree."""
 
+import dataclasses
+from unittest import mock
+
 import numpy as np
 import pandas as pd
 import pytest
 import scipy.stats
 import sklearn.tree
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import adjusted_rand_score
 from support import tables
 
-from covey.tree import ConceptualClustering, DecisionTreeClassifier, DecisionTreeRegressor
+from covey.kernels import _cpu
+from covey.tree import ConceptualClustering, DecisionTreeClassifier, DecisionTreeRegressor, _growth
 
 
 def smooth(rng, n=300):
@@ -170,3 +176,43 @@ def test_conceptual_clusters_are_their_rules(rng):
 def test_conceptual_clustering_says_when_rows_run_out():
     with pytest.warns(UserWarning, match="Only 2 of 3"):
         assert ConceptualClustering(3).fit_predict([[0], [0], [5], [5]]).tolist() == [0, 0, 1, 1]
+
+
+@settings(max_examples=60)
+@given(
+    seed=st.integers(0, 999),
+    criterion=st.sampled_from(["gini", "entropy", "squared_error"]),
+    limit=st.sampled_from(
+        [
+            {},
+            {"max_depth": 2},
+            {"max_leaf_nodes": 6},
+            {"min_samples_leaf": 4},
+            {"min_impurity_decrease": 0.01},
+        ]
+    ),
+    weighted=st.booleans(),
+)
+def test_a_tree_grown_at_once_is_the_one_grown_by_levels(seed, criterion, limit, weighted):
+    rng = np.random.default_rng(seed)
+    X, y = rng.integers(0, 6, (90, 3)) * [1, 0.1, 1e9], rng.integers(3, size=90)
+    kind = DecisionTreeRegressor if criterion == "squared_error" else DecisionTreeClassifier
+    model, weights = (
+        kind(criterion=criterion, **limit),
+        rng.integers(0, 4, 90) if weighted else None,
+    )
+    with mock.patch.object(_growth, "_by_levels", side_effect=AssertionError):
+        at_once = dataclasses.asdict(model.fit(X, y, weights).tree_)
+    with mock.patch.object(_growth, "_at_once", return_value=None):
+        np.testing.assert_equal(dataclasses.asdict(model.fit(X, y, weights).tree_), at_once)
+
+
+def test_a_wrong_guess_at_the_nodes_is_noticed(rng):
+    X, y = smooth(rng)
+    expected, foresee = DecisionTreeRegressor().fit(X, y).predict(X + 0.1), _cpu.foresee
+
+    def misled(block, target, *rest):
+        return foresee(block, target._replace(amounts=target.amounts[::-1]), *rest)
+
+    with mock.patch.object(_cpu, "foresee", misled):
+        assert_array_equal(DecisionTreeRegressor().fit(X, y).predict(X + 0.1), expected)

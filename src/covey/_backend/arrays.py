@@ -28,6 +28,25 @@ class Place(NamedTuple):
         return self.xp is not np and compat.is_cupy_namespace(self.xp)
 
     @property
+    def is_torch(self) -> bool:
+        return self.xp is not np and compat.is_torch_namespace(self.xp)
+
+    @property
+    def for_kernels(self) -> "Place":
+        """Where to compute on arrays from here. NumPy and CuPy work on PyTorch's memory as it
+        lies."""
+        if not self.is_torch or self.device.type not in ("cpu", "cuda"):
+            return self
+        if self.device.type == "cpu":
+            return HOST
+        try:
+            import array_api_compat.cupy as xp
+            import cupy
+        except ImportError:
+            return self
+        return Place(xp, cupy.cuda.Device(self.device.index))
+
+    @property
     def scatters(self) -> bool:
         """Whether arrays here can be assigned to by index, which the standard leaves out."""
         return self.xp is np or self.is_cuda
@@ -47,8 +66,16 @@ class Place(NamedTuple):
             return np.asarray(values, dtype)
         if is_sparse(values):
             return values.moved(self)
-        if is_dask(values) or place_of(values) != self:
+        source = place_of(values)
+        if self.is_cuda and source.is_torch and source.for_kernels == self:
+            with self.active():  # DLPack orders the two libraries' streams
+                values = self.xp.from_dlpack(_plain_tensor(values))
+        elif self.is_torch and source.is_cuda and self.for_kernels == source:
+            values = self.xp.from_dlpack(values)
+        elif is_dask(values) or source != self:
             values = to_host(values)
+            # PyTorch takes no memory that is read-only or runs backward.
+            values = np.require(values, None, ["C", "W"]) if self.is_torch else values
         with self.active():
             return self.xp.asarray(values, dtype=dtype, **self._target)
 
@@ -98,7 +125,14 @@ def to_host(values: Any) -> HostArray:
         return np.asarray(values)
     if compat.is_cupy_array(values):
         return values.get()
+    if compat.is_torch_array(values):
+        return _plain_tensor(values).cpu().numpy()
     return np.from_dlpack(values, device="cpu")
+
+
+def _plain_tensor(tensor: Any) -> Any:
+    tensor = tensor.detach().contiguous()
+    return tensor.float() if str(tensor.dtype) == "torch.bfloat16" else tensor
 
 
 def common_place(**arrays: Array) -> Place:

@@ -50,6 +50,7 @@ def describe_gpu() -> str:
 
 def compute_place(device: str | None, data: Place, work: float) -> Place:
     """Where to do `work` column differences on data that lives at `data`."""
+    data = data.for_kernels
     if device == "cpu":
         return HOST
     if device == "cuda":

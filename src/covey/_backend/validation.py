@@ -76,7 +76,7 @@ def as_floats(values: Any, name: str, by_row: bool = True) -> Array:
     with place.active():
         if place.is_cuda:
             return xp.asarray(array, dtype=dtype, order="C")
-        return xp.astype(array, dtype, copy=False)
+        return xp.astype(values.detach() if place.is_torch else values, dtype, copy=False)
 
 
 def _converted(array: HostArray, dtype: DType, order: Any) -> HostArray:

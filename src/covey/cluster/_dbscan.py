@@ -110,7 +110,7 @@ def k_distances(
     array([1., 1., 2., 7.])
     """
     with checked_rows(X, metric, p, w) as rows:
-        return _k_distances(rows, check_k(k, "k", len(rows), exclude_self=True))
+        return place_of(X).put(_k_distances(rows, check_k(k, "k", len(rows), exclude_self=True)))
 
 
 def _k_distances(rows: Rows, k: int) -> Array:

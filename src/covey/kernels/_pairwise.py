@@ -70,25 +70,38 @@ def distance_matrix(queries: Rows, points: Rows, dtype: DType, rough: bool = Fal
     _check_matrix_fits(queries, m, n, dtype)
     single = (
         dtype == place.xp.float32
-        and not queries.sparse
-        and metric.name in _STABLE_IN_FLOAT32
         and min(m, n) >= 32  # or checking the values would cost more than float32 saves
         and m * n * points.columns >= tier.SMALL_WORK
-        and float32_error(points.columns) < 1e-5
+        and _stable(queries)
     )
     out, roughly = place.empty((m, n), dtype), getattr(tier, "store_roughly", None)
     wide = points.columns >= 24 and min(m, n) >= 32 and m * n * points.columns >= tier.SMALL_WORK
     if rough and wide and roughly and roughly(queries, points, out, single):
         return out
-    single = (
-        single
-        and (metric.weights is None or _moderate(place.put(metric.weights)[None, :], 2.0**18))
-        and all(_moderate(rows.values, 2.0**30) for rows in {queries, points})
-    )
+    single = single and all(map(suits_float32, {queries, points}))
     tier.store(
         Screen(Precision.SINGLE, metric) if single else exact_screen(metric), queries, points, out
     )
     return out
+
+
+def _stable(rows: Rows) -> bool:
+    return (
+        rows.metric.name in _STABLE_IN_FLOAT32
+        and not rows.sparse
+        and float32_error(rows.columns) < 1e-5
+    )
+
+
+def suits_float32(rows: Rows) -> bool:
+    """Whether direct differences in float32 give these rows' distances to within 1e-5."""
+    weights = rows.metric.weights
+    return (
+        rows.values.dtype == rows.xp.float32
+        and _stable(rows)
+        and (weights is None or _moderate(weights[None, :], 2.0**18))
+        and _moderate(rows.values, 2.0**30)
+    )
 
 
 def _moderate(values: Array, limit: float) -> bool:

@@ -45,8 +45,8 @@ def read_rows(
 def checked_rows(X: Any, metric: str = "euclidean", p: float = 2, w: Any = None) -> Iterator[Rows]:
     """A data set as the user gave it to a function, with its device made current."""
     values, parsed = read_rows(X, metric, p, w)
-    with place_of(values).active():
-        rows = prepare(values, parsed, "X", getattr(X, "columns", None))
+    with (place := place_of(values).for_kernels).active():
+        rows = prepare(place.put(values), parsed, "X", getattr(X, "columns", None))
         if parsed.precomputed:
             check_square(*values.shape)
         yield rows

@@ -7,7 +7,6 @@ from typing import Any
 from covey._backend.arrays import (
     Array,
     DType,
-    Place,
     blocks,
     common_place,
     is_sparse,
@@ -58,9 +57,11 @@ class Problems:
             ours, theirs = column_names(queries), column_names(points)
             if ours and theirs and ours != theirs and sorted(ours) == sorted(theirs):
                 points = select_columns(points, ours)
-        self.place: Place = place_of(x)
+        self._home, self.place = place_of(x), place_of(x).for_kernels
         with self.place.active():
-            self.queries = prepare(x, self.metric, names[0], getattr(queries, "columns", None))
+            self.queries = prepare(
+                self.place.put(x), self.metric, names[0], getattr(queries, "columns", None)
+            )
             if self.metric.precomputed:
                 self.points = self._columns(points, names)
                 batches: list[Any] = [x.shape[:-2], ()]
@@ -68,7 +69,11 @@ class Problems:
             else:
                 y = x if points is None or points is queries else self._like(x, points, names)
                 labels = getattr(points, "columns", None)
-                self.points = self.queries if y is x else prepare(y, self.metric, names[1], labels)
+                self.points = (
+                    self.queries
+                    if y is x
+                    else prepare(self.place.put(y), self.metric, names[1], labels)
+                )
                 batches = [x.shape[:-2], y.shape[:-2]]
                 self.n = y.shape[-2]
         if all(batches) and batches[0] != batches[1]:
@@ -131,7 +136,7 @@ class Problems:
         calls, so those go to `many`, as stacks of float64 distance matrices."""
         with self.place.active():
             if not self.batch_shape:
-                return one(0, self.queries, self.points)
+                return tuple(map(self._home.put, one(0, self.queries, self.points)))
             pair_cost = _LISTED_PAIR_COST * (self.points.columns + 8)
             parts: Iterator[tuple[Any, tuple[Array, ...]]]
             if self.m * self.n * pair_cost <= tier_at(self.place).SMALL_WORK:
@@ -148,7 +153,7 @@ class Problems:
                 ]
                 for output, result in zip(outputs, results, strict=True):
                     output[where, ...] = result
-            return tuple(outputs)
+            return tuple(map(self._home.put, outputs))
 
     def _matrices(self, block: slice) -> Array:
         xp, arange = self.place.xp, self.place.arange

@@ -39,9 +39,10 @@ class Savings:
         rows, screened, weights = self._rows, self._screened, self._weights
         # A tier may fuse this reducer, to pass over the many rows that a candidate cannot win.
         fused = getattr(screened.tier, "savings", None)
-        if fused is None or rows.metric.precomputed:
-            return self._measure_all(candidates, adopt)
         n, work = len(rows), 8 * len(rows) * (rows.columns + 4)
+        # On a tiny table, compiling it would take longer than it could ever save.
+        if fused is None or rows.metric.precomputed or 32 * work < screened.tier.SMALL_WORK:
+            return self._measure_all(candidates, adopt)
         screen = screened.screen_resolving(float(sample_median(self.closest)), 16 * work)
         encoding = screened.encoding(screen, min(8, 2 * (n // _ROWS_PER_PIECE) or 1))
         encoded = screened.tier.encode(screen, rows[candidates])

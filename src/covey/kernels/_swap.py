@@ -17,15 +17,16 @@ from covey._backend.memory import check_result_fits, rows_within_budget
 from covey._backend.threads import parallel_map, thread_count
 from covey._backend.validation import as_row_numbers
 from covey.kernels._encoding import Screened
-from covey.kernels._pairwise import distance_matrix
+from covey.kernels._pairwise import distance_matrix, suits_float32
 from covey.kernels._prepare import check_square
 from covey.kernels._problems import Problems
 from covey.kernels._rows import Rows
-from covey.kernels._screens import Screen
+from covey.kernels._screens import Precision, Screen
 from covey.kernels._tiers import tier_at
 
 _ROWS_PER_PIECE = 2048
 _FLOAT32_SUM_ERROR = 2.0**-18
+_MOST_SUMS = 1 << 21
 _WIDE, _EXPANDING, _TILE_SIDE = 64, ("euclidean", "sqeuclidean", "cosine"), 768
 
 
@@ -154,13 +155,29 @@ class Swaps:
         parts = self.group_distance_sums(self._one_group(), 1)
         return np.concatenate([to_host(sums[0, :]) for _, sums in parts])
 
-    def group_distance_sums(self, labels: Array, groups: int) -> Iterator[tuple[slice, Array]]:
-        """The total distance from each group's rows to each row, a block of rows at a time."""
+    def group_distance_sums(
+        self, labels: Array, groups: int, rough: bool = False
+    ) -> Iterator[tuple[slice, Array]]:
+        """The total distance from each group's rows to each row, a block of rows at a time. If they
+        may be `rough`, the distances need only the accuracy of `pairwise_distances`."""
         place, xp, n = self.rows.place, self.rows.xp, len(self.rows)
-        if place is HOST and self.rows.columns >= _WIDE and self.rows.metric.name in _EXPANDING:
+        if (
+            rough
+            and place is HOST
+            and self.rows.columns >= _WIDE
+            and self.rows.metric.name in _EXPANDING
+        ):
             return _summed_tiles(self.rows, xp.astype(labels, xp.int32), groups)
         unclipped = (place.full(n, value, xp.float64) for value in (0.0, math.inf))
-        return self.costs(TwoNearest(xp.astype(labels, xp.int32), *unclipped), groups, np.arange(n))
+        nearest, tier = TwoNearest(xp.astype(labels, xp.int32), *unclipped), self._screened.tier
+        # Most GPUs are dozens of times slower in float64.
+        narrow = place is not HOST and tier.PRODUCT_ERROR and n * n >= tier.SMALL_WORK
+        if rough and narrow and suits_float32(self.rows):
+            parts = self._sums(
+                Screen(Precision.SINGLE, self.rows.metric), nearest, groups, np.arange(n)
+            )
+            return ((block, sums[:groups, :]) for block, sums in parts)
+        return self.costs(nearest, groups, np.arange(n))
 
     def _one_group(self) -> Array:
         return self.rows.place.full(len(self.rows), 0, self.rows.xp.int32)
@@ -188,7 +205,7 @@ def _summed_tiles(rows: Rows, labels: HostArray, groups: int) -> Iterator[tuple[
     """`group_distance_sums` from stored tiles, which for wide rows are the quicker to make. If
     there is room for all the sums, a tile also serves its mirror image."""
     sides = list(blocks(len(rows), _TILE_SIDE))
-    mirrored = groups * len(rows) <= 1 << 21
+    mirrored = groups * len(rows) <= _MOST_SUMS
 
     def by_group(tile: HostArray, own: HostArray) -> HostArray:
         present, codes = np.unique(own, return_inverse=True)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from covey._backend.arrays import HOST, Array, HostArray, to_host
+from covey._backend.arrays import HOST, Array, HostArray, place_of, to_host
 from covey._backend.labels import members_by_label
 from covey._backend.memory import check_result_fits
 from covey.kernels import Proximity, Swaps, diameter
@@ -28,7 +28,7 @@ def silhouettes(own: Array, other: Array, part: Partition) -> Array:
 def _exact_silhouettes(part: Partition) -> Array:
     place, xp, k = part.rows.place, part.rows.xp, len(part.sizes)
     sizes, own, other = place.put(part.sizes, xp.float64), [], []
-    for block, sums in Swaps(part.rows).group_distance_sums(part.codes, k):
+    for block, sums in Swaps(part.rows).group_distance_sums(part.codes, k, rough=True):
         codes = xp.astype(part.codes[block], xp.int64)
         fellows = xp.clip(xp.take(sizes, codes) - 1, min=1.0)
         own.append(xp.take_along_axis(sums, codes[None, :], axis=0)[0, :] / fellows)
@@ -57,7 +57,7 @@ def silhouette_samples(
     array([0.78, 0.71, 0.  ,  nan])
     """
     with partition(X, labels, noise, 2, metric, p, w) as part:
-        return part.spread(_exact_silhouettes(part))
+        return place_of(X).put(part.spread(_exact_silhouettes(part)))
 
 
 def silhouette_score(

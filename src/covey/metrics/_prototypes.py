@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from covey._backend.arrays import Array, HostArray, blocks, to_host
+from covey._backend.arrays import Array, HostArray, blocks, place_of, to_host
 from covey._backend.memory import rows_within_budget
 from covey.kernels import (
     Rows,
@@ -112,7 +112,7 @@ def prototype_silhouette_samples(X: Any, labels: Any, *, noise: str = "exclude")
     array([0.91, 0.89, 0.75, 0.83])
     """
     with partition(X, labels, noise, 2) as part:
-        return part.spread(_prototype_silhouettes(part))
+        return place_of(X).put(part.spread(_prototype_silhouettes(part)))
 
 
 def prototype_silhouette_score(X: Any, labels: Any, *, noise: str = "exclude") -> float:

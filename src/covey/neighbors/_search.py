@@ -39,7 +39,7 @@ class KNeighborsSearch(DistanceEstimator):
     def _place_for(self, values: Array, fitting: bool) -> Place:
         # The queries are the smaller side, so they go to the training rows.
         if not fitting and self.device is None:
-            return place_of(self._index.values)
+            return place_of(self._index.values).for_kernels
         return super()._place_for(values, fitting)
 
     def _for_each_query(self, X: Any, k: int, answer: Callable[[Rows, int | None], Any]) -> Any:

@@ -9,18 +9,16 @@ from covey.kernels._cpu.bounds import greatest_length, least_length
 from covey.kernels._cpu.encode import rows_of
 from covey.kernels._cpu.jit import kernel
 from covey.kernels._cpu.lanes import ROWS, store, to_int32, zeros_for
+from covey.kernels._cpu.store import paired
 from covey.kernels._cpu.tiles import (
-    PAIRS,
     compiled,
-    pair_distances,
     score_tile,
-    stored,
     worst_score,
 )
 from covey.kernels._cpu.vectors import maximum, minimum, where
 from covey.kernels._screens import Bounds, Encoded, Screen
 
-_FEW_CELLS = 200_000
+_FEW_CELLS = 100_000
 
 
 def nearest(
@@ -33,30 +31,13 @@ def nearest(
     _nearest(
         compiled(screen.metric), *operands, worst, screen.exact, tuple(bounds), loose, tail, out
     )
-    if not screen.exact:
-        exact = compiled(rows.rows.metric), stored(rows.rows), stored(centers.rows)
-        _settle_a_few(
-            exact, _FEW_CELLS // centers.rows.values.size, np.empty((2, PAIRS), np.int64), out
-        )
-
-
-@kernel
-def _settle_a_few(exact: Any, most: int, pairs: HostArray, labels: HostArray) -> None:
-    """A few undecided rows take less time to measure here than to send to another screen."""
-    (metric, rows, centers), undecided = exact, 0
-    for row in range(labels.size):
-        undecided += labels[row] < 0
-    for row in range(labels.size if 0 < undecided <= most else 0):
-        if labels[row] >= 0:
-            continue
-        best, count = np.inf, centers[0].shape[0]
-        for start in range(0, count, PAIRS):
-            for i in range(PAIRS):
-                pairs[0, i], pairs[1, i] = row, min(start + i, count - 1)
-            distances = pair_distances(metric, rows, pairs[0], centers, pairs[1], 0, PAIRS)
-            for i in range(PAIRS):
-                if distances[i] < best:
-                    best, labels[row] = distances[i], start + i
+    if not screen.exact and out.min() < 0:
+        (undecided,), k = np.nonzero(out < 0), len(centers.rows)
+        if (
+            len(undecided) * centers.rows.values.size <= _FEW_CELLS
+        ):  # too few to repay another screen
+            pairs = undecided.repeat(k), np.arange(len(undecided) * k) % k
+            out[undecided] = paired(rows.rows, centers.rows, *pairs).reshape(-1, k).argmin(axis=1)
 
 
 @kernel

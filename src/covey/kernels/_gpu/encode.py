@@ -18,8 +18,8 @@ _ROWS, _COLUMNS = 64, 16
 
 
 def span_rows(screen: Screen, rows: Rows, pieces: int) -> int:
-    if screen.exact:
-        return len(rows)  # so the budget has no say in the order of exact sums
+    if screen.center is None:
+        return len(rows)  # nothing is copied, and so the budget has no say in the order of sums
     row_bytes = 2 * screen.precision.value * (rows.columns + 16)
     return PRODUCT_ROWS * triton.cdiv(
         rows_within_budget(rows.place, row_bytes, len(rows)), PRODUCT_ROWS

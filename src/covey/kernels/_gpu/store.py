@@ -71,22 +71,26 @@ def _store(
     tl.store(cells, scores.to(out.dtype.element_ty), real)
 
 
+def listed(rows: Rows, numbers: Array, parameters: Array) -> Listed:
+    """The `parameters` stand in for extras that a formula never reads."""
+    return Listed(
+        rows.values, parameters if rows.extra is None else rows.extra, rows.columns, numbers
+    )
+
+
 def paired(queries: Rows, points: Rows, first: Array, second: Array) -> Array:
     place, count = queries.place, first.shape[0]
     out, parameters = place.empty(count, place.xp.float64), place.put(queries.metric.parameters)
-    sides = (
-        Listed(rows.values, parameters if rows.extra is None else rows.extra, rows.columns, numbers)
-        for rows, numbers in ((points, second), (queries, first))
-    )
+    sides = listed(points, second, parameters), listed(queries, first, parameters)
     tile = Tile(*queries.metric.formula, wide=points.columns > RUN, height=_PAIRS)
     launch(_paired, triton.cdiv(count, _PAIRS), *sides, parameters, count, out, TILE=tile)
     return out
 
 
 @triton.jit
-def _side(listed: tl.tuple, slots: tl.tensor) -> tl.tuple:
-    rows = tl.load(listed.numbers + slots).to(tl.int64)
-    return listed.matrix + rows * listed.columns, 1, listed.extra + rows
+def side(of: tl.tuple, rows: tl.tensor) -> tl.tuple:
+    """Some rows of a `Listed`, as the formulas take them."""
+    return of.matrix + rows * of.columns, 1, of.extra + rows
 
 
 @triton.jit
@@ -100,5 +104,9 @@ def _paired(
 ) -> None:
     slots = tl.program_id(0).to(tl.int64) * TILE.height + tl.arange(0, TILE.height)
     read, zero = tl.minimum(slots, count - 1), tl.zeros([TILE.height], tl.float64)
-    pair = _side(points, read), _side(queries, read), points.columns, parameters, zero
+    second, first = (
+        tl.load(points.numbers + read).to(tl.int64),
+        tl.load(queries.numbers + read).to(tl.int64),
+    )
+    pair = side(points, second), side(queries, first), points.columns, parameters, zero
     tl.store(out + slots, distance(pair, TILE), slots < count)

@@ -1,0 +1,130 @@
+"""The CPU tier's quicker ways for particular shapes give what the general ways do."""
+
+from unittest import mock
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.cluster import hierarchy
+from support import oracle
+from support.data import HARD, blobs
+
+import covey
+from covey.cluster import KMeans, _linkage, _reciprocal, linkage
+from covey.kernels import _cpu, _encoding, _knn, _swap, knn, linear_map, pairwise_distances
+from covey.kernels._cpu.select import smallest
+from covey.metrics import silhouette_samples
+from covey.neighbors import NearestNeighbors
+
+SEEDS, KINDS, DTYPES = (
+    st.integers(0, 999),
+    st.sampled_from(list(HARD)),
+    st.sampled_from(["f4", "f8"]),
+)
+
+
+@settings(max_examples=60)
+@given(
+    seed=SEEDS,
+    kind=KINDS,
+    dtype=DTYPES,
+    metric=st.sampled_from(["euclidean", "sqeuclidean", "cosine"]),
+    columns=st.sampled_from([24, 67]),
+    own=st.booleans(),
+)
+def test_matrices_from_products_keep_the_contract(seed, kind, dtype, metric, columns, own):
+    rng = np.random.default_rng(seed)
+    X = HARD[kind](rng, 401, columns).astype(dtype)
+    X[rng.integers(401, size=9)] = X[:9] * (1 + 10.0 ** rng.integers(-9, 0, (9, 1)))
+    X[-1], Y = X[0], X if own else X[::-1][:333].copy()
+    if metric == "cosine" and kind in ("offset", "far clusters", "huge column", "aligned errors"):
+        metric = "euclidean"  # all their cosine distances are below the contract's floor
+    found, expected = (
+        pairwise_distances(X, None if own else Y, metric=metric),
+        oracle.distances(X, Y, metric),
+    )
+    floor = 1e-15 * np.sqrt(expected) + 1e-27 if metric == "cosine" else 0
+    assert (abs(found - expected) <= (1e-5 if dtype == "f4" else 1e-12) * expected + floor).all()
+    assert not own or np.array_equal(found, found.T)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_products_are_used_and_leave_whole_numbers_exact(rng, dtype):
+    X, w = rng.integers(-9, 9, (300, 40)).astype(dtype), rng.choice([0, 1, 4], 40)
+    with mock.patch.object(_cpu, "store", side_effect=AssertionError):
+        found = pairwise_distances(X + 1000, metric="sqeuclidean", w=w)
+    assert_array_equal(found, oracle.distances(X, X, "sqeuclidean", w=w))
+
+
+@pytest.mark.parametrize("groups", [3, 190])
+def test_silhouettes_of_wide_rows(rng, monkeypatch, groups):
+    monkeypatch.setattr(_swap, "_TILE_SIDE", 170)
+    monkeypatch.setattr(_swap, "_MOST_SUMS", 5000)
+    X, labels = blobs(rng, 500, 80) + 1e6, rng.integers(groups, size=500)
+    expected = silhouette_samples(oracle.distances(X, X), labels, metric="precomputed")
+    assert_allclose(found := silhouette_samples(X, labels), expected, atol=1e-12)
+    with covey.config(memory="1KB", threads=1):
+        assert_array_equal(silhouette_samples(X, labels), found)
+
+
+@settings(max_examples=80)
+@given(
+    seed=SEEDS,
+    width=st.integers(1, 700),
+    count=st.integers(1, 40),
+    values=st.sampled_from([2, 30, 10**9]),
+)
+def test_selection_is_a_stable_sort_s_beginning(seed, width, count, values):
+    table = np.random.default_rng(seed).integers(values, size=(9, width)).astype(float)
+    table[table == 1], count = np.inf, min(count, width)
+    assert_array_equal(smallest(table, count), table.argsort(stable=True)[:, :count])
+
+
+@settings(max_examples=40)
+@given(
+    seed=SEEDS, kind=KINDS, dtype=DTYPES, columns=st.sampled_from([14, 32, 45]), k=st.integers(2, 7)
+)
+def test_labels_from_rows_as_they_are_stored(seed, kind, dtype, columns, k):
+    X = HARD[kind](np.random.default_rng(seed), 1100, columns).astype(dtype)
+    model = KMeans(1).fit(X[:1])
+    model.cluster_centers_ = X[:k]
+    assert_array_equal(model.predict(X), knn(X, X[:k], 1)[1][:, 0])
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, 1e200])
+def test_those_rows_are_still_checked(rng, value):
+    model, X = KMeans(2, random_state=0).fit(blobs(rng, 50, 9)), blobs(rng, 2000, 9)
+    X[700, 8] = value
+    with pytest.raises(ValueError, match=r"row 700, column 8|1e\+200"):
+        model.predict(X)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "cosine"])
+def test_a_tree_is_planted_only_where_a_trial_favours_it(rng, metric):
+    flat = rng.normal(size=(9000, 2)) @ rng.normal(size=(2, 12)) * 100 + rng.normal(size=(9000, 12))
+    for X, planted in ((np.tile(flat, (3, 1)), True), (rng.normal(size=(9000, 12)), False)):
+        search = NearestNeighbors(4, metric=metric).fit(X)
+        with mock.patch.object(_knn, "_walk", wraps=_knn._walk) as walk:
+            found = search.kneighbors()
+        assert walk.called == planted
+        with mock.patch.object(_encoding.Screened, "may_try_tree", return_value=False):
+            assert_array_equal(found, knn(X, None, 4, metric=metric, exclude_self=True))
+
+
+@pytest.mark.parametrize("method", ["ward", "average", "centroid"])
+def test_linkages_by_their_ways_for_many_rows(rng, monkeypatch, method):
+    monkeypatch.setattr(_linkage, "_WORK_FOR_ROUNDS", 0)
+    monkeypatch.setattr(_reciprocal, "_MANY_ROWS", 0)
+    X = blobs(rng, 2100, 3)
+    assert_allclose(linkage(X, method), hierarchy.linkage(X, method), rtol=1e-9)
+
+
+@pytest.mark.parametrize("outputs", [1, 3, 5])
+def test_a_row_s_linear_score_depends_on_that_row_alone(rng, outputs):
+    X, terms = rng.normal(size=(2101, 70)), (rng.normal(size=(70, outputs)), np.ones(outputs))
+    whole = linear_map(X, *terms)
+    assert_allclose(whole, X @ terms[0] + 1, atol=1e-12)
+    for part in (X[5:], np.asfortranarray(X)[5:], np.asfortranarray(X[5:])):
+        assert_array_equal(linear_map(part, *terms), whole[5:])
