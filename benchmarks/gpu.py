@@ -153,7 +153,7 @@ class Run:
                     return f"{len(X):,}", f"{columns * model._work(len(X), True):.0e}"
             return "never", ""
 
-        title = f'From host input: where the GPU overtakes ("auto" takes it from {devices._GPU_WORK:.0e})'
+        title = f"Where the GPU overtakes, from host input (auto assumes {devices._GPU_WORK:.0e})"
         self.table(title, "Fit", "Rows", "Work")
         for name, call in calls.items():
             for columns in (2, 32, 1500):

@@ -83,7 +83,7 @@ def test_neighbours_merge_across_blocks(seed, kind, k):
     D = oracle.distances(X, X)
     with covey.config(memory="20KB"):
         search = NearestNeighbors(k).fit(X)
-        assert len(search._index.at(covey._backend.arrays.HOST).spans) > 2
+        assert len(search._index.at(covey._backend.arrays.HOST).plan.spans) > 2
         assert_array_equal(search.kneighbors(X[:50])[1], np.argsort(D[:50], stable=True)[:, :k])
         np.fill_diagonal(D, np.inf)
         assert_array_equal(search.kneighbors()[1], np.argsort(D, stable=True)[:, :k])

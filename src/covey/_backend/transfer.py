@@ -1,7 +1,7 @@
 """Bringing blocks of host rows to a device, each while the last is being worked on."""
 
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from covey._backend.validation import float_type
 _CELLS_PER_THREAD = 1 << 20
 
 
-def conveyed(parts: Iterable[HostArray], place: Place) -> Iterator[Array]:
+def conveyed(parts: Iterable[HostArray], place: Place) -> Generator[Array, None, None]:
     """Each part as C-ordered floats at `place`."""
     if not place.is_cuda:
         yield from (place.put(np.ascontiguousarray(p, float_type(np, p.dtype))) for p in parts)

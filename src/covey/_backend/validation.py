@@ -21,13 +21,14 @@ from covey._backend.arrays import (
     place_of,
     to_host,
 )
-from covey._backend.memory import check_result_fits
+from covey._backend.memory import budget, check_result_fits
 from covey._backend.scratch import in_a_file, scratch_array
 from covey._backend.sources import opened
 from covey._backend.sparse import SparseMatrix
 from covey._backend.threads import parallel_map, thread_count
 
 _CACHED_VALUES = 1 << 18  # few enough that a second pass finds them in the cache
+_LARGER_THAN_A_BLOCK = 1 << 25
 _first_row = ContextVar("covey_first_row", default=0)
 
 
@@ -83,7 +84,8 @@ def _converted(array: HostArray, dtype: DType, order: Any) -> HostArray:
     if array.size <= _CACHED_VALUES or order == "F":
         return np.array(array, dtype, order=order)
     # Piece by piece, a transposition stays in the cache.
-    out = (scratch_array if in_a_file(array) else np.empty)(array.shape, dtype)
+    spill = in_a_file(array) and 4 * array.size > max(budget(HOST), _LARGER_THAN_A_BLOCK)
+    out = (scratch_array if spill else np.empty)(array.shape, dtype)
     pieces = blocks(len(array), max(16, _CACHED_VALUES // 4 // array[0].size))
     parallel_map(lambda rows: np.copyto(out[rows], array[rows]), pieces, thread_count())
     return out

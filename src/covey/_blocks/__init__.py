@@ -5,7 +5,8 @@ decides where the blocks come from, which are kept between passes, and what runs
 """
 
 from covey._blocks.block import Block
-from covey._blocks.dataset import Dataset, LocalDataset, dataset_of
+from covey._blocks.dataset import Dataset
+from covey._blocks.local import LocalDataset, dataset_of
 from covey._blocks.results import Results, moved
 from covey._blocks.rowwise import parts_of, rowwise
 from covey._blocks.search import StoredRows

@@ -12,7 +12,7 @@ import dask.array as da
 import numpy as np
 
 from covey._backend.arrays import HOST, HostArray, is_dask, place_of, to_host
-from covey._backend.memory import Allowance, budget
+from covey._backend.memory import Allowance, budget, check_result_fits
 from covey._backend.settings import Settings, limited, settings
 from covey._backend.validation import rows_from
 from covey._blocks.block import Block
@@ -156,6 +156,10 @@ class DaskDataset(Dataset):
         return bind(values[np.argsort(order)], self.metric)
 
     def whole(self) -> Rows:
+        what = "All of the Dask array, which this method needs at once,"
+        check_result_fits(
+            HOST, 3 * self.values.nbytes, what, "Pass a sample of its rows, or use CLARA."
+        )
         return self.take(np.arange(len(self)))
 
 

@@ -15,7 +15,8 @@ from covey._backend.settings import settings
 from covey._backend.sparse import SparseMatrix, repeated
 from covey._backend.validation import Derived, as_floats
 from covey._blocks.block import Block
-from covey._blocks.dataset import Dataset, dataset_of
+from covey._blocks.dataset import Dataset
+from covey._blocks.local import dataset_of
 from covey._blocks.results import Results
 from covey.kernels import (
     Metric,

@@ -62,10 +62,11 @@ def lloyd(
         step = _Tally(*data.fold(_step, added, centers, assigned, origins, afresh, keep_history))
         if keep_history:
             history.append(Iteration(centers, step.inertia, step.moved))
+        assigned = centers
         if step.moved == 0:
             break
 
-        assigned, sums = centers, step.sums if afresh else operator.iadd(sums, step.sums)
+        sums = step.sums if afresh else operator.iadd(sums, step.sums)
         if not afresh and xp.any(sums[:, -1] < floor):
             sums, afresh = data.fold(_sums, operator.add, assigned, origins), True
         floor = sums[:, -1] / _SHRINKAGE if afresh else xp.maximum(floor, sums[:, -1] / _SHRINKAGE)
