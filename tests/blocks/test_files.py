@@ -240,3 +240,11 @@ def test_a_full_disk_is_an_error_and_no_crash(monkeypatch):
     monkeypatch.setattr(os, "posix_fallocate", full)
     with covey.config(memory=100), pytest.raises(OSError, match=r"No space left.*TMPDIR"):
         scratch_array(1000, float)
+
+
+def test_blocks_with_no_room_for_an_encoding_get_the_same_labels(rng, monkeypatch):
+    monkeypatch.setattr(covey._blocks.local, "_HOST_CELLS", 1 << 16)
+    X, model = blobs(rng, 9000, 20).astype("f4") + 300, KMeans(7, random_state=0)
+    with covey.config(memory="50KB"):
+        found = clone(model).fit(X)
+    assert_array_equal(found.cluster_centers_, model.fit(X).cluster_centers_)

@@ -109,6 +109,8 @@ def test_all_rows_get_a_class(covey, sampled, rng):
     found = pd.read_excel("out.xlsx", engine="openpyxl")
     assert found.split.count() == 300
     assert_array_equal(found.predicted, library.load("m").predict(frame))
+    assert covey("classify", "in.parquet", "-t", "y", "-o", "out.csv", "--all-rows").error is None
+    assert pd.read_csv("out.csv").split.count() == 900
 
 
 @pytest.mark.parametrize("several", [False, True])

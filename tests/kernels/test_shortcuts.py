@@ -91,6 +91,10 @@ def test_labels_from_rows_as_they_are_stored(seed, kind, dtype, columns, k):
     model = KMeans(1).fit(X[:1])
     model.cluster_centers_ = X[:k]
     assert_array_equal(model.predict(X), knn(X, X[:k], 1)[1][:, 0])
+    model.cluster_centers_ = wider = X[:k] * (
+        1 + np.random.default_rng(seed).normal(size=(k, 1)) * 1e-8
+    )
+    assert_array_equal(model.predict(X), knn(X, wider, 1)[1][:, 0])
 
 
 @pytest.mark.parametrize("value", [np.nan, np.inf, 1e200])

@@ -59,11 +59,11 @@ class Allowance:
     """Bytes that several caches share. Threads may overdraw it by one item each."""
 
     def __init__(self, size: int) -> None:
-        self._left = size
+        self.left = size
 
     def take(self, size: int) -> bool:
-        granted = size <= self._left
-        self._left -= size * granted
+        granted = size <= self.left
+        self.left -= size * granted
         return granted
 
 

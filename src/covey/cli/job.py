@@ -99,7 +99,8 @@ class Job:
             self._sheet = self.file.take(self.sample)
             self.notes.append(
                 f"The model is learned from a random sample of {size:,} of the {count:,} rows, and "
-                "then applied to all. Counts and row numbers are the sample's unless they say so."
+                "then applied to all. Counts and row numbers are the sample's unless they say so. "
+                "--all-rows learns from every row, in memory."
             )
 
     def positions(self, asked: Sequence[str] | None) -> list[int]:

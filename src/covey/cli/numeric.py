@@ -16,7 +16,7 @@ from covey.cli.options import Selection
 from covey.io.features import Features, extract_features
 from covey.workflows import Preparation
 
-_CELLS_AT_ONCE = 1 << 20
+_CELLS_AT_ONCE, _CACHED_CELLS = 1 << 20, 1 << 14
 
 
 class Input(NamedTuple):
@@ -33,11 +33,18 @@ class _Scaled(Derived):
 
     def __init__(self, base: HostArray, means: HostArray, scales: HostArray) -> None:
         self.base, self.shape, self.dtype = base, base.shape, np.dtype(np.float64)
-        self._means, self._scales = means, scales
+        # Repeated, they let NumPy take a cache's worth of short rows as one long one.
+        shape = max(1, _CACHED_CELLS // base.shape[1]), base.shape[1]
+        self._means, self._scales = (np.broadcast_to(v, shape).copy() for v in (means, scales))
 
     def __getitem__(self, rows: slice | HostArray) -> HostArray:
-        scaled = np.subtract(self.base[rows], self._means, dtype=np.float64, order="C")
-        scaled /= self._scales
+        given = self.base[rows]
+        scaled = np.empty(given.shape)
+        for block in blocks(len(given), len(self._means)):
+            part, size = scaled[block], block.stop - block.start
+            part[:] = given[block]
+            part -= self._means[:size]
+            part /= self._scales[:size]
         return scaled
 
 

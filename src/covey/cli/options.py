@@ -88,6 +88,10 @@ NumericMetric = Literal[
     "euclidean", "sqeuclidean", "manhattan", "chebyshev", "cosine", "hamming", "haversine_km"
 ]
 Metric = Literal[NumericMetric, "gower"]
+AllRows = Annotated[
+    bool,
+    Option("--all-rows", help="Hold all of a large Parquet or .npy file, and do not sample it."),
+]
 Standardize = Annotated[
     bool, Option("--standardize/--no-standardize", help="Scale each column to mean 0 and sd 1.")
 ]
@@ -119,6 +123,7 @@ class Clustering:
     min_samples: Annotated[
         int, Option(min=1, help="Rows within --eps of a core row; neighbours for graph.")
     ] = 10
+    all_rows: AllRows = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -127,6 +132,7 @@ class Prediction:
     model: Annotated[
         str | None, Option(help="Use this line of the table, such as tree, and not the best.")
     ] = None
+    all_rows: AllRows = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -142,6 +148,7 @@ class Screening:
         0.01
     )
     threshold: Annotated[float | None, Option(help="Or flag the scores above this.")] = None
+    all_rows: AllRows = False
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -39,7 +39,8 @@ def run(
     file: Path,
 ) -> None:
     with job("Outliers in", file, dialect, outputs, resources.device) as current:
-        current.sample_if_large(resources.seed)
+        if not options.all_rows:
+            current.sample_if_large(resources.seed)
         typed = current.typed(selection, _RESULTS)
         table = typed.table
         found = find_outliers(

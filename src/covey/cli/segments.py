@@ -20,7 +20,7 @@ def run(
             "--metric, --no-standardize and --starts need a named --method, such as pam."
         )
     by = options.by and job.name(options.by)
-    if not by:
+    if not (by or options.all_rows):
         job.sample_if_large(resources.seed)
     table, rows, _ = job.typed(selection, ["cluster"], *filter(None, [by]))
     chosen = table.columns if selection.columns else None

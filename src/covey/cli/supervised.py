@@ -52,7 +52,8 @@ def _run(
         )
     with job("Predictions for", file, dialect, outputs, resources.device) as current:
         target = current.name(options.target)
-        current.sample_if_large(resources.seed)
+        if not options.all_rows:
+            current.sample_if_large(resources.seed)
         table, rows, _ = current.typed(selection, ["predicted", "split"], target)
         label = None if positive is None else _label(positive.strip(), table, target)
         chosen = table.columns if selection.columns else None

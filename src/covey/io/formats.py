@@ -83,7 +83,9 @@ def _write_parquet(sheets: Iterator[Sheet], stream: BinaryIO) -> None:
         return pa.table(columns, sheet.names if distinct else sheet.distinct_names)
 
     first = as_table(next(sheets))
-    with ParquetWriter(stream, first.schema) as writer:
+    # To find that measurements do not repeat would take most of the time.
+    repeating = [field.name for field in first.schema if not pa.types.is_floating(field.type)]
+    with ParquetWriter(stream, first.schema, use_dictionary=repeating) as writer:
         writer.write_table(first)
         for sheet in sheets:
             writer.write_table(as_table(sheet).cast(first.schema))

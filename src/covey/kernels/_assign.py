@@ -62,24 +62,34 @@ def assign(
     return distances, indices
 
 
-def checked_labels(values: Array, centers: Rows, check: Callable[[Array], Rows]) -> Array:
-    """The labels of rows that have yet to pass `check`. A quick tier may vouch for most of them."""
-    quick = getattr(tier_at(place_of(values)), "nearest_unencoded", None)
-    plain = centers.metric.name == "euclidean" and centers.metric.weights is None
-    few = 2 <= len(centers) <= min(_FEW_CENTERS, centers.columns // 2) and not is_sparse(values)
-    many = values.shape[0] >= _MANY_ROWS
-    if not (quick and plain and few and many and centers.values.dtype == values.dtype):
-        return Assigner(check(values), once=True).labels(centers)
+def _unencoded_labels(values: Array, centers: Rows) -> tuple[Array, Array] | None:
+    """Labels from a tier's way for few centres, and the rows that it left open; if it has such a
+    way, and that settles most rows."""
+    quick, metric = getattr(tier_at(place_of(values)), "nearest_unencoded", None), centers.metric
+    plain = (
+        metric.name in ("euclidean", "sqeuclidean")
+        and metric.weights is None
+        and not is_sparse(values)
+    )
+    few = 2 <= len(centers) <= min(_FEW_CENTERS, centers.columns // 2)
+    if not (quick and plain and few and values.shape[0] >= _MANY_ROWS):
+        return None
     labels = quick(values, centers.values)
     (pending,) = centers.xp.nonzero(labels < 0)
-    if 8 * len(pending) > len(labels):
+    return (labels, pending) if 8 * len(pending) <= len(labels) else None
+
+
+def checked_labels(values: Array, centers: Rows, check: Callable[[Array], Rows]) -> Array:
+    """The labels of rows that have yet to pass `check`. Those that `_unencoded_labels` settles
+    would."""
+    if not (found := _unencoded_labels(values, centers)):
         return Assigner(check(values), once=True).labels(centers)
-    if len(pending):
-        try:
-            rows = check(values[pending])
-        except ValueError:  # its message must be about all the rows
-            rows = check(values)[pending]
-        labels[pending] = Assigner(rows, once=True).labels(centers)
+    labels, pending = found
+    try:
+        rows = check(values[pending])
+    except ValueError:  # its message must be about all the rows
+        rows = check(values)[pending]
+    labels[pending] = Assigner(rows, once=True).labels(centers)
     return labels
 
 
@@ -102,10 +112,12 @@ class Assigner:
             _, nearest = neighbors(rows, Screened(centers), 1, xp.float64, once=True)
             return xp.astype(nearest[:, 0], xp.int32)
 
-        labels, pending = place.empty(len(rows), xp.int32), None
+        fleeting = not (self._once or self.screened.can_keep_encodings())
+        quick = _unencoded_labels(rows.values, centers) if fleeting else None
+        labels, pending = quick or (place.empty(len(rows), xp.int32), None)
         row_work = k * (rows.columns + 4)
         work = 0 if self._once and k <= _FEW_CENTERS else len(rows) * row_work
-        for screen in self.screened.screens(work if self._once else 8 * work):
+        for screen in self.screened.screens(0 if quick else work if self._once else 8 * work):
             count = len(rows) if pending is None else pending.shape[0]
             if self._resting.get(screen):
                 self._resting[screen] -= 1

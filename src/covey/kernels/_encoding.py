@@ -100,6 +100,10 @@ class Screened:
         self._tree = tree
         return tree
 
+    def can_keep_encodings(self) -> bool:
+        size = len(self.rows) * (2 * self.rows.columns + 9)
+        return bool(self._encodings) or self._allowance is None or self._allowance.left >= size
+
     def encoding(self, screen: Screen, pieces: int = 1, *, keep: bool = True) -> Encoding:
         if encoding := self._encodings.get(screen):
             return encoding

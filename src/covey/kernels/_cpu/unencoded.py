@@ -4,6 +4,8 @@ Such a job takes as long as reading the rows once, so it can afford no pass to c
 Squared differences have one sign, so their sum keeps its relative accuracy in any order.
 """
 
+from typing import Any
+
 import numpy as np
 
 from covey._backend.arrays import HostArray, blocks
@@ -19,22 +21,27 @@ _LEAST, _MOST = 1e-25, 1e25  # between these, nothing that matters overflows or 
 def nearest_unencoded(values: HostArray, centers: HostArray) -> HostArray:
     """-1 for a row that is too close to call, or that has a value out of the ordinary."""
     (count, columns), labels = values.shape, np.empty(len(values), np.int32)
-    margin = 1 + 2.5 * (columns + 4) * float(np.finfo(values.dtype).eps)
+    margin = 1 + 1.25 * (columns + 4) * float(np.finfo(values.dtype).eps)
     lanes, threads = PANEL_BYTES // values.itemsize, workers(count * columns * (len(centers) + 2))
     padded = np.zeros((-(-len(centers) // 4) * 4 + 1, -(-columns // lanes) * lanes), values.dtype)
     padded[:-1] = np.inf  # spare centres never win
     padded[: len(centers)], padded[-1, :columns] = 0, 1  # the last row marks the real columns
-    padded[: len(centers), :columns] = centers
+    with np.errstate(over="ignore"):
+        padded[: len(centers), :columns] = centers
+    # Rounding a centre changes a distance by no more than it moves the centre.
+    moved = 2.01 * float(np.linalg.norm(padded[: len(centers), :columns] - centers, axis=1).max())
     # A row's last load runs on into later rows, so those at the end are not read.
     safe, values = max(0, count - lanes), frozen(values)
     parts = blocks(safe, min(-(-safe // (4 * threads)), (1 << 26) // columns))
-    parallel_map(lambda rows: _label(values[rows], padded, margin, labels[rows]), parts, threads)
+    parallel_map(
+        lambda rows: _label(values[rows], padded, (margin, moved), labels[rows]), parts, threads
+    )
     labels[safe:] = -1
     return labels
 
 
 @kernel
-def _label(values: HostArray, centers: HostArray, margin: float, labels: HostArray) -> None:
+def _label(values: HostArray, centers: HostArray, margins: Any, labels: HostArray) -> None:
     zero, (count, width) = zeros_for(values), centers.shape
     lanes = count_bits(bits(zero <= 0.0))
     for row in range(values.shape[0]):
@@ -58,4 +65,5 @@ def _label(values: HostArray, centers: HostArray, margin: float, labels: HostArr
                 label = first + i if squares[i] < best else label
                 best, second = min(best, squares[i]), min(second, max(best, squares[i]))
         # A NaN is never the best.
-        labels[row] = label if best < _MOST and max(best, _LEAST) * margin < second else -1
+        reach = np.sqrt(max(best, _LEAST)) * margins[0] + margins[1]
+        labels[row] = label if best < _MOST and reach * reach < second else -1
