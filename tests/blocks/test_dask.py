@@ -5,6 +5,7 @@ import signal
 
 import dask.array as da
 import numpy as np
+import pandas as pd
 import pytest
 from dask.distributed import Client, LocalCluster
 from numpy.testing import assert_allclose, assert_array_equal
@@ -170,3 +171,13 @@ def test_errors_name_the_row_in_the_whole_array(X):
     for call in (model.fit, lambda X: model.predict(X).compute()):
         with pytest.raises(ValueError, match="infinity at row 2500, column 1"):
             call(da.from_array(X, CHUNKS))
+
+
+def test_a_data_frame_s_columns_are_matched_by_name(X):
+    import dask.dataframe as dd
+
+    frame = pd.DataFrame(X, columns=list("abcde"))
+    model = KMeans(3, init=X[:3], max_iter=3).fit(dd.from_pandas(frame, 3))
+    reordered = dd.from_pandas(frame[list("edcba")], 2)
+    assert_array_equal(model.predict(reordered).compute(), clone(model).fit(frame).labels_)
+    assert model.score(reordered) == pytest.approx(-model.inertia_)

@@ -203,6 +203,9 @@ def test_a_target_may_be_a_column_of_the_file(tmp_path, rng):
     assert model.feature_names_in_.tolist() == ["b", "a"]
     assert_allclose([model.intercept_, *model.coef_], [1, -1, 2])
     assert_allclose(model.predict(path), 1 + 2 * frame.a - frame.b, atol=1e-12)
+    assert model.score(path, "y") == pytest.approx(1)
+    with pytest.raises(ValueError, match=r"no column 'z'\. It has a, b, y"):
+        model.fit(path, "z")
 
 
 def test_methods_that_do_not_stream_still_take_a_file(tmp_path, rng):

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.base import clone
+from sklearn.exceptions import ConvergenceWarning
 from support import oracle
 
 import covey
@@ -152,3 +153,10 @@ def test_cupy_s_matrices(rng, metric):
     assert_array_equal(
         knn(there, None, 5, metric=metric)[1].get(), knn(here, None, 5, metric=metric)[1]
     )
+
+
+def test_fewer_distinct_rows_than_clusters_end_at_once(rng):
+    X = sparse.csr_array(documents(rng, 30, 80, "signed")[:3].repeat(20, 0) + np.eye(1, 80) / 3)
+    with pytest.warns(ConvergenceWarning, match="distinct"):
+        model = KMeans(5, random_state=0).fit(X)
+    assert (model.inertia_, model.n_iter_) == (0, 1)

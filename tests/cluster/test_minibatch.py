@@ -26,7 +26,7 @@ def test_a_centre_is_the_weighted_mean_of_all_that_it_was_given(backend, rng):
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
 def test_it_comes_close_to_k_means_in_a_part_of_a_pass_or_two(rng, metric):
     X = blobs(rng, 50_000, 4, centers=12)
-    model = MiniBatchKMeans(12, n_init=3, metric=metric, random_state=0).fit(X)
+    model = MiniBatchKMeans(12, n_init=3, init_size=600, metric=metric, random_state=0).fit(X)
     assert model.n_iter_ <= 5
     assert model.inertia_ == pytest.approx(-model.score(X))
     assert (

@@ -1,6 +1,7 @@
 """What can go wrong only on a real device. The tests that mean something on the host run there
 too."""
 
+import functools
 import os
 import subprocess
 import sys
@@ -39,43 +40,44 @@ def everything(X):
     return [list(map(to_host, results)) for results in (exact, close)]
 
 
-def assert_agrees(found, expected):
+def assert_agrees(found):
+    expected = on_the_cpu()
     for ours, theirs in zip(found[0], expected[0], strict=True):
         assert_array_equal(ours, theirs)
     for ours, theirs in zip(found[1], expected[1], strict=True):
         assert_allclose(ours, theirs, rtol=2e-5, atol=1e-6 * abs(theirs).max())
 
 
-@pytest.fixture(scope="module")
-def expected():
+@functools.cache
+def on_the_cpu():
     return everything(sample())
 
 
 @on_any
-def test_the_cpu_s_results_and_the_same_bits_run_after_run_on_any_budget(backend, expected):
-    assert_agrees(first := everything(backend(sample())), expected)
+def test_the_cpu_s_results_and_the_same_bits_run_after_run_on_any_budget(backend):
+    assert_agrees(first := everything(backend(sample())))
     np.testing.assert_equal(everything(backend(sample())), first)
     with covey.config(memory="16MB"):
         np.testing.assert_equal(everything(backend(sample())), first)
 
 
 @on_any
-def test_strided_and_misaligned_views(backend, expected):
+def test_strided_and_misaligned_views(backend):
     X, xp = sample(), backend.place.xp
     shifted = xp.reshape(backend(np.append(np.float32(0), X))[1:], X.shape)
     for view in (shifted, backend(X[::-1].repeat(2, 1))[::-1, ::2], backend(X.T.copy()).T):
-        assert_agrees(everything(view), expected)
+        assert_agrees(everything(view))
 
 
 @on_a_gpu
-def test_on_a_stream_of_the_caller_s(backend, expected):
+def test_on_a_stream_of_the_caller_s(backend):
     import cupy
 
     with cupy.cuda.Stream(non_blocking=True):
         X = backend(sample())
         for _ in range(200):  # work that a kernel on another stream would overtake
             X = -X
-        assert_agrees(everything(X), expected)
+        assert_agrees(everything(X))
 
 
 @on_a_gpu

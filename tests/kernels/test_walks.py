@@ -11,7 +11,14 @@ from support.backends import FAST, TUNED
 from support.data import HARD, METRICS, blobs, rows_for
 
 import covey
-from covey.kernels import Metric, Proximity, connected_components, knn, pairwise_distances, prepare
+from covey.kernels import (
+    Metric,
+    Proximity,
+    connected_components,
+    distance_matrix,
+    knn,
+    prepare,
+)
 from covey.kernels._tree import Tree
 
 
@@ -22,7 +29,8 @@ def firsts(graph):
 
 def check_all_walks(on, X, rng, metric="euclidean", **options):
     # The definition is checked against the oracle elsewhere. It judges here, for exact ties.
-    D = on.get(pairwise_distances(on(X, float), metric=metric, **options))
+    rows = prepare(on(X, float), Metric.parse(metric, X.shape[1], **options))
+    D = on.get(distance_matrix(rows, rows, rows.xp.float64))
     half = len(X) // 2
     oracle.assert_neighbors(
         on.get(knn(on(X[:half:3]), on(X[half:]), 4, metric=metric, **options)), D[:half:3, half:]

@@ -101,6 +101,10 @@ def is_dask(values: Any) -> bool:
     return type(values).__module__.startswith("dask.array")
 
 
+def is_dask_frame(values: Any) -> bool:
+    return type(values).__module__.startswith("dask.dataframe")
+
+
 def place_of(values: Any) -> Place:
     """Where `values` live. Lists, scalars, data frames and Dask's handles are on the host."""
     if isinstance(values, np.ndarray | np.generic):

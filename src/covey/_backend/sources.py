@@ -41,6 +41,10 @@ def scan(path: str | os.PathLike[str], columns: Sequence[str] | str | None = Non
     (2, 2)
     """
     path = Path(path)
+    if os.path.isdir(path):
+        raise ValueError(
+            f"{path} is a folder. Name one file, or pass dask.dataframe.read_parquet(folder)."
+        )
     if path.suffix.lower() in PARQUET:
         return ParquetRows(path, [columns] if isinstance(columns, str) else columns)
     if path.suffix.lower() != ".npy":

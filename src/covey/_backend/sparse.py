@@ -91,6 +91,10 @@ class SparseMatrix:
         parts = xp.take(self.data, picked), xp.take(self.indices, picked), starts
         return SparseMatrix(*parts, self.columns)
 
+    def zero_row(self) -> "SparseMatrix":
+        starts = place_of(self.data).full(2, 0, self.starts.dtype)
+        return SparseMatrix(self.data[:0], self.indices[:0], starts, self.columns)
+
     def with_data(self, data: Array) -> "SparseMatrix":
         return SparseMatrix(data, self.indices, self.starts, self.columns)
 

@@ -17,6 +17,7 @@ from covey._backend.arrays import (
     Namespace,
     blocks,
     is_dask,
+    is_dask_frame,
     is_sparse,
     place_of,
     to_host,
@@ -170,7 +171,7 @@ class Derived:
 def as_source(values: Any, name: str) -> Any:
     """`as_matrix`, but numbers on the host or in Dask stay as they are, to be converted block by
     block. Sparse input becomes a `SparseMatrix`."""
-    values = opened(values)
+    values = values.to_dask_array(lengths=True) if is_dask_frame(values) else opened(values)
     if is_sparse(values):
         check_matrix_shape(values.shape, name)
         own = isinstance(values, SparseMatrix)

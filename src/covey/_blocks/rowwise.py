@@ -7,7 +7,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from covey._backend.arrays import HOST, Place, blocks, is_dask, is_sparse, place_of
+from covey._backend.arrays import HOST, Place, blocks, is_dask, is_dask_frame, is_sparse, place_of
 from covey._backend.memory import rows_within_budget, shrinking
 from covey._backend.progress import report
 from covey._backend.scratch import in_a_file
@@ -16,7 +16,7 @@ from covey._backend.transfer import conveyed
 from covey._backend.validation import Derived, as_source, check_matrix_shape, rows_from
 from covey._blocks.results import Results
 from covey._blocks.search import StoredRows
-from covey._frames import own_columns, slice_rows
+from covey._frames import check_same_columns, column_names, own_columns, slice_rows
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -34,6 +34,8 @@ def rowwise(method: Method) -> Method:
         if not args and name not in options:
             return method(model, **options)
         X, rest = opened(args[0] if args else options.pop(name)), args[1:]
+        if is_dask_frame(X):
+            X = _in_training_order(model, X)
         shape: Any = getattr(X, "shape", ())
         handle = is_dask(X) or isinstance(X, ParquetRows)
         if len(shape) != 2 or not (handle or shape[0] * shape[1] > _SMALL_CELLS):
@@ -48,10 +50,7 @@ def rowwise(method: Method) -> Method:
 def _in_blocks(model: Any, X: Any, apply: Callable[[Any], Any]) -> Any:
     check_matrix_shape(X.shape, "X")
     if isinstance(X, ParquetRows):
-        schema = getattr(model, "inputs", None) or getattr(model, "schema", None)
-        X = own_columns(
-            X, schema.names if schema else list(getattr(model, "feature_names_in_", ()))
-        )
+        X = own_columns(X, _column_names(model))
     place, count = _place_for(model, X), X.shape[0]
 
     def attempt() -> Any:
@@ -68,6 +67,22 @@ def _in_blocks(model: Any, X: Any, apply: Callable[[Any], Any]) -> Any:
 
     with place.active():
         return shrinking(place, attempt)
+
+
+def _column_names(model: Any) -> list[str]:
+    schema = getattr(model, "inputs", None) or getattr(model, "schema", None)
+    return list(
+        schema.names if schema and schema.named else getattr(model, "feature_names_in_", ())
+    )
+
+
+def _in_training_order(model: Any, frame: Any) -> Any:
+    """A Dask data frame as an array."""
+    names, known = column_names(frame), _column_names(model)
+    if names and known:
+        check_same_columns(names, known)
+        frame = frame[known]
+    return frame.to_dask_array(lengths=True)
 
 
 def _place_for(model: Any, X: Any) -> Place:

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from covey._backend.arrays import HOST, HostArray, is_sparse, place_of, to_host
+from covey._backend.arrays import HOST, HostArray, is_dask_frame, is_sparse, place_of, to_host
 from covey._backend.labels import is_missing
 from covey._backend.sources import ParquetRows
 from covey._backend.validation import check_matrix_shape, refuse_sparse
@@ -49,6 +49,8 @@ def column_names(X: Any) -> list[str] | None:
 def select_columns(X: Any, names: list[str]) -> Any:
     if hasattr(type(X), "read_column") or isinstance(X, ParquetRows):
         return X.select(names)
+    if is_dask_frame(X):
+        return X[names]
     import narwhals as nw
 
     frame = nw.from_native(X, eager_only=True)

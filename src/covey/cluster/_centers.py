@@ -73,7 +73,8 @@ def inertia_of(block: Block, centers: Array) -> float:
 def warn_of_empty_clusters(filled: int, n_clusters: int) -> None:
     if filled < n_clusters:
         warnings.warn(
-            f"Only {filled} distinct clusters were found, fewer than n_clusters={n_clusters}: "
+            f"Only {max(filled, 1)} distinct clusters were found, fewer than "
+            f"n_clusters={n_clusters}: "
             "X has too few distinct rows. The other clusters are empty.",
             ConvergenceWarning,
             stacklevel=3,

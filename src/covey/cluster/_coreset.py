@@ -25,9 +25,13 @@ class _Drawn(NamedTuple):
     priorities: HostArray
 
 
-def sampler_for(data: Dataset, k: int, rng: np.random.Generator) -> RowSampler:
+def sampler_for(
+    data: Dataset, k: int, rng: np.random.Generator, size: int | None = None
+) -> RowSampler:
     """Of all rows if they are few, and otherwise of a sample that is enough for `k` clusters."""
-    size = max(_ROWS_PER_CLUSTER * k, min(max(_CELLS // data.columns, _LEAST_ROWS), _MOST_ROWS))
+    size = size or max(
+        _ROWS_PER_CLUSTER * k, min(max(_CELLS // data.columns, _LEAST_ROWS), _MOST_ROWS)
+    )
     if len(data) <= 2 * size:
         return _sampler(data.whole(), data.weights, rng)
     pilot = _sampler(data.take(np.sort(random_rows(data, size // 4, rng))), None, rng)

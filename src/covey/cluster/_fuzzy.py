@@ -90,7 +90,7 @@ class FuzzyCMeans(CenterClusterer):
             k = checked_n_clusters(self.n_clusters, len(data))
             if not (in_a_file(data.values) or is_dask(data.values)):
                 _check_memberships_fit(data.home, len(data), k)
-            centers, iterations, converged = self.best_centers(data)
+            centers, iterations, converged = self._best_centers(data)
             self.objective_, crispness = data.fold(_totals, added, centers, self.m)
             weight = len(data) if data.weights is None else float(data.weights.sum())
             self.partition_coefficient_, self.cluster_centers_ = (
@@ -105,7 +105,7 @@ class FuzzyCMeans(CenterClusterer):
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
         return self
 
-    def best_centers(self, data: Dataset) -> tuple[Array, int, bool]:
+    def _best_centers(self, data: Dataset) -> tuple[Array, int, bool]:
         """For checked rows under the squared Euclidean metric: the centres, the iterations that
         they took, and whether they came to rest."""
         if not 1 < as_amount(self.m, "m") < float("inf"):

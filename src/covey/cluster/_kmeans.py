@@ -34,12 +34,14 @@ class MeansClusterer(CenterClusterer):
     def _working_metric(self, metric: Metric) -> Metric:
         return metric if metric.name == "cosine" else Metric("sqeuclidean", metric.columns)
 
-    def _starts(self, data: Dataset, k: int, rng: np.random.Generator) -> Iterator[Array]:
-        starts = self._points_to_start_from(data, k, rng)
+    def _starts(
+        self, data: Dataset, k: int, rng: np.random.Generator, sample_size: int | None = None
+    ) -> Iterator[Array]:
+        starts = self._points_to_start_from(data, k, rng, sample_size)
         return map(on_sphere, starts) if data.metric.name == "cosine" else starts
 
     def _points_to_start_from(
-        self, data: Dataset, k: int, rng: np.random.Generator
+        self, data: Dataset, k: int, rng: np.random.Generator, sample_size: int | None
     ) -> Iterator[Array]:
         count = None if self.n_init == "auto" else as_count(self.n_init, "n_init")
         if not isinstance(self.init, str):
@@ -47,7 +49,7 @@ class MeansClusterer(CenterClusterer):
             return
         check_choice(self.init, "init", tuple(_DEFAULT_STARTS))
         count = count or _DEFAULT_STARTS[self.init]
-        sampler = None if self.init == "uniform" else sampler_for(data, k, rng)
+        sampler = None if self.init == "uniform" else sampler_for(data, k, rng, sample_size)
         assigner = Assigner(sampler.rows) if sampler else None
         for done in range(count):
             report(STARTS, done, count)
@@ -132,7 +134,7 @@ class KMeans(MeansClusterer):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster the rows of `X`. `y` is ignored."""
         with self._training_data(X, sample_weight) as data:
-            best, home = self.best_means(data), data.home
+            best, home = self._best_means(data), data.home
             self.labels_ = data.collect(Block.labels, best.centers)
             self.cluster_centers_, self._n_features_out = (
                 home.put(best.centers),
@@ -144,7 +146,7 @@ class KMeans(MeansClusterer):
         warn_of_empty_clusters(best.filled, self._n_features_out)
         return self
 
-    def best_means(self, data: Dataset) -> Solution:
+    def _best_means(self, data: Dataset) -> Solution:
         """For checked rows, under the squared Euclidean metric or cosine."""
         max_iter, tol = as_count(self.max_iter, "max_iter"), as_amount(self.tol, "tol")
         k, best = checked_n_clusters(self.n_clusters, len(data)), None

@@ -89,7 +89,7 @@ class MergedKMeans(ClusterMixin, DistanceEstimator):
                 random_state=self.random_state,
             )
             data = LocalDataset.of(rows.squared())
-            small = cover.best_means(data)
+            small = cover._best_means(data)
             labels = data.collect(Block.labels, small.centers)
             sizes = to_host(count_labels(labels, pieces))
             (filled,) = np.nonzero(sizes)

@@ -42,6 +42,8 @@ class MiniBatchKMeans(MeansClusterer):
         If positive, stop once a batch moves the centres by at most this, measured as for `KMeans`.
     max_no_improvement : int or None
         Stop after so many batches in a row that do not lower the smoothed inertia.
+    init_size : int or None
+        The rows in the sample that a start is drawn from. By default, as for `KMeans`.
     reassignment_ratio : float
         A centre with at most this share of the mean centre's weight moves to a badly served row.
 
@@ -73,6 +75,7 @@ class MiniBatchKMeans(MeansClusterer):
         compute_labels: bool = True,
         tol: float = 0.0,
         max_no_improvement: int | None = 10,
+        init_size: int | None = None,
         reassignment_ratio: float = 0.01,
         metric: str = "euclidean",
         random_state: Any = None,
@@ -86,6 +89,7 @@ class MiniBatchKMeans(MeansClusterer):
         self.compute_labels = compute_labels
         self.tol = tol
         self.max_no_improvement = max_no_improvement
+        self.init_size = init_size
         self.reassignment_ratio = reassignment_ratio
         self.metric = metric
         self.random_state = random_state
@@ -143,7 +147,8 @@ class MiniBatchKMeans(MeansClusterer):
     def _begin(self, data: Dataset, rng: np.random.Generator) -> "_RunningMeans":
         k = as_count(self.n_clusters, "n_clusters")
         k = checked_n_clusters(k, len(data)) if isinstance(self.init, str) else k
-        starts = list(self._starts(data, k, rng))
+        size = None if self.init_size is None else max(as_count(self.init_size, "init_size"), 4 * k)
+        starts = list(self._starts(data, k, rng, size))
         if len(starts) > 1:
             sample = LocalDataset.of(
                 data.take(random_rows(data, min(len(data), 4096 + 8 * k), rng))

@@ -150,8 +150,9 @@ def bind(values: Array, metric: Metric) -> Rows:
     xp = place_of(values).xp
     if metric.name == "cosine":
         plain = dataclasses.replace(metric, name="euclidean")
-        zeros = place_of(values).full((1, metric.columns), 0.0, values.dtype)
-        origin = SparseMatrix.from_dense(zeros) if isinstance(values, SparseMatrix) else zeros
+        origin = (
+            values.zero_row() if isinstance(values, SparseMatrix) else xp.zeros_like(values[:1, :])
+        )
         return Rows(values, metric, distances_to(Rows(values, plain), Rows(origin, plain)))
     if metric.name == "haversine":
         latitude = xp.astype(values[:, 0], xp.float64) * metric.radians_per_unit

@@ -79,8 +79,8 @@ class _Operand:
             values = xp.astype(rows.values, xp.float64, copy=False)
             return xp.einsum("ij,ij->i", values, values)
         plain = Metric("sqeuclidean", rows.columns, rows.metric.weights)
-        zeros = place.full((1, rows.columns), 0.0, rows.values.dtype)
-        origin = Rows(SparseMatrix.from_dense(zeros) if rows.sparse else zeros, plain)
+        zeros = rows.values.zero_row() if rows.sparse else xp.zeros_like(rows.values[:1, :])
+        origin = Rows(zeros, plain)
         each, tier = place.arange(len(rows)), tier_at(place)
         measure = tier.sparse_paired if rows.sparse else tier.paired
         return measure(Rows(rows.values, plain), origin, each, xp.zeros_like(each))
@@ -338,10 +338,18 @@ def group_sums(values: SparseMatrix, labels: Array, weights: Array | None, origi
     members = SparseMatrix.of(
         sparse_rows(place, shares, order, count_labels(labels, groups), values.shape[0])
     )
-    # One more column, which no row has a cell in, takes the weights.
-    wider = SparseMatrix(values.data, values.indices, values.starts, columns + 1)
-    sums = tier_at(place).sparse_products(members, wider)
-    sums[:, -1] = count_labels(labels, groups, shares if weights is None else weights)
-    if xp.any(origins):
-        sums[:, :-1] -= sums[:, -1:] * origins
+
+    def summed(cells: Array) -> Array:
+        """With one more column, which no row has a cell in, for the weights."""
+        wider = SparseMatrix(cells, values.indices, values.starts, columns + 1)
+        return tier_at(place).sparse_products(members, wider)
+
+    totals = count_labels(labels, groups, shares if weights is None else weights)
+    if xp.any(origins):  # stored cells apart from the zeros, so that equal rows give exactly 0
+        own = repeated(xp.astype(labels, xp.int64) * columns, values.starts) + values.indices
+        sums = summed(values.data - xp.take(xp.reshape(origins, (-1,)), own))
+        sums[:, :-1] -= (totals[:, None] - summed(xp.ones_like(values.data))[:, :-1]) * origins
+    else:
+        sums = summed(values.data)
+    sums[:, -1] = totals
     return sums

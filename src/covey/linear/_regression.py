@@ -7,7 +7,7 @@ from scipy.special import stdtr
 
 from covey._backend.arrays import Array, HostArray, is_dask, place_of, to_host
 from covey._backend.scratch import in_a_file
-from covey._backend.sources import ParquetRows, opened
+from covey._backend.sources import PARQUET, ParquetRows, opened
 from covey._backend.validation import as_count
 from covey._blocks import rowwise
 from covey._estimator import DistanceEstimator
@@ -68,11 +68,7 @@ class LinearRegression(Regressor, DistanceEstimator):
 
     def _with_targets(self, X: Any, y: Any) -> tuple[Any, Any]:
         """Targets that may be too many to convert at once are left for the blocks to check."""
-        if isinstance(y, str) and isinstance(X, ParquetRows) and y in X.columns:
-            X, y = X.select([name for name in X.columns if name != y]), X.select([y])
-        y = opened(y)
-        if isinstance(y, ParquetRows):
-            y = np.asarray(y)[:, 0] if len(y.columns) == 1 else np.asarray(y)
+        X, y = _apart(X, y)
         if not (is_dask(y) or in_a_file(y)) or y.dtype.kind not in "biuf" or y.ndim > 2:
             return X, self._encode_target(y)
         return X, y.copy().compute_chunk_sizes() if np.isnan(y.shape).any() else y
@@ -110,6 +106,11 @@ class LinearRegression(Regressor, DistanceEstimator):
     def predict(self, X: Any) -> Array:
         return self._linear_scores(X)
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R squared, averaged over the targets. `y` may be anything that `fit` takes."""
+        X, y = _apart(opened(X), y)
+        return super().score(X, y, sample_weight)
+
     def summary(self, target: int = 0) -> ResultTable:
         """Each term's coefficient and standard error, with the two-sided test that it is 0."""
         self._check_fitted()
@@ -130,3 +131,17 @@ class LinearRegression(Regressor, DistanceEstimator):
         columns = {"term": terms, "coefficient": values, "standard_error": errors, "t": t}
         start = int(not self.fit_intercept)
         return ResultTable({k: v[start:] for k, v in (columns | {"p_value": p_values}).items()})
+
+
+def _apart(X: Any, y: Any) -> tuple[Any, Any]:
+    """With `y` as an array, if it was a file or the name of one of `X`'s columns."""
+    if (
+        isinstance(y, str)
+        and isinstance(X, ParquetRows)
+        and not y.lower().endswith((".npy", *PARQUET))
+    ):
+        X, y = X.select([name for name in X.columns if name != y]), X.select([y])
+    y = opened(y)
+    if isinstance(y, ParquetRows):
+        y = np.asarray(y)[:, 0] if len(y.columns) == 1 else np.asarray(y)
+    return X, y

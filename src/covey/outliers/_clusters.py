@@ -39,7 +39,7 @@ def _around(data: Dataset, centers: Array) -> _Clustering:
 
 
 def _cluster(data: Dataset, k: int, rng: np.random.Generator) -> _Clustering:
-    return _around(data, KMeans(k, n_init=_STARTS, random_state=rng).best_means(data).centers)
+    return _around(data, KMeans(k, n_init=_STARTS, random_state=rng)._best_means(data).centers)
 
 
 class _ClusterDetector(Detector):
@@ -152,7 +152,7 @@ class ClusterOutliers(_ClusterDetector):
                     f"method='membership' needs 2 clusters of at least {least} rows, and "
                     f"n_clusters={k} gave 1 from n_samples={len(data)}. Use method='relative'."
                 )
-            centers, _, _ = FuzzyCMeans(len(centers), self.m, centers).best_centers(ordinary)
+            centers, _, _ = FuzzyCMeans(len(centers), self.m, centers)._best_centers(ordinary)
         self.cluster_centers_, found = data.home.put(centers), _around(ordinary, centers)
         counted = slice(None) if ordinary.weights is None else ordinary.weights > 0
         self._spreads = _median_distances(
