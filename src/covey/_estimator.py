@@ -16,14 +16,13 @@ from sklearn.utils import check_random_state
 from covey._backend.arrays import HOST, Array, Place, is_dask, is_sparse, place_of, to_host
 from covey._backend.devices import DEVICES, compute_place
 from covey._backend.memory import explaining_exhaustion
+from covey._backend.parameters import as_count, check_choice
 from covey._backend.sources import opened
 from covey._backend.validation import (
-    as_count,
     as_floats,
     as_matrix,
     as_source,
     as_weights,
-    check_choice,
     finite_range,
     refuse_sparse,
 )

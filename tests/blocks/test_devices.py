@@ -144,3 +144,13 @@ def test_the_default_budget_heeds_a_container_s_limit(tmp_path, monkeypatch):
     monkeypatch.setattr(memory, "_GROUP_FILES", [(f"{tmp_path}{{}}", "memory.max", "anon")])
     monkeypatch.setattr(memory, "_limiting_groups", memory._limiting_groups.__wrapped__)
     assert memory._ask_free_bytes.__wrapped__(None, 0) == 40_000_000
+
+
+@pytest.mark.backends("strict", "cupy")
+def test_text_labels_for_device_rows_beyond_the_budget(backend, rng):
+    X = rng.normal(size=(40_000, 2))
+    model = covey.tree.DecisionTreeClassifier(max_depth=2).fit(
+        X[:99], np.where(X[:99, 0] > 0, "up", "down")
+    )
+    with covey.config(memory="100KB"):
+        assert_array_equal(model.predict(backend(X)), model.predict(X))

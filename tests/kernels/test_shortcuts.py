@@ -13,7 +13,7 @@ from support.data import HARD, blobs
 
 import covey
 from covey.cluster import KMeans, _linkage, _reciprocal, linkage
-from covey.kernels import _cpu, _encoding, _knn, _swap, knn, linear_map, pairwise_distances
+from covey.kernels import _cpu, _encoding, _knn, _wide_sums, knn, linear_map, pairwise_distances
 from covey.kernels._cpu.select import smallest
 from covey.metrics import silhouette_samples
 from covey.neighbors import NearestNeighbors
@@ -60,8 +60,8 @@ def test_products_are_used_and_leave_whole_numbers_exact(rng, dtype):
 
 @pytest.mark.parametrize("groups", [3, 190])
 def test_silhouettes_of_wide_rows(rng, monkeypatch, groups):
-    monkeypatch.setattr(_swap, "_TILE_SIDE", 170)
-    monkeypatch.setattr(_swap, "_MOST_SUMS", 5000)
+    monkeypatch.setattr(_wide_sums, "_TILE_SIDE", 170)
+    monkeypatch.setattr(_wide_sums, "_MOST_SUMS", 5000)
     X, labels = blobs(rng, 500, 80) + 1e6, rng.integers(groups, size=500)
     expected = silhouette_samples(oracle.distances(X, X), labels, metric="precomputed")
     assert_allclose(found := silhouette_samples(X, labels), expected, atol=1e-12)

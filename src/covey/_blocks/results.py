@@ -47,7 +47,11 @@ class Results:
         self._lock = threading.Lock()
 
     def write(self, start: int, result: Any) -> None:
-        fields = [self._home.put(field) for field in fields_of(result)]
+        # Labels that a device cannot hold stay on the host.
+        fields = [
+            f if place_of(f) is HOST and f.dtype.kind not in "biuf" else self._home.put(f)
+            for f in fields_of(result)
+        ]
         with self._lock:
             if not self._arrays:
                 empty = shaped_like(result, [None] * len(fields))

@@ -100,7 +100,7 @@ def parts_of(X: Any, place: Place = HOST) -> Iterator[Any]:
     if is_sparse(X) or not count * columns:  # sparse rows have no dense copy made
         yield X
         return
-    most = count if place is HOST else _DEVICE_CELLS // columns
+    most = count if place == place_of(X) else _DEVICE_CELLS // columns
     height = max(rows_within_budget(place, 16 * columns + 64, most), _SMALL_CELLS // columns, 1)
     height = -(-count // -(-count // height))  # no last part of a few rows
     if isinstance(X, ParquetRows):

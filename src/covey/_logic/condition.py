@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from covey._backend.arrays import Array, lookup, place_of
-from covey._backend.validation import check_choice
+from covey._backend.parameters import check_choice
 from covey._frames import Column, Table
 from covey._logic.text import shown
 

@@ -20,7 +20,7 @@ from covey._backend.arrays import (
 )
 from covey._backend.labels import as_labels, encode_labels, labels_at
 from covey._backend.memory import check_result_fits
-from covey._backend.validation import check_choice
+from covey._backend.parameters import check_choice
 from covey._blocks import rowwise
 from covey._frames import Schema, Table, column_names, learn_table, select_columns
 from covey._logic import sql

@@ -4,7 +4,7 @@ import math
 from typing import Any, Self
 
 from covey._backend.arrays import place_of
-from covey._backend.validation import as_amount
+from covey._backend.parameters import as_amount
 from covey._estimator import checked_n_clusters
 from covey.cluster._by_neighbor import NeighborClusterer
 from covey.cluster._dendrogram import cut

@@ -8,7 +8,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, Transfor
 from sklearn.exceptions import ConvergenceWarning
 
 from covey._backend.arrays import Array, Place, place_of
-from covey._backend.validation import as_count
+from covey._backend.parameters import as_count
 from covey._blocks import Block, rowwise
 from covey._estimator import DistanceEstimator
 from covey.kernels import (

@@ -6,8 +6,9 @@ import numpy as np
 from scipy.special import stdtrit
 
 from covey._backend.arrays import HostArray, count_labels, to_host
+from covey._backend.parameters import as_amount, as_count
 from covey._backend.progress import STARTS, report
-from covey._backend.validation import as_amount, as_count, as_floats
+from covey._backend.validation import as_floats
 from covey._blocks import LocalDataset
 from covey._estimator import random_generator
 from covey._table import ResultTable

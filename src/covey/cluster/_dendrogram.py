@@ -19,8 +19,8 @@ from covey._backend.arrays import (
     rough_order,
     to_host,
 )
+from covey._backend.parameters import as_amount
 from covey._backend.threads import parallel_map
-from covey._backend.validation import as_amount
 from covey._estimator import checked_n_clusters
 from covey.kernels import checked_rows, connected_components, distance_matrix, merge_table, tier_at
 

@@ -5,7 +5,7 @@ from typing import Any, Self
 import numpy as np
 
 from covey._backend.arrays import Array, place_of
-from covey._backend.validation import check_choice
+from covey._backend.parameters import check_choice
 from covey._blocks import rowwise
 from covey._estimator import checked_n_clusters, random_generator
 from covey.cluster._bisecting import bisect, descend

@@ -13,10 +13,10 @@ from sklearn.exceptions import ConvergenceWarning
 
 from covey._backend.arrays import Array, Place, blocks, is_dask, namespace, ordered_sum, place_of
 from covey._backend.memory import check_result_fits
+from covey._backend.parameters import as_amount, as_count, check_choice
 from covey._backend.progress import report
 from covey._backend.scratch import in_a_file
 from covey._backend.threads import parallel_map
-from covey._backend.validation import as_amount, as_count, check_choice
 from covey._blocks import Block, Dataset, rowwise
 from covey._estimator import checked_n_clusters, random_generator
 from covey.cluster._centers import CenterClusterer

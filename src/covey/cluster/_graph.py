@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from covey._backend.arrays import Array, blocks, count_labels, number_by_appearance, place_of
 from covey._backend.memory import rows_within_budget
-from covey._backend.validation import as_amount, as_count, check_choice
+from covey._backend.parameters import as_amount, as_count, check_choice
 from covey.cluster._by_neighbor import NeighborClusterer
 from covey.kernels import Proximity, Rows, Screened, connected_components, neighbors
 

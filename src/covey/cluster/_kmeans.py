@@ -6,8 +6,9 @@ from typing import Any, Self
 import numpy as np
 
 from covey._backend.arrays import Array, is_sparse, namespace
+from covey._backend.parameters import as_amount, as_count, check_choice
 from covey._backend.progress import STARTS, report
-from covey._backend.validation import as_amount, as_count, as_matrix, check_choice
+from covey._backend.validation import as_matrix
 from covey._blocks import Block, Dataset
 from covey._estimator import checked_n_clusters, random_generator
 from covey.cluster._centers import CenterClusterer, warn_of_empty_clusters

@@ -9,8 +9,9 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from covey._backend.arrays import Array, HostArray, Place, count_labels
+from covey._backend.parameters import as_count, check_choice
 from covey._backend.progress import STARTS, report
-from covey._backend.validation import as_count, as_row_numbers, check_choice
+from covey._backend.validation import as_row_numbers
 from covey._blocks import Block, Dataset
 from covey._estimator import checked_n_clusters, random_generator
 from covey.cluster._alternate import alternate

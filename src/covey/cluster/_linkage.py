@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from covey._backend.arrays import Array, HostArray, place_of, sample_median, to_host
-from covey._backend.validation import as_floats, check_choice
+from covey._backend.parameters import check_choice
+from covey._backend.validation import as_floats
 from covey.cluster._centroid import merge_closest
 from covey.cluster._dendrogram import Merges, merges_within
 from covey.cluster._reciprocal import WardClusters, matrix_clusters, merge_reciprocals

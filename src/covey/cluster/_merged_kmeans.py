@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.base import ClusterMixin
 
 from covey._backend.arrays import Array, count_labels, place_of, to_host
-from covey._backend.validation import as_count, check_choice
+from covey._backend.parameters import as_count, check_choice
 from covey._blocks import Block, LocalDataset, rowwise
 from covey._estimator import DistanceEstimator, checked_n_clusters
 from covey.cluster._centers import warn_of_empty_clusters

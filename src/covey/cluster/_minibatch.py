@@ -8,8 +8,8 @@ from typing import Any, Self
 import numpy as np
 
 from covey._backend.arrays import Array, blocks, count_labels, set_rows, to_host
+from covey._backend.parameters import as_amount, as_count
 from covey._backend.progress import report
-from covey._backend.validation import as_amount, as_count
 from covey._blocks import Block, Dataset, LocalDataset
 from covey._estimator import checked_n_clusters, random_generator
 from covey.cluster._centers import warn_of_empty_clusters

@@ -7,7 +7,7 @@ import numpy as np
 from covey._backend.arrays import Array, HostArray, to_host
 from covey._backend.labels import as_labels
 from covey._backend.memory import check_result_fits
-from covey._backend.validation import as_count, check_choice
+from covey._backend.parameters import as_count, check_choice
 from covey._estimator import random_generator
 from covey.graph._graph import Graph, as_graph
 from covey.graph._sources import positions_of

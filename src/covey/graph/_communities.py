@@ -7,8 +7,8 @@ import numpy as np
 
 from covey._backend.arrays import Array, HostArray, owners, to_host
 from covey._backend.labels import as_labels, by_size, encode_labels
+from covey._backend.parameters import as_amount, as_count
 from covey._backend.progress import STARTS, report
-from covey._backend.validation import as_amount, as_count
 from covey._estimator import random_generator
 from covey.graph._graph import Graph, as_graph
 from covey.kernels import community_level

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from covey._backend.arrays import HostArray, Place, owners
 from covey._backend.devices import DEVICES, compute_place
-from covey._backend.validation import check_choice
+from covey._backend.parameters import check_choice
 from covey.graph import _sources
 from covey.graph._sources import Edges
 from covey.kernels import Arcs

@@ -10,7 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from covey._backend.arrays import HostArray, to_host
 from covey._backend.labels import members_by_label
-from covey._backend.validation import as_count
+from covey._backend.parameters import as_count
 from covey._blocks import LocalDataset
 from covey._estimator import DistanceEstimator, checked_n_clusters
 from covey._frames import Column, Table

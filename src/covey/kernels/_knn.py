@@ -20,8 +20,8 @@ from covey._backend.arrays import (
     set_rows,
 )
 from covey._backend.memory import check_result_fits, rows_within_budget
+from covey._backend.parameters import as_count
 from covey._backend.threads import parallel_map
-from covey._backend.validation import as_count
 from covey.kernels._encoding import Encoding, Screened
 from covey.kernels._pairwise import distance_matrix
 from covey.kernels._prepare import round_up

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from covey._backend.arrays import HostArray
-from covey._backend.validation import as_weights, check_choice
+from covey._backend.parameters import check_choice
+from covey._backend.validation import as_weights
 from covey.kernels._mixture import Mixture
 
 EARTH_RADIUS_KM = 6371.0088  # the IUGG mean radius

@@ -14,7 +14,6 @@ import numpy as np
 
 from covey._backend.arrays import HOST, Array, HostArray, blocks, place_of, sample_median, to_host
 from covey._backend.memory import check_result_fits, rows_within_budget
-from covey._backend.threads import parallel_map, thread_count
 from covey._backend.validation import as_row_numbers
 from covey.kernels._encoding import Screened
 from covey.kernels._pairwise import distance_matrix, suits_float32
@@ -22,12 +21,10 @@ from covey.kernels._prepare import check_square
 from covey.kernels._problems import Problems
 from covey.kernels._rows import Rows
 from covey.kernels._screens import Precision, Screen
-from covey.kernels._tiers import tier_at
+from covey.kernels._wide_sums import are_wide, summed_tiles
 
 _ROWS_PER_PIECE = 2048
 _FLOAT32_SUM_ERROR = 2.0**-18
-_MOST_SUMS = 1 << 21
-_WIDE, _EXPANDING, _TILE_SIDE = 64, ("euclidean", "sqeuclidean", "cosine"), 768
 
 
 def swap_costs(
@@ -161,13 +158,8 @@ class Swaps:
         """The total distance from each group's rows to each row, a block of rows at a time. If they
         may be `rough`, the distances need only the accuracy of `pairwise_distances`."""
         place, xp, n = self.rows.place, self.rows.xp, len(self.rows)
-        if (
-            rough
-            and place is HOST
-            and self.rows.columns >= _WIDE
-            and self.rows.metric.name in _EXPANDING
-        ):
-            return _summed_tiles(self.rows, xp.astype(labels, xp.int32), groups)
+        if rough and are_wide(self.rows):
+            return summed_tiles(self.rows, xp.astype(labels, xp.int32), groups)
         unclipped = (place.full(n, value, xp.float64) for value in (0.0, math.inf))
         nearest, tier = TwoNearest(xp.astype(labels, xp.int32), *unclipped), self._screened.tier
         # Most GPUs are dozens of times slower in float64.
@@ -199,44 +191,3 @@ class Swaps:
             loss = xp.min(sums[:k, :], axis=0)
             keep.append(to_host(loss + sums[k, :] < _FLOAT32_SUM_ERROR * (loss + 2 * total)))
         return candidates[np.concatenate(keep)]
-
-
-def _summed_tiles(rows: Rows, labels: HostArray, groups: int) -> Iterator[tuple[slice, HostArray]]:
-    """`group_distance_sums` from stored tiles, which for wide rows are the quicker to make. If
-    there is room for all the sums, a tile also serves its mirror image."""
-    sides = list(blocks(len(rows), _TILE_SIDE))
-    mirrored = groups * len(rows) <= _MOST_SUMS
-
-    def by_group(tile: HostArray, own: HostArray) -> HostArray:
-        present, codes = np.unique(own, return_inverse=True)
-        origins, sums = np.zeros((len(present), tile.shape[1])), np.zeros((groups, tile.shape[1]))
-        sums[present] = tier_at(HOST).group_sums(tile, codes.astype(np.int32), None, origins, None)[
-            :, :-1
-        ]
-        return sums
-
-    def measure(pair: tuple[slice, slice]) -> tuple[HostArray, Any]:
-        down, across = pair
-        some = rows[down]
-        tile = distance_matrix(
-            some, some if down == across else rows[across], np.float64, rough=True
-        )
-        return by_group(tile, labels[down]), mirrored and down != across and by_group(
-            tile.T, labels[across]
-        )
-
-    ahead = np.zeros((groups, len(rows) * mirrored))
-    workers = rows_within_budget(
-        HOST, 16 * _TILE_SIDE * (_TILE_SIDE + rows.columns + groups), thread_count()
-    )
-    for number, across in enumerate(sides):
-        pairs = [(down, across) for down in sides[number * mirrored :]]
-        total = ahead[:, across] if mirrored else np.zeros((groups, across.stop - across.start))
-        for wave in blocks(len(pairs), 8 * workers):
-            for (down, _), (own, other) in zip(
-                pairs[wave], parallel_map(measure, pairs[wave], workers), strict=True
-            ):
-                total += own
-                if other is not False:
-                    ahead[:, down] += other
-        yield across, total

@@ -197,7 +197,8 @@ def tier_at(place: Place) -> Tier:
 
 def tier_for(rows: Rows) -> Tier:
     """Sparse rows have their own tile producer, and the reducers that k-means and kNN need."""
-    return _load("_sparse") if rows.sparse else tier_at(rows.place)
+    tier = tier_at(rows.place)
+    return _load("_sparse").SparseTier(tier) if rows.sparse else tier  # type: ignore[attr-defined]
 
 
 def portable_tier() -> Tier:

@@ -6,9 +6,9 @@ import numpy as np
 from scipy.special import stdtr
 
 from covey._backend.arrays import Array, HostArray, is_dask, place_of, to_host
+from covey._backend.parameters import as_count
 from covey._backend.scratch import in_a_file
 from covey._backend.sources import PARQUET, ParquetRows, opened
-from covey._backend.validation import as_count
 from covey._blocks import rowwise
 from covey._estimator import DistanceEstimator
 from covey._frames import column_names

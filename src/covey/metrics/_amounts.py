@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from covey._backend.arrays import Array, HostArray, namespace, to_host
-from covey._backend.validation import check_choice
+from covey._backend.parameters import check_choice
 from covey._estimator import row_weights
 from covey.metrics._inputs import check_lengths, finite_values, row_values, working_place
 

@@ -23,7 +23,7 @@ from sklearn.exceptions import UndefinedMetricWarning
 from covey._backend.arrays import HOST, Array, HostArray, count_labels, place_of, to_host
 from covey._backend.labels import as_labels
 from covey._backend.memory import check_result_fits
-from covey._backend.validation import as_amount, check_choice
+from covey._backend.parameters import as_amount, check_choice
 from covey._estimator import row_weights
 from covey._table import ResultTable
 from covey.metrics._inputs import paired_labels, positive_position, working_place

@@ -12,7 +12,7 @@ import numpy as np
 from covey._backend.arrays import HOST, Array, HostArray, place_of
 from covey._backend.labels import as_labels, encode_labels
 from covey._backend.memory import check_result_fits
-from covey._backend.validation import check_choice
+from covey._backend.parameters import check_choice
 from covey.metrics._partition import encode_clusters
 
 

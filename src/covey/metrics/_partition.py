@@ -8,7 +8,7 @@ import numpy as np
 
 from covey._backend.arrays import Array, HostArray, set_rows
 from covey._backend.labels import as_labels, encode_labels
-from covey._backend.validation import check_choice
+from covey._backend.parameters import check_choice
 from covey.kernels import Rows, checked_rows
 
 

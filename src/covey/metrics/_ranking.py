@@ -10,7 +10,8 @@ import numpy as np
 
 from covey._backend.arrays import Array, lookup, namespace, place_of
 from covey._backend.labels import as_labels
-from covey._backend.validation import as_floats, check_choice
+from covey._backend.parameters import check_choice
+from covey._backend.validation import as_floats
 from covey._estimator import row_weights
 from covey.metrics._inputs import (
     check_discrete,

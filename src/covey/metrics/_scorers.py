@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from covey._backend.arrays import to_host
-from covey._backend.validation import check_choice
+from covey._backend.parameters import check_choice
 from covey.metrics import _amounts, _classes, _ranking
 from covey.metrics._inputs import positive_position
 

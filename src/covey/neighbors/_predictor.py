@@ -6,7 +6,7 @@ from typing import Any
 
 from covey._backend.arrays import Array, HostArray, Place, blocks, lookup, namespace
 from covey._backend.memory import rows_within_budget
-from covey._backend.validation import as_count, check_choice
+from covey._backend.parameters import as_count, check_choice
 from covey._blocks import StoredRows
 from covey._estimator import check_target_count
 from covey.kernels import Rows, check_k

@@ -7,8 +7,9 @@ from typing import Any, Self
 import numpy as np
 
 from covey._backend.arrays import Array, HostArray, Place, is_dask, place_of, sparse_rows, to_host
+from covey._backend.parameters import as_amount, as_count, check_choice
 from covey._backend.sources import opened
-from covey._backend.validation import as_amount, as_count, check_choice, rows_from
+from covey._backend.validation import rows_from
 from covey._blocks import StoredRows, moved, parts_of, rowwise
 from covey._estimator import DistanceEstimator
 from covey._frames import own_columns

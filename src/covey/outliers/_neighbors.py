@@ -23,7 +23,7 @@ from covey._backend.arrays import (
     to_host,
 )
 from covey._backend.memory import budget, rows_within_budget
-from covey._backend.validation import as_count, check_choice
+from covey._backend.parameters import as_count, check_choice
 from covey._blocks import Dataset, StoredRows
 from covey.kernels import Rows, check_k, without_self
 from covey.outliers._detector import Detector

@@ -8,7 +8,7 @@ from matplotlib.colors import to_rgb
 
 from covey._backend.arrays import to_host
 from covey._backend.labels import as_labels
-from covey._backend.validation import as_count
+from covey._backend.parameters import as_count
 from covey.plot._canvas import BLUE, RED, Axes, colours, plain, prepared
 from covey.tree._reading import branch_condition
 

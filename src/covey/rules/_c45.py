@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from covey._backend.parameters import as_count, as_share
 from covey._backend.progress import report
-from covey._backend.validation import as_count, as_share
 from covey._logic import Condition, Rule, merged
 from covey.kernels import Criterion, Least
 from covey.rules._covering import Found, decision_list

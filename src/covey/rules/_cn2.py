@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import chdtri
 
 from covey._backend.arrays import HostArray
-from covey._backend.validation import as_count, as_share
+from covey._backend.parameters import as_count, as_share
 from covey._logic import Rule
 from covey.kernels import PARTS, ROWS, Criterion, SortedColumns, Target, branch_gain, class_sums
 from covey.rules._covering import Found, decision_list, sequential_covering

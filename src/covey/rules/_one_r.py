@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from covey._backend.arrays import HostArray
-from covey._backend.validation import as_count
+from covey._backend.parameters import as_count
 from covey._frames import Column, thresholds_between
 from covey._logic import Condition, Rule
 from covey.kernels import PARTS

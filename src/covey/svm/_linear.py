@@ -7,8 +7,8 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from covey._backend.arrays import Array, HostArray, place_of, to_host
+from covey._backend.parameters import as_count, as_positive, check_choice
 from covey._backend.progress import STARTS, report
-from covey._backend.validation import as_count, as_positive, check_choice
 from covey._blocks import rowwise
 from covey._estimator import DistanceEstimator, check_target_count
 from covey._supervised import Classifier, class_row_weights

@@ -10,8 +10,8 @@ import numpy as np
 from covey._backend.arrays import HOST, Array, HostArray, blocks, place_of, to_host
 from covey._backend.labels import members_by_label
 from covey._backend.memory import rows_within_budget
+from covey._backend.parameters import as_amount, as_count, as_positive, check_choice
 from covey._backend.threads import parallel_map, thread_count
-from covey._backend.validation import as_amount, as_count, as_positive, check_choice
 from covey._blocks import rowwise
 from covey._estimator import DistanceEstimator, check_target_count, row_weights
 from covey._supervised import Classifier

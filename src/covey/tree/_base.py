@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from covey._backend.arrays import Array, HostArray, Place, lookup, place_of, sparse_rows, to_host
-from covey._backend.validation import as_count
+from covey._backend.parameters import as_count
 from covey._blocks import rowwise
 from covey._estimator import TableEstimator
 from covey._logic import Condition, Rule, RuleSet, merged

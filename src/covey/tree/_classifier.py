@@ -5,7 +5,7 @@ from typing import Any, Self
 import numpy as np
 
 from covey._backend.arrays import Array, HostArray, to_host
-from covey._backend.validation import as_share, check_choice
+from covey._backend.parameters import as_share, check_choice
 from covey._blocks import rowwise
 from covey._estimator import check_target_count
 from covey._logic import Condition, Rule, shown

@@ -9,8 +9,8 @@ import numpy as np
 from sklearn.model_selection import KFold, StratifiedKFold
 
 from covey._backend.arrays import HostArray, to_host
+from covey._backend.parameters import as_amount, as_count
 from covey._backend.progress import STARTS, report
-from covey._backend.validation import as_amount, as_count
 from covey._estimator import random_generator
 from covey._frames import Table
 from covey._table import ResultTable

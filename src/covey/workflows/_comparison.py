@@ -9,9 +9,9 @@ import numpy as np
 from covey import metrics
 from covey._backend.arrays import HostArray
 from covey._backend.labels import as_labels
+from covey._backend.parameters import check_choice
 from covey._backend.progress import report
 from covey._backend.text import aligned, counted, number, printable
-from covey._backend.validation import check_choice
 from covey._blocks import rowwise
 from covey._estimator import random_generator
 from covey._frames import Schema, Table, learn_table

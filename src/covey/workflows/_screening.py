@@ -9,10 +9,10 @@ import numpy as np
 
 from covey import outliers
 from covey._backend.arrays import HostArray, blocks
+from covey._backend.parameters import as_amount, as_count, check_choice
 from covey._backend.progress import report
 from covey._backend.scratch import value_at_rank
 from covey._backend.text import counted
-from covey._backend.validation import as_amount, as_count, check_choice
 from covey._blocks import rowwise
 from covey._estimator import random_generator
 from covey._frames import Schema, Table

@@ -10,8 +10,8 @@ import numpy as np
 
 from covey._backend.arrays import HostArray
 from covey._backend.labels import as_labels, by_size
+from covey._backend.parameters import as_count
 from covey._backend.text import counted, printable
-from covey._backend.validation import as_count
 from covey._blocks import rowwise
 from covey._estimator import random_generator
 from covey._frames import Schema, Table

@@ -1,0 +1,124 @@
+"""The reducers that keep or add up every distance, and the sums of groups of rows."""
+
+
+from covey._backend.arrays import (
+    HOST,
+    Array,
+    HostArray,
+    blocks,
+    count_labels,
+    place_of,
+    sparse_rows,
+    to_host,
+)
+from covey._backend.memory import rows_within_budget
+from covey._backend.sparse import SparseMatrix, repeated
+from covey._backend.threads import parallel_map
+from covey.kernels._portable.reducers import with_moves
+from covey.kernels._rows import Rows
+from covey.kernels._screens import Bounds, Encoded, Screen
+from covey.kernels._sparse.tiles import (
+    BY_PRODUCT,
+    DEVICE_TILE,
+    HOST_TILE,
+    Operand,
+    bound_tiles,
+    finished,
+)
+from covey.kernels._tiers import tier_at
+
+
+def savings(
+    screen: Screen,
+    rows: Encoded,
+    candidates: Encoded,
+    bounds: Bounds,
+    closest: Array,
+    weights: Array | None,
+    adopt: bool,
+) -> HostArray:
+    """See `_savings.Savings`. The rows are the side that is transposed, since that is done only
+    once."""
+    x, y, place, xp = candidates.values, rows.values, rows.rows.place, rows.rows.xp
+    before, totals = closest[: len(y.rows)], []
+    for block, tile in bound_tiles(x, y, 0.0):
+        pairs = place.arange(block.start, block.stop)[:, None], place.arange(len(y.rows))
+        after = xp.minimum(finished(x, y, *pairs, tile), before)
+        totals.append(
+            xp.sum(before - after if weights is None else (before - after) * weights, axis=1)
+        )
+        if adopt:
+            before[...] = after[0]
+    return to_host(xp.concat(totals))
+
+
+def store(screen: Screen, queries: Rows, points: Rows, out: Array) -> None:
+    y, place = Operand(points), queries.place
+
+    def fill(part: slice) -> None:
+        x = Operand(queries[part])
+        for block, tile in bound_tiles(x, y, 0.0):
+            pairs = place.arange(block.start, block.stop)[:, None], place.arange(len(points))
+            out[part][block] = finished(x, y, *pairs, tile)
+
+    threads = tier_at(place).workers(queries.values.data.shape[0] * (len(points) + 8))
+    parallel_map(fill, blocks(len(queries), -(-len(queries) // threads)), threads)
+
+
+def paired(queries: Rows, points: Rows, first: Array, second: Array) -> Array:
+    place, xp, metric = queries.place, queries.xp, queries.metric
+    tier, y = tier_at(place), Operand(points)
+    if points.sparse or metric.name not in BY_PRODUCT:
+        return tier.sparse_paired(queries, y.exact, first, second)
+    # A dense point has a cell in every column, so merging would take far longer than a product.
+    out, lined_up = place.empty(first.shape[0], xp.float64), xp.reshape(points.values, (-1,))
+    lined_up = xp.astype(lined_up, xp.float64, copy=False)
+
+    def measure(block: slice) -> None:
+        x, chosen = Operand(queries[first[block]]), second[block]
+        values = x.rows.values
+        cells = values.indices + repeated(chosen * points.columns, values.starts)
+        terms = xp.take(lined_up, cells) * values.data
+        if metric.weights is not None:
+            terms *= xp.take(place.put(metric.weights), values.indices)
+        products = count_labels(
+            repeated(place.arange(len(x.rows)), values.starts), len(x.rows), terms
+        )
+        if metric.name == "cosine":
+            estimates = 1 - products * x.inverse_norms * y.inverse_norms[chosen]
+            estimates[(x.rows.extra == 0) & (points.extra[chosen] == 0)] = 0.0
+        else:
+            estimates = x.squares + y.squares[chosen] - 2 * products
+        out[block] = finished(x, y, place.arange(len(x.rows)), chosen, estimates)
+
+    cells = queries.values.data.shape[0] / len(queries) + 1
+    size = rows_within_budget(
+        place, 64 * cells, int((HOST_TILE if place is HOST else DEVICE_TILE) / cells)
+    )
+    parallel_map(measure, blocks(first.shape[0], size), tier.workers(100 * cells * first.shape[0]))
+    return out
+
+
+@with_moves
+def group_sums(values: SparseMatrix, labels: Array, weights: Array | None, origins: Array) -> Array:
+    place, (groups, columns) = place_of(labels), origins.shape
+    xp, order = place.xp, place.xp.argsort(labels, stable=True)
+    shares = xp.ones_like(order, dtype=xp.float64) if weights is None else weights[order]
+    members = SparseMatrix.of(
+        sparse_rows(place, shares, order, count_labels(labels, groups), values.shape[0])
+    )
+
+    def summed(cells: Array) -> Array:
+        """With one more column, which no row has a cell in, for the weights."""
+        wider = SparseMatrix(cells, values.indices, values.starts, columns + 1)
+        return tier_at(place).sparse_products(members, wider)
+
+    totals = count_labels(labels, groups, shares if weights is None else weights)
+    if xp.any(origins):  # stored cells apart from the zeros, so that equal rows give exactly 0
+        own = repeated(xp.astype(labels, xp.int64) * columns, values.starts) + values.indices
+        sums = summed(values.data - xp.take(xp.reshape(origins, (-1,)), own))
+        sums[:, :-1] -= (totals[:, None] - summed(xp.ones_like(values.data))[:, :-1]) * origins
+    else:
+        sums = summed(values.data)
+    sums[:, -1] = totals
+    return sums

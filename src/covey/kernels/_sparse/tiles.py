@@ -1,0 +1,131 @@
+"""Tiles from a sparse product and the rows' norms: lower bounds, or estimates."""
+
+import functools
+import math
+from collections.abc import Iterator
+
+from covey._backend.arrays import (
+    HOST,
+    Array,
+    blocks,
+)
+from covey._backend.memory import rows_within_budget
+from covey._backend.sparse import SparseMatrix
+from covey.kernels._formulas import RUN, SMALL_COSINE
+from covey.kernels._metric import Metric
+from covey.kernels._rows import Rows
+from covey.kernels._screens import Encoded, Screen, exact_screen
+from covey.kernels._tiers import tier_at
+
+BY_PRODUCT = ("euclidean", "sqeuclidean", "cosine")
+_SPAN_CELLS = 1 << 20
+HOST_TILE, DEVICE_TILE = 1 << 17, 1 << 25  # pairs
+
+
+class Operand:
+    """Rows in the forms that products and decisions need, each made when it is first used."""
+
+    def __init__(self, rows: Rows) -> None:
+        self.rows = rows
+
+    @functools.cached_property
+    def exact(self) -> Rows:
+        rows = self.rows
+        return (
+            rows
+            if rows.sparse
+            else Rows(SparseMatrix.from_dense(rows.values), rows.metric, rows.extra)
+        )
+
+    @functools.cached_property
+    def columns(self) -> Encoded | SparseMatrix:
+        """The rows weighted, as the right side of a product."""
+        rows, xp, weights = self.rows, self.rows.xp, self.rows.metric.weights
+        if not rows.sparse:
+            values = rows.values if weights is None else rows.values * rows.place.put(weights)
+            plain = Rows(values, rows.metric).squared()
+            return tier_at(rows.place).encode(exact_screen(plain.metric), plain)
+        values = rows.values
+        if weights is not None:
+            values = values.with_data(
+                values.data * xp.take(rows.place.put(weights), values.indices)
+            )
+        return values.transposed()
+
+    @functools.cached_property
+    def squares(self) -> Array:
+        """Of the rows' norms."""
+        rows, place, xp = self.rows, self.rows.place, self.rows.xp
+        if not rows.sparse and rows.metric.weights is None:
+            values = xp.astype(rows.values, xp.float64, copy=False)
+            return xp.einsum("ij,ij->i", values, values)
+        plain = Metric("sqeuclidean", rows.columns, rows.metric.weights)
+        zeros = rows.values.zero_row() if rows.sparse else xp.zeros_like(rows.values[:1, :])
+        origin = Rows(zeros, plain)
+        each, tier = place.arange(len(rows)), tier_at(place)
+        measure = tier.sparse_paired if rows.sparse else tier.paired
+        return measure(Rows(rows.values, plain), origin, each, xp.zeros_like(each))
+
+    @functools.cached_property
+    def inverse_norms(self) -> Array:
+        xp, norms = self.rows.xp, self.rows.extra
+        return 1 / xp.where(norms > 0, norms, math.inf)
+
+
+def span_rows(screen: Screen, rows: Rows, pieces: int) -> int:
+    # Each span's transpose has a start for every column, so a span should have more cells.
+    cells = max(rows.values.data.shape[0] / len(rows), 1)
+    most = max(int(max(_SPAN_CELLS, rows.columns) / cells), 1)
+    return (
+        min(most, 1 << 16, -(-len(rows) // pieces))
+        if rows.place is HOST
+        else min(len(rows), 1 << 20)
+    )
+
+
+def encode(screen: Screen, rows: Rows) -> Encoded:
+    return Encoded(rows, Operand(rows), None)
+
+
+def doubt_of(rows: Rows) -> float:
+    """How far a product's estimate and the definition can differ, relative to the squared norms."""
+    longest = int(rows.xp.max(rows.values.counts))
+    return (longest + 4 * RUN + rows.columns + 16) * 2.0**-52
+
+
+def bound_tiles(x: Operand, y: Operand, doubt: float) -> Iterator[tuple[slice, Array]]:
+    """For each block of `x`, its distances to `y`: squared if Euclidean, and less the `doubt`."""
+    place, xp, name = x.rows.place, x.rows.xp, x.rows.metric.name
+    tier, width = tier_at(place), len(y.rows)
+    most = max(1, (HOST_TILE if place is HOST else DEVICE_TILE) // width)
+    for block in blocks(len(x.rows), rows_within_budget(place, 64 * width, most)):
+        if name not in BY_PRODUCT:
+            pairs = place.arange(block.start * width, block.stop * width)
+            tile = tier.sparse_paired(x.rows, y.exact, pairs // width, pairs % width)
+            yield block, xp.reshape(tile, (-1, width))
+            continue
+        tile = tier.sparse_products(x.rows.values[block], y.columns)
+        if name == "cosine":
+            tile *= y.inverse_norms
+            tile *= -x.inverse_norms[block, None]
+            tile += 1 - 2 * doubt
+            if xp.any(empty := x.rows.extra[block] == 0):
+                tile[empty[:, None] & (y.rows.extra == 0)] = 0.0
+        else:
+            tile *= -2.0
+            tile += y.squares * (1 - doubt)
+            tile += x.squares[block, None] * (1 - doubt)
+        yield block, tile
+
+
+def finished(x: Operand, y: Operand, first: Array, second: Array, estimates: Array) -> Array:
+    """Estimates as distances. Those that cancellation has robbed of their digits are measured."""
+    xp, name = x.rows.xp, x.rows.metric.name
+    if name not in BY_PRODUCT:
+        return estimates
+    least = SMALL_COSINE if name == "cosine" else (x.squares[first] + y.squares[second]) / 32
+    if xp.any(small := estimates < least):
+        pairs = (side[small] for side in xp.broadcast_arrays(first, second))
+        measured = tier_at(x.rows.place).sparse_paired(x.rows, y.exact, *pairs)
+        estimates[small] = measured * measured if name == "euclidean" else measured
+    return xp.sqrt(estimates) if name == "euclidean" else estimates
