@@ -126,7 +126,7 @@ def test_column_weights(rng):
 
 @pytest.mark.parametrize("method", ["complete", "average", "weighted"])
 def test_a_matrix_that_cannot_fit_is_refused_at_once(rng, method):
-    with pytest.raises(MemoryError, match=r"1,000,000 x 1,000,000.*8,000.0 GB.*Ward.*MergedKMeans"):
+    with pytest.raises(MemoryError, match=r"500,000 x 1,000,000.*4,000.0 GB.*Ward.*MergedKMeans"):
         linkage(rng.random((1_000_000, 1)), method)
     with covey.config(memory="1MB"), pytest.raises(MemoryError, match=r"0.008 GB.*budget is 0.001"):
         linkage(rng.random((1000, 1)), method)

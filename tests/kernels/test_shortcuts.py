@@ -13,7 +13,17 @@ from support.data import HARD, blobs
 
 import covey
 from covey.cluster import KMeans, _linkage, _reciprocal, linkage
-from covey.kernels import _cpu, _encoding, _knn, _wide_sums, knn, linear_map, pairwise_distances
+from covey.kernels import (
+    _cpu,
+    _encoding,
+    _knn,
+    _savings,
+    _wide_sums,
+    knn,
+    linear_map,
+    pairwise_distances,
+)
+from covey.kernels._cpu import merging
 from covey.kernels._cpu.select import smallest
 from covey.metrics import silhouette_samples
 from covey.neighbors import NearestNeighbors
@@ -123,6 +133,60 @@ def test_linkages_by_their_ways_for_many_rows(rng, monkeypatch, method):
     monkeypatch.setattr(_reciprocal, "_MANY_ROWS", 0)
     X = blobs(rng, 2100, 3)
     assert_allclose(linkage(X, method), hierarchy.linkage(X, method), rtol=1e-9)
+
+
+@settings(max_examples=60)
+@given(
+    seed=SEEDS,
+    kind=KINDS,
+    rows=st.integers(3, 120),
+    listed=st.sampled_from([1, 2, 16]),
+    stored=st.booleans(),
+    method=st.sampled_from(["average", "complete", "weighted"]),
+    metric=st.sampled_from(["euclidean", "manhattan"]),
+)
+def test_lists_of_near_clusters_merge_a_nearest_pair(
+    seed, kind, rows, listed, stored, method, metric
+):
+    X = HARD[kind](np.random.default_rng(seed), rows, 4)
+    with (
+        mock.patch.multiple(merging, _LISTED=listed, _ROWS_PER_LISTED=1),
+        mock.patch.object(_reciprocal, "_MANY_ROWS", np.inf if stored else 0),
+    ):
+        Z = linkage(X, method, metric)
+    # Ties allow several dendrograms, so replay this one on the whole matrix.
+    between = np.full((2 * rows - 1,) * 2, np.inf)
+    between[:rows, :rows] = oracle.distances(X, X, metric) + np.diag([np.inf] * rows)
+    sizes = np.append(np.ones(rows), Z[:, 3])
+    for new, (*pair, height, _) in enumerate(Z, rows):
+        pair = np.array(pair, int)
+        assert_allclose([between[tuple(pair)], between.min()], height, rtol=1e-11)
+        weights = sizes[pair] if method == "average" else None
+        merged = (
+            between[pair].max(0) if method == "complete" else np.average(between[pair], 0, weights)
+        )
+        between[new] = between[:, new] = merged
+        between[pair] = between[:, pair] = np.inf
+
+
+@pytest.mark.parametrize("method", ["average", "complete", "weighted"])
+def test_the_largest_float_can_stand_for_no_link(method):
+    D = np.full((6, 6), most := np.finfo(float).max)
+    D[0, 1] = D[1, 0] = D[2, 3] = D[3, 2] = 1
+    np.fill_diagonal(D, 0)
+    assert_allclose(linkage(D, method, "precomputed")[:, 2], [1, 1, most, most, most], rtol=1e-15)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_seeds_are_the_same_whether_screened_or_not(rng, monkeypatch, metric, weighted):
+    X, weights = blobs(rng, 5003, 9), rng.integers(3, size=5003) if weighted else None
+    found = []
+    for few in (0, 5, 99):
+        monkeypatch.setattr(_savings, "_FEW_SEEDS", few)
+        model = KMeans(25, max_iter=1, metric=metric, random_state=0)
+        found.append(model.fit(X, sample_weight=weights).cluster_centers_)
+    assert_array_equal(found[1:], found[:-1])
 
 
 @pytest.mark.parametrize("outputs", [1, 3, 5])

@@ -30,8 +30,8 @@ def linkage(
         Or the square matrix with ``metric="precomputed"``, or SciPy's condensed form of it.
     method : {"single", "complete", "average", "weighted", "ward", "centroid", "median"}
         As SciPy defines them. The last three are Euclidean, and take rows rather than distances.
-        Complete, average and weighted linkage need an n x n float64 matrix, and refuse at once if
-        it does not fit; the others need memory linear in n.
+        Complete, average and weighted linkage need up to an n x n float64 matrix, and refuse at
+        once if it does not fit; the others need memory linear in n.
     metric, p, w
         As for `covey.kernels.pairwise_distances`.
 
@@ -91,7 +91,7 @@ def _merges(rows: Rows, method: str, sizes: HostArray) -> Merges:
         return Merges(first, second, heights).by_height(first * len(rows) + second)
     by_size = method not in ("weighted", "median")
     if method not in _ON_CENTROIDS:
-        return merge_reciprocals(matrix_clusters(symmetric(rows), method), sizes, by_size, rows)
+        return merge_reciprocals(matrix_clusters(symmetric(rows), method), sizes, by_size)
 
     xp, metric = rows.xp, rows.metric
     # Centroids of rows far from the origin would lose the digits that tell them apart.

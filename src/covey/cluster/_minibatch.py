@@ -19,6 +19,10 @@ from covey.cluster._lloyd import moved_centers, on_sphere, origins_for, pulls, s
 from covey.kernels import Assigner, Rows, bind, distances_to, group_sums
 
 _CELLS_AT_ONCE = 1 << 20  # many batches are fetched together: from a cluster, each fetch is slow
+# The cost is smoothed over a pass, but over no more than this, with the rows being for each
+# cluster.
+# A longer memory would go on forgetting the first costs, and take that for progress.
+_BATCHES_SMOOTHED, _ROWS_SMOOTHED = 100, 1000
 _ROWS_TO_JUDGE = 10  # for each cluster, between looks for centres that get no rows
 
 
@@ -104,7 +108,8 @@ class MiniBatchKMeans(MeansClusterer):
             rng, count = random_generator(self.random_state), len(data)
             size, means = min(size, count), self._begin(data, rng)
             least_shift = tol * mean_variance(data) if tol else -1.0
-            steps, rate = max_iter * count // size, min(1.0, 2 * size / (count + 1))
+            window = min(count, _BATCHES_SMOOTHED * size + _ROWS_SMOOTHED * means.centers.shape[0])
+            steps, rate = max_iter * count // size, min(1.0, 2 * size / (window + 1))
             smoothed, best, idle = math.nan, math.inf, 0
             for batch in _batches(data, size, steps, rng):
                 report("Moving the centres", means.steps, steps)

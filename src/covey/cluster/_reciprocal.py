@@ -5,7 +5,8 @@ the nearer of its parts was. So such a pair would merge sooner or later whatever
 a cluster's nearest stays that until it is merged (Bruynooghe 1977; Murtagh 1983).
 """
 
-from typing import Protocol
+import functools
+from typing import Protocol, cast
 
 import numpy as np
 
@@ -38,17 +39,11 @@ class Clusters(Protocol):
     ) -> None: ...
 
 
-def merge_reciprocals(
-    clusters: Clusters, sizes: HostArray, by_size: bool, rows: Rows | None = None
-) -> Merges:
-    """Without `by_size`, the two sides of a merge count alike. If the clusters begin as `rows`
-    under their own metric, a search among those spares reading a whole matrix once."""
+def merge_reciprocals(clusters: Clusters, sizes: HostArray, by_size: bool) -> Merges:
+    """Without `by_size`, the two sides of a merge count alike."""
     n, sizes = len(sizes), sizes.astype(np.float64)
     distance, nearest, height = np.zeros(n), np.zeros(n, np.int64), np.zeros(n)
     alive, stale, quota, rounds = np.arange(n), np.ones(n, bool), n, []
-    if rows is not None and n > _MANY_ROWS and rows.metric.norm and rows.columns < _MANY_COLUMNS:
-        found = neighbors(rows, Screened(rows), 1, rows.xp.float64, exclude_self=True)
-        distance[:], nearest[:], stale[:] = to_host(found[0])[:, 0], to_host(found[1])[:, 0], False
     while len(alive) > 1:
         report("Merging clusters", n - len(alive), n - 1)
         asking = alive[stale[alive]]
@@ -64,8 +59,10 @@ def merge_reciprocals(
         kept, gone, heights = _pairs(alive[~stale[alive]], distance, nearest, stale)
         quota = max(_LEAST_QUERIES, 8 * len(kept))
         if len(kept):
-            ones = np.ones(len(kept))
-            clusters.merge(kept, gone, (sizes[kept], sizes[gone]) if by_size else (ones, ones))
+            first, second = (sizes[kept], sizes[gone]) if by_size else np.ones((2, len(kept)))
+            # Scaled exactly, so that no weighted sum of distances overflows.
+            scale = np.ldexp(1.0, -np.frexp(first + second)[1])
+            clusters.merge(kept, gone, (first * scale, second * scale))
             # Rounding must not put a merge below one of its parts.
             height[kept] = np.maximum(heights, np.maximum(height[kept], height[gone]))
             rounds.append(Merges(kept, gone, height[kept]))
@@ -97,15 +94,30 @@ def _pairs(fresh: HostArray, distance: HostArray, nearest: HostArray, stale: Hos
 
 
 def matrix_clusters(rows: Rows, method: str) -> Clusters:
-    n = len(rows)
+    n, tier, float64, farthest = (
+        len(rows),
+        tier_at(rows.place),
+        rows.xp.float64,
+        method == "complete",
+    )
+    # A tier may do without single rows' distances. Then symmetry saves nothing, so rows must be
+    # short.
+    sparing = getattr(tier, "merge_rows", None)
+    if n <= _MANY_ROWS or rows.columns >= _MANY_COLUMNS or not rows.metric.norm:
+        sparing = None
+    height = n // 2 if sparing else n
     check_working_matrix_fits(
         rows.place,
-        8 * n * n,
-        f"The {n:,} x {n:,} matrix for {method} linkage",
+        8 * height * n,
+        f"The {height:,} x {n:,} matrix for {method} linkage",
         "Ward, single, centroid and median linkage need none, and MergedKMeans takes any linkage.",
     )
-    distances = distance_matrix(rows, rows.as_points(), rows.xp.float64)
-    return tier_at(rows.place).merge_matrix(distances, farthest=method == "complete")
+    if sparing:
+        search = functools.partial(
+            neighbors, rows, Screened(rows), dtype=float64, exclude_self=True
+        )
+        return cast(Clusters, sparing(rows, search, farthest))
+    return tier.merge_matrix(distance_matrix(rows, rows.as_points(), float64), farthest)
 
 
 class WardClusters:

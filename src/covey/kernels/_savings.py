@@ -11,7 +11,9 @@ from covey.kernels._pairwise import distance_matrix
 from covey.kernels._prepare import distances_to
 
 _PADDING = 64  # a fused reducer reads whole vectors
-_ROWS_PER_PIECE = 8192
+_ROWS_PER_PIECE = 16384
+# While seeds are few, a candidate wins so many rows that screening the others out does not pay.
+_FEW_SEEDS, _CACHED_CELLS = 32, 1 << 20
 
 
 class Savings:
@@ -20,7 +22,7 @@ class Savings:
     def __init__(self, screened: Screened, weights: Array | None, first: int) -> None:
         self._screened, self._weights = screened, weights
         self._rows = rows = screened.rows
-        self._points = rows.as_points()
+        self._points, self._seeds = rows.as_points(), 1
         self._padded = rows.place.full(len(rows) + _PADDING, 0.0, rows.xp.float64)
         self._padded[: len(rows)] = distances_to(rows, self._points[first : first + 1])
 
@@ -34,6 +36,7 @@ class Savings:
 
     def adopt(self, seed: int) -> None:
         self._measure(np.array([seed]), adopt=True)
+        self._seeds += 1
 
     def _measure(self, candidates: HostArray, adopt: bool) -> HostArray:
         rows, screened, weights = self._rows, self._screened, self._weights
@@ -43,7 +46,9 @@ class Savings:
         # On a tiny table, compiling it would take longer than it could ever save.
         if fused is None or rows.metric.precomputed or 32 * work < screened.tier.SMALL_WORK:
             return self._measure_all(candidates, adopt)
-        screen = screened.screen_resolving(float(sample_median(self.closest)), 16 * work)
+        screen = screened.exact
+        if self._seeds > _FEW_SEEDS or n * rows.columns > _CACHED_CELLS:
+            screen = screened.screen_resolving(float(sample_median(self.closest)), 16 * work)
         encoding = screened.encoding(screen, min(8, 2 * (n // _ROWS_PER_PIECE) or 1))
         encoded = screened.tier.encode(screen, rows[candidates])
 
@@ -53,7 +58,7 @@ class Savings:
             weight = None if weights is None else weights[span]
             return fused(screen, some, encoded, bounds, closest, weight, adopt)
 
-        workers = screened.tier.workers(work / 2)
+        workers = screened.tier.workers(work / 4)
         return np.sum(parallel_map(measure, encoding.spans, workers), axis=0)
 
     def _measure_all(self, candidates: HostArray, adopt: bool) -> HostArray:

@@ -127,6 +127,9 @@ class Tier(Protocol):
     def sparse_products(self, rows: SparseMatrix, others: Encoded | SparseMatrix) -> Array:
         """A dense float64 matrix: with exactly encoded rows, or with a sparse matrix's columns."""
 
+    def sparse_dots(self, rows: SparseMatrix, table: Array, chosen: Array) -> Array:
+        """Each row's product with the line of a dense float64 table that is `chosen` for it."""
+
     def sparse_paired(self, queries: Rows, points: Rows, first: Array, second: Array) -> Array:
         """`paired` between sparse rows, with the very bits that their dense forms would give."""
 

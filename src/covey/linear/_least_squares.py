@@ -7,18 +7,20 @@ equations). Factors are small, and on the host.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.linalg.lapack import dtrtri
 
 from covey._backend.arrays import HostArray
-from covey._backend.threads import serial_blas
+from covey._backend.threads import parallel_map, serial_blas, thread_count
 from covey._blocks import Dataset
 from covey.linear._design import Design
 from covey.linear._precise import Pair, power_of_two
 
 _EPS = np.finfo(np.float64).eps
 _SMALL = 10_000  # cells, up to which QR costs next to nothing
+_MANY_COLUMNS = 200
 _WELL_CONDITIONED = 1e-5  # the Gram matrix's least eigenvalue over its greatest
 _HARMLESS = 300.0  # the most that one pass may magnify rounding by, which leaves 13 digits
 
@@ -40,19 +42,15 @@ class _Centred(NamedTuple):
     means: HostArray  # of X and y, from their origins
     lengths: HostArray  # of the centred columns of X and y
     singular_values: HostArray
-    directions: HostArray  # the right singular vectors, as columns
-    projections: HostArray  # of y on the left singular vectors
+    directions: HostArray  # orthonormal columns that span the rows of X
+    root: HostArray  # times its transpose, the inverse of the centred Gram matrix in X's own units
+    projections: HostArray  # of y on the orthonormal columns of ``X @ root``
 
     @property
     def units(self) -> HostArray:
         """What X's columns were divided by; infinity for a constant one."""
         lengths = self.lengths[: len(self.directions)]
         return np.where(lengths > 0, lengths, np.inf)
-
-    @property
-    def root(self) -> HostArray:
-        """Times its transpose, the inverse of the centred Gram matrix."""
-        return self.directions / self.singular_values / self.units[:, None]
 
 
 def _from_gram(design: Design, gram: HostArray) -> _Centred | None:
@@ -64,16 +62,30 @@ def _from_gram(design: Design, gram: HostArray) -> _Centred | None:
         return None
     lengths = np.sqrt(np.diag(centred))
     varies, units = lengths[:d] > 0, np.where(lengths[:d] > 0, lengths[:d], 1)[:, None]
-    values, vectors = np.linalg.eigh((centred[:d, :d] / units / units.T)[np.ix_(varies, varies)])
-    if not len(values) or values[0] < _WELL_CONDITIONED * values[-1]:
+    if not varies.any():
         return None
-    singular, directions = np.sqrt(values[::-1]), np.zeros((d, len(values)))
-    directions[varies] = vectors[:, ::-1]
-    projections = directions.T @ (centred[:d, d:] / units) / singular[:, None]
-    return _Centred(weight, means, lengths, singular, directions, projections)
+    correlations = (centred[:d, :d] / units / units.T)[np.ix_(varies, varies)]
+    workers = thread_count() if d >= _MANY_COLUMNS else 1
+    tasks: list[Callable[..., Any]] = [np.linalg.eigvalsh, _inverse_root]
+    values, inverse = parallel_map(lambda task: task(correlations), tasks, workers)
+    if inverse is None or values[0] < _WELL_CONDITIONED * values[-1]:
+        return None
+    root = np.zeros((d, len(values)))
+    root[varies] = inverse / units[varies]
+    axes, projections = np.eye(d)[:, varies], root.T @ centred[:d, d:]
+    return _Centred(weight, means, lengths, np.sqrt(values[::-1]), axes, root, projections)
 
 
-def _from_triangle(design: Design) -> _Centred:
+def _inverse_root(gram: HostArray) -> Any:
+    """From Cholesky's factor, which is far cheaper than eigenvectors; None if it has none."""
+    try:
+        return dtrtri(np.linalg.cholesky(gram).T, overwrite_c=True)[0]
+    except np.linalg.LinAlgError:
+        return None
+
+
+def _from_triangle(design: Design) -> tuple[_Centred, HostArray]:
+    """And all the singular values, the negligible ones too."""
     d, triangle = design.d, design.triangle()
     weight, means, rest = 0.0, np.zeros(triangle.shape[1] - 1), triangle[:, 1:]
     if design.intercept:
@@ -81,7 +93,17 @@ def _from_triangle(design: Design) -> _Centred:
     lengths = np.linalg.norm(rest, axis=0)
     scaled = rest[:, :d] / np.where(lengths[:d] > 0, lengths[:d], 1)
     directions, singular, left = _svd(scaled.T)
-    return _Centred(weight, means, lengths, singular, directions, left @ rest[:, d:])
+    units = np.where(lengths[:d] > 0, lengths[:d], np.inf)
+    # Only the directions count that stand above the rounding of the stored values and of the
+    # factor.
+    stored = design.eps * np.hypot(1, (design.origins[0] + means[:d]) * weight**0.5 / units)
+    noise = np.minimum(np.sqrt(stored**2 @ directions**2), 1e-3)
+    real = singular > noise + _EPS * (16 + d + design.rows**0.5) * singular.max(initial=0)
+    directions, projections = directions.compress(real, axis=1), left[real] @ rest[:, d:]
+    root = directions * (1 / singular[real])
+    root *= 1 / units[:, None]
+    kept = _Centred(weight, means, lengths, singular[real], directions, root, projections)
+    return kept, singular
 
 
 def _svd(matrix: HostArray) -> tuple[HostArray, HostArray, HostArray]:
@@ -109,37 +131,22 @@ def least_squares(data: Dataset, intercept: bool, check: Callable[[], None]) -> 
         ):
             check()
         quick = None if gram is None else _from_gram(design, gram)
-        whole = quick or _from_triangle(design)
-        problem = _within_rank(design, whole)
+        problem, singular = (quick, quick.singular_values) if quick else _from_triangle(design)
         slopes, varies = problem.root @ problem.projections, problem.lengths[:d] > 0
-        determined = np.sum(problem.directions**2, axis=1) > 1 - 1e-10
+        determined = np.vecdot(problem.directions, problem.directions) > 1 - 1e-10
         if not determined[varies].all():
             slopes = _shortest(slopes, problem.directions, problem.lengths[:d], determined)
         solution, squares = _refined(design, problem, slopes, bool(quick))
-        variances = np.where(determined, np.sum(problem.root**2, axis=1), np.nan)
+        variances = np.where(determined, np.vecdot(problem.root, problem.root), np.nan)
         return Solution(
             solution.high[1:],
             _at_zero(design, *solution),
             len(problem.singular_values),
-            whole.singular_values,
+            singular,
             np.append(variances, _intercept_variance(design, problem)),
             squares,
             np.sum(problem.projections**2, axis=0),
         )
-
-
-def _within_rank(design: Design, problem: _Centred) -> _Centred:
-    """With the directions that stand above the rounding of the stored values, and of the factor."""
-    (n, d), singular = (design.rows, design.d), problem.singular_values
-    offsets = (design.origins[0] + problem.means[:d]) * problem.weight**0.5 / problem.units
-    stored = design.eps * np.hypot(1, offsets)
-    noise = np.minimum(np.linalg.norm(problem.directions * stored[:, None], axis=0), 1e-3)
-    real = singular > noise + _EPS * (16 + d + n**0.5) * singular.max(initial=0)
-    return problem._replace(
-        singular_values=singular[real],
-        directions=problem.directions[:, real],
-        projections=problem.projections[real],
-    )
 
 
 def _refined(

@@ -19,6 +19,7 @@ from covey.svm._similarity import Similarity
 _HOST_SET, _DEVICE_SET = 512, 1024
 _SPARE_WORK = 100_000  # steps times rows
 _WHOLE = 1200  # rows whose matrix is small enough to keep
+_WHOLE_IF_LONG, _LONG_ROW = 2400, 100  # or so many, if their similarities are dear
 
 
 class Machine(NamedTuple):
@@ -50,7 +51,9 @@ class _Dual:
 
     def choose(self, rising: HostArray, falling: HostArray) -> None:
         """The worst violators on each side, beside the part of the last set that is still free."""
-        if len(self.active) <= max(self.size, _WHOLE):
+        if len(self.active) <= max(
+            self.size, _WHOLE_IF_LONG if self.rows.columns >= _LONG_ROW else _WHOLE
+        ):
             self.working = self.active
             return
         duals, (lows, highs) = self.duals[self.working], self.bounds[:, self.working]

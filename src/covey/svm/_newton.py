@@ -7,6 +7,7 @@ one's forces: an augmented Lagrangian method (Yan and Li 2020). The forces are f
 variables, so the duality gap bounds the objective's error.
 """
 
+import functools
 import operator
 from typing import NamedTuple
 
@@ -94,9 +95,26 @@ class _Steps:
         count, amounts = rows.shape[0], lookup(curvature, rows)
         if count < len(descent) and (len(descent) > _ALWAYS_DIRECT or not count):
             # Woodbury's identity gives a smaller system, with a line for each row.
+            return self._by_rows(rows, amounts, descent)
+        return _solve_plus_identity(self.design.gram(rows, amounts), descent)
+
+    def _by_rows(self, rows: Array, amounts: Array, descent: HostArray) -> HostArray:
+        if not self.wide:
             part = to_host(self.design.scaled(rows, amounts, slice(None)))
             return descent - _solve_plus_identity(part @ part.T, part @ descent) @ part
-        return _solve_plus_identity(self.design.gram(rows, amounts), descent)
+        (table, products), rows = self._all_rows, to_host(rows)
+        roots, shares = np.sqrt(to_host(amounts)), np.zeros(len(table))
+        gram = products[rows][:, rows] * np.outer(roots, roots)
+        shares[rows] = roots * _solve_plus_identity(gram, roots * (table @ descent)[rows])
+        return descent - shares @ table
+
+    @functools.cached_property
+    def _all_rows(self) -> tuple[HostArray, HostArray]:
+        """And their products with each other, which serve for every step."""
+        values, constant = self.design
+        table = np.empty((values.shape[0], values.shape[1] + 1))
+        table[:, :-1], table[:, -1] = to_host(values), constant
+        return table, table @ table.T
 
     def _iterate(self, curvature: Array, descent: HostArray) -> tuple[HostArray, bool]:
         step, rest, heading = np.zeros_like(descent), descent, descent

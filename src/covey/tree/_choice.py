@@ -155,8 +155,11 @@ def choose_surrogates(
     ):
         found.add(cells, *agreeing_subsets(cells, second > first))
     found.scores[splits.columns, np.flatnonzero(np.diff(splits.starts))] = -np.inf
-    minority = np.where(wanted, np.minimum(first, second), 1)
-    adjusted = np.round((found.scores - np.maximum(first, second)) / minority, 10).T
+    (hopeful,) = np.nonzero(found.scores.max(axis=0) > np.maximum(first, second))
+    first, second = first[hopeful], second[hopeful]
+    gained = found.scores.take(hopeful, axis=1) - np.maximum(first, second)
+    adjusted = np.round(gained / np.minimum(first, second), 10).T
     ranked = np.argsort(-adjusted, axis=1, stable=True)[:, :most]
     nodes, ranks = np.nonzero(np.take_along_axis(adjusted, ranked, axis=1) > 0)
-    return found.tests(ranked[nodes, ranks], nodes), adjusted[nodes, ranked[nodes, ranks]]
+    chosen = ranked[nodes, ranks]
+    return found.tests(chosen, hopeful[nodes]), adjusted[nodes, chosen]

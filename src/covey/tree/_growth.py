@@ -89,9 +89,9 @@ def _at_once(
     tree, children = _split(table.take(rows), nodes, repeated, totals, risk, wanted, how)
     # Each foreseen node must have just the rows that its parent's split sends it.
     child, sizes = children or (np.full(len(rows), -1), np.empty(0))
-    sent = (child[child >= 0] + 1).astype(np.int64) * table.rows + rows[child >= 0]
-    held = (owners(nodes.starts) * table.rows + rows)[nodes.starts[1] :]
-    if len(sizes) + 1 != len(nodes) or not np.array_equal(np.sort(sent), np.sort(held)):
+    (sent,), below = np.nonzero(child >= 0), nodes.starts[1:]
+    sent = sent[np.argsort(child[sent].astype(np.min_scalar_type(len(sizes))), stable=True)]
+    if not (np.array_equal(sizes, np.diff(below)) and np.array_equal(rows[sent], rows[below[0] :])):
         return None
     within, passed = tree.below(tree.risk), tree.below(tree.n_node_samples)
     return tree.pruned(_accepted(tree, within, passed, tree.weighted_n_node_samples[0], limits))
@@ -190,9 +190,11 @@ def _no_tests(nodes: int) -> Tests:
 
 def _heaviest(masses: HostArray, branches: HostArray) -> HostArray:
     """Each node's first branch of the greatest mass."""
-    firsts, parent = np.cumsum(branches) - branches, np.repeat(np.arange(len(branches)), branches)
-    order = np.append(np.lexsort((-masses, parent)), 0)
-    return np.where(branches > 0, order[firsts] - firsts, 0)
+    firsts = np.cumsum(branches) - branches
+    most = np.repeat(np.maximum.reduceat(masses, firsts[branches > 0]), branches[branches > 0])
+    (tops,), heaviest = np.nonzero(masses == most), np.zeros(len(branches), np.int64)
+    heaviest[branches > 0] = tops[tops.searchsorted(firsts[branches > 0])] - firsts[branches > 0]
+    return heaviest
 
 
 def _interleave(*parts: tuple[Tests, HostArray]) -> tuple[Tests, HostArray]:

@@ -9,7 +9,7 @@ from covey.kernels._cpu.encode import encode, span_rows
 from covey.kernels._cpu.foresight import foresee
 from covey.kernels._cpu.forest import components
 from covey.kernels._cpu.lanes import PANEL_BYTES
-from covey.kernels._cpu.merging import merge_matrix
+from covey.kernels._cpu.merging import merge_matrix, merge_rows
 from covey.kernels._cpu.nearest import nearest
 from covey.kernels._cpu.paths import sources_at_once, traverse
 from covey.kernels._cpu.products import row_products
@@ -17,7 +17,7 @@ from covey.kernels._cpu.routing import descend
 from covey.kernels._cpu.select import smallest
 from covey.kernels._cpu.shortlist import shortlist, shortlist_bytes
 from covey.kernels._cpu.spanning import frontier
-from covey.kernels._cpu.sparse import sparse_paired, sparse_products
+from covey.kernels._cpu.sparse import sparse_dots, sparse_paired, sparse_products
 from covey.kernels._cpu.splits import best_thresholds, regroup, run_sums
 from covey.kernels._cpu.store import paired, store, store_roughly, workers
 from covey.kernels._cpu.sums import group_sums, means, shared_sums, swap_sums
@@ -44,6 +44,7 @@ __all__ = [
     "group_sums",
     "means",
     "merge_matrix",
+    "merge_rows",
     "nearest",
     "nearest_unencoded",
     "paired",
@@ -57,6 +58,7 @@ __all__ = [
     "smallest",
     "sources_at_once",
     "span_rows",
+    "sparse_dots",
     "sparse_paired",
     "sparse_products",
     "spatial_order",

@@ -8,7 +8,7 @@ within.
 import numpy as np
 
 from covey._backend.arrays import HostArray
-from covey.kernels._cpu.jit import frozen, kernel
+from covey.kernels._cpu.jit import frozen, helper, kernel
 from covey.kernels._cpu.lanes import bits, count_bits, load, lowest_bit, packet_zeros, store
 from covey.kernels._cpu.vectors import minimum
 from covey.kernels._tree import PACKET
@@ -89,3 +89,17 @@ def _select(values: HostArray, kept: HostArray, positions: HostArray, order: Hos
                 rank += count_bits(ahead & ((1 << min(found - start, PACKET)) - 1))
             if rank < count:
                 order[row, rank] = positions[slot]
+
+
+@helper
+def insert(distances: HostArray, ids: HostArray, distance: float, point: int) -> None:
+    """Into a list that is sorted by distance and then id, dropping its last."""
+    slot = np.uint64(ids.size - 1)
+    if distance > distances[slot] or (distance == distances[slot] and point > ids[slot]):
+        return
+    while slot:
+        before = slot - np.uint64(1)
+        if distance > distances[before] or (distance == distances[before] and point > ids[before]):
+            break
+        distances[slot], ids[slot], slot = distances[before], ids[before], before
+    distances[slot], ids[slot] = distance, point

@@ -14,7 +14,7 @@ from covey._backend.threads import parallel_map
 from covey.kernels import _formulas
 from covey.kernels._cpu import vectors
 from covey.kernels._cpu.jit import frozen, kernel
-from covey.kernels._cpu.lanes import load, store, zeros_for
+from covey.kernels._cpu.lanes import load, prefetch, store, zeros_for
 from covey.kernels._cpu.store import workers
 from covey.kernels._cpu.tiles import NO_EXTRA, Pair, Side, compiled
 from covey.kernels._cpu.vectors import F64, I32, I64, Vectors
@@ -22,6 +22,7 @@ from covey.kernels._rows import Rows
 from covey.kernels._screens import Encoded
 
 _PAST_THE_END = 1 << 40
+_AHEAD = 24  # cells
 
 
 def _parts(matrix: SparseMatrix) -> tuple[HostArray, ...]:
@@ -62,11 +63,28 @@ def _times_panels(rows: Any, panels: HostArray, out: HostArray) -> None:
         for row in range(out.shape[0]):
             total = zero
             for cell in range(starts[row], starts[row + 1]):
-                total = (
-                    total
-                    + load(panels, (panel * columns + indices[cell]) * lanes, zero) * data[cell]
-                )
+                coming = (panel * columns + indices[min(cell + _AHEAD, data.size - 1)]) * lanes
+                prefetch(panels, coming)
+                prefetch(panels, coming + lanes - 1)
+                line = load(panels, (panel * columns + indices[cell]) * lanes, zero)
+                total = total + line * data[cell]
             store(out, (row * count + panel) * lanes, total)
+
+
+def sparse_dots(rows: SparseMatrix, table: HostArray, chosen: HostArray) -> HostArray:
+    out = np.empty(rows.shape[0])
+    _dots(_parts(rows), frozen(table), frozen(chosen), out)
+    return out
+
+
+@kernel
+def _dots(rows: Any, table: HostArray, chosen: HostArray, out: HostArray) -> None:
+    data, indices, starts = rows
+    for row in range(out.size):
+        line, total = table[chosen[row]], 0.0
+        for cell in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+            total += line[np.uint32(indices[cell])] * data[cell]
+        out[row] = total
 
 
 def sparse_paired(queries: Rows, points: Rows, first: HostArray, second: HostArray) -> HostArray:

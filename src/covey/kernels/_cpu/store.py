@@ -1,5 +1,6 @@
 """The reducers that keep every distance: of all pairs, or of listed pairs."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -18,7 +19,7 @@ from covey.kernels._rows import Rows
 from covey.kernels._screens import Encoded, Precision, Screen
 
 # Waking a thread takes about as long as this many column differences.
-_WORK_PER_THREAD = 1e6
+_WORK_PER_THREAD = 4e6  # less takes no longer than waking a thread
 _CACHED_PANEL_BYTES = 1 << 19
 
 
@@ -27,20 +28,16 @@ def workers(work: float) -> int:
 
 
 def store(screen: Screen, queries: Rows, points: Rows, out: HostArray) -> None:
-    metric = compiled(screen.metric)
+    encoders = functools.partial(encode, screen), functools.partial(encode_panels, screen)
+    _fill_all(screen, queries, points, out, encoders, functools.partial(store_encoded, screen))
 
-    def fill(rows: Encoded, panels: Encoded, corner: tuple[int, ...], out: HostArray) -> None:
-        tail = np.empty(panels.values.shape[2], out.dtype)
-        _store(metric, rows_of(rows), rows_of(panels), corner, tail, out)
 
-    _fill_all(
-        screen,
-        queries,
-        points,
-        out,
-        (lambda r: encode(screen, r), lambda r: encode_panels(screen, r)),
-        fill,
-    )
+def store_encoded(
+    screen: Screen, queries: Encoded, points: Encoded, corner: tuple[int, ...], out: HostArray
+) -> None:
+    """Into the part of `out` whose top, bottom, left and right are `corner`."""
+    tail = np.empty(points.values.shape[2], out.dtype)
+    _store(compiled(screen.metric), rows_of(queries), rows_of(points), corner, tail, out)
 
 
 def store_roughly(queries: Rows, points: Rows, out: HostArray, narrow_too: bool) -> bool:

@@ -129,9 +129,15 @@ def _add_row(total: HostArray, row: HostArray, origin: HostArray, weight: float)
 
 
 def means(sums: HostArray, origins: HostArray, previous: HostArray) -> tuple[HostArray, float]:
-    found, squares = np.empty(previous.shape), np.zeros(previous.shape[1])
-    _means(sums, origins, frozen(previous), found, squares)
-    return found, float(squares.sum())
+    found, columns, previous = np.empty(previous.shape), previous.shape[1], frozen(previous)
+    parts = list(blocks(len(found), max(1, (1 << 18) // columns)))
+
+    def some(groups: slice) -> float:
+        squares = np.zeros(columns)
+        _means(sums[groups], origins[groups], previous[groups], found[groups], squares)
+        return float(squares.sum())
+
+    return found, sum(parallel_map(some, parts, workers(16 * found.size)))
 
 
 @kernel

@@ -10,6 +10,7 @@ from covey._backend.threads import parallel_map
 from covey.kernels._cpu.forest import find, flatten, unite, unite_all
 from covey.kernels._cpu.jit import helper, kernel
 from covey.kernels._cpu.lanes import bits, count_bits, load, lowest_bit, packet_zeros
+from covey.kernels._cpu.select import insert
 from covey.kernels._cpu.store import workers
 from covey.kernels._cpu.tiles import NO_EXTRA
 from covey.kernels._cpu.walking import (
@@ -92,7 +93,7 @@ def _nearest(nodes: Any, packets: Any, rules: Any, distances: HostArray, ids: Ho
                             slot, slots = lowest_bit(slots), slots & (slots - 1)
                             if not own.size or labels[start + slot] != own[row]:
                                 distance = decide(packets, first, lane, start, slot)
-                                _insert(distances[row], ids[row], distance, point_ids[start + slot])
+                                insert(distances[row], ids[row], distance, point_ids[start + slot])
                         reach = distances[row, last]
                         if rivals and caps[own[row]] < reach:
                             reach = distances[row, last] = caps[own[row]]
@@ -140,19 +141,6 @@ def _begin_list(
         distances[rank] = decide(packets, first, lane, start, ranked[rank])
         ids[rank] = point_ids[start + ranked[rank]]
     return 0
-
-
-@helper
-def _insert(distances: HostArray, ids: HostArray, distance: float, point: int) -> None:
-    slot = np.uint64(ids.size - 1)
-    if distance > distances[slot] or (distance == distances[slot] and point > ids[slot]):
-        return
-    while slot:
-        before = slot - np.uint64(1)
-        if distance > distances[before] or (distance == distances[before] and point > ids[before]):
-            break
-        distances[slot], ids[slot], slot = distances[before], ids[before], before
-    distances[slot], ids[slot] = distance, point
 
 
 def walk_count(

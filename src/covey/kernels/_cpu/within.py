@@ -8,7 +8,16 @@ from covey._backend.arrays import HostArray
 from covey.kernels._cpu.bounds import ceiling
 from covey.kernels._cpu.encode import panels_of, rows_of
 from covey.kernels._cpu.jit import helper, kernel
-from covey.kernels._cpu.lanes import ROWS, bits, convert_like, load, lowest_bit, zeros_for
+from covey.kernels._cpu.lanes import (
+    ROWS,
+    bits,
+    convert_like,
+    lane_sum,
+    load,
+    lowest_bit,
+    store,
+    zeros_for,
+)
 from covey.kernels._cpu.tiles import (
     NO_EXTRA,
     PAIRS,
@@ -18,7 +27,7 @@ from covey.kernels._cpu.tiles import (
     stored,
     worst_score,
 )
-from covey.kernels._cpu.vectors import minimum
+from covey.kernels._cpu.vectors import maximum, minimum
 from covey.kernels._screens import Bounds, Encoded, Screen
 
 _PENDING = 256
@@ -74,6 +83,11 @@ def savings(
 ) -> HostArray:
     """See `_savings.Savings`. `closest` is padded to whole panels."""
     totals = np.zeros(len(candidates.rows))
+    if screen.exact:
+        weights = NO_EXTRA if weights is None else np.resize(weights, -(-len(weights) // 32) * 32)
+        operands = rows_of(candidates), rows_of(rows)
+        _all_savings(compiled(screen.metric), *operands, closest, weights, adopt, totals)
+        return totals
     pending = np.empty((2, _PENDING + 32 * totals.size), np.int64)
     screened = compiled(screen.metric), rows_of(candidates), rows_of(rows), tuple(bounds)
     exact = compiled(rows.rows.metric), stored(candidates.rows), stored(rows.rows)
@@ -81,6 +95,41 @@ def savings(
     worst = worst_score(rows.values.dtype)
     _savings(screened, exact, state, float(worst), adopt, pending[0], pending[1])
     return totals
+
+
+@kernel
+def _all_savings(
+    metric: Any,
+    candidates: Any,
+    rows: Any,
+    closest: HostArray,
+    weights: HostArray,
+    adopt: bool,
+    totals: HostArray,
+) -> None:
+    """Lanes past the last row must be 0 in `closest`, so that they save nothing."""
+    (panels, _, lanes), zero = rows[0].shape, zeros_for(rows[0])
+    for candidate in range(0, totals.size, ROWS):
+        w = x = y = z = zero
+        for panel in range(panels):
+            tile, before = (
+                score_tile(metric, candidates, candidate, rows, panel),
+                load(closest, panel * lanes, zero),
+            )
+            weight = load(weights, panel * lanes, zero) if weights.size else zero + 1.0
+            w, x = (
+                w + weight * maximum(before - tile[0], 0.0),
+                x + weight * maximum(before - tile[1], 0.0),
+            )
+            y, z = (
+                y + weight * maximum(before - tile[2], 0.0),
+                z + weight * maximum(before - tile[3], 0.0),
+            )
+            if adopt:
+                store(closest, panel * lanes, minimum(before, tile[0]))
+        sums = lane_sum(w), lane_sum(x), lane_sum(y), lane_sum(z)
+        for r in range(min(ROWS, totals.size - candidate)):
+            totals[candidate + r] = sums[r]
 
 
 @kernel

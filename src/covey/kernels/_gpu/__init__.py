@@ -16,7 +16,7 @@ from covey.kernels._portable.merging import merge_matrix
 from covey.kernels._portable.paths import sources_at_once, traverse
 from covey.kernels._portable.reducers import means, row_products, shared_sums
 from covey.kernels._portable.spanning import frontier
-from covey.kernels._portable.sparse import sparse_paired, sparse_products
+from covey.kernels._portable.sparse import sparse_dots, sparse_paired, sparse_products
 from covey.kernels._portable.splits import best_thresholds, descend, regroup, run_sums
 from covey.kernels._portable.walks import boxes, components, spatial_order
 
@@ -55,6 +55,7 @@ __all__ = [
     "smallest",
     "sources_at_once",
     "span_rows",
+    "sparse_dots",
     "sparse_paired",
     "sparse_products",
     "spatial_order",

@@ -19,7 +19,7 @@ from covey.kernels._portable.reducers import (
     within,
 )
 from covey.kernels._portable.spanning import frontier
-from covey.kernels._portable.sparse import sparse_paired, sparse_products
+from covey.kernels._portable.sparse import sparse_dots, sparse_paired, sparse_products
 from covey.kernels._portable.splits import best_thresholds, descend, regroup, run_sums
 from covey.kernels._portable.walks import (
     boxes,
@@ -63,6 +63,7 @@ __all__ = [
     "smallest",
     "sources_at_once",
     "span_rows",
+    "sparse_dots",
     "sparse_paired",
     "sparse_products",
     "spatial_order",

@@ -1,8 +1,8 @@
 """Sparse rows, by way of SciPy's or CuPy's products and a few dense rows at a time."""
 
-from covey._backend.arrays import Array, blocks, place_of
+from covey._backend.arrays import Array, blocks, count_labels, place_of
 from covey._backend.memory import rows_within_budget
-from covey._backend.sparse import SparseMatrix
+from covey._backend.sparse import SparseMatrix, repeated
 from covey.kernels._rows import Rows
 from covey.kernels._screens import Encoded
 from covey.kernels._tiers import tier_at
@@ -14,6 +14,13 @@ def sparse_products(rows: SparseMatrix, others: Encoded | SparseMatrix) -> Array
     if isinstance(others, SparseMatrix):
         return (left @ others.with_data(xp.astype(others.data, xp.float64)).tocsr()).toarray()
     return left @ xp.astype(others.rows.values, xp.float64, copy=False).T
+
+
+def sparse_dots(rows: SparseMatrix, table: Array, chosen: Array) -> Array:
+    place, count = place_of(rows), rows.shape[0]
+    cells = rows.indices + repeated(chosen * rows.columns, rows.starts)
+    terms = place.xp.take(place.xp.reshape(table, (-1,)), cells) * rows.data
+    return count_labels(repeated(place.arange(count), rows.starts), count, terms)
 
 
 def sparse_paired(queries: Rows, points: Rows, first: Array, second: Array) -> Array:

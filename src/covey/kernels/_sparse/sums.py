@@ -1,6 +1,5 @@
 """The reducers that keep or add up every distance, and the sums of groups of rows."""
 
-
 from covey._backend.arrays import (
     HOST,
     Array,
@@ -71,19 +70,17 @@ def paired(queries: Rows, points: Rows, first: Array, second: Array) -> Array:
     if points.sparse or metric.name not in BY_PRODUCT:
         return tier.sparse_paired(queries, y.exact, first, second)
     # A dense point has a cell in every column, so merging would take far longer than a product.
-    out, lined_up = place.empty(first.shape[0], xp.float64), xp.reshape(points.values, (-1,))
-    lined_up = xp.astype(lined_up, xp.float64, copy=False)
+    out, table = (
+        place.empty(first.shape[0], xp.float64),
+        xp.astype(points.values, xp.float64, copy=False),
+    )
+    table = table if metric.weights is None else table * place.put(metric.weights)
 
     def measure(block: slice) -> None:
-        x, chosen = Operand(queries[first[block]]), second[block]
-        values = x.rows.values
-        cells = values.indices + repeated(chosen * points.columns, values.starts)
-        terms = xp.take(lined_up, cells) * values.data
-        if metric.weights is not None:
-            terms *= xp.take(place.put(metric.weights), values.indices)
-        products = count_labels(
-            repeated(place.arange(len(x.rows)), values.starts), len(x.rows), terms
-        )
+        own, chosen = first[block], second[block]
+        in_a_run = place is HOST and (xp.diff(own) == 1).all()
+        x = Operand(queries[own[0] : own[-1] + 1] if in_a_run else queries[own])
+        products = tier.sparse_dots(x.rows.values, table, chosen)
         if metric.name == "cosine":
             estimates = 1 - products * x.inverse_norms * y.inverse_norms[chosen]
             estimates[(x.rows.extra == 0) & (points.extra[chosen] == 0)] = 0.0
@@ -95,7 +92,7 @@ def paired(queries: Rows, points: Rows, first: Array, second: Array) -> Array:
     size = rows_within_budget(
         place, 64 * cells, int((HOST_TILE if place is HOST else DEVICE_TILE) / cells)
     )
-    parallel_map(measure, blocks(first.shape[0], size), tier.workers(100 * cells * first.shape[0]))
+    parallel_map(measure, blocks(first.shape[0], size), tier.workers(20 * cells * first.shape[0]))
     return out
 
 

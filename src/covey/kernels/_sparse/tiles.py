@@ -12,7 +12,6 @@ from covey._backend.arrays import (
 from covey._backend.memory import rows_within_budget
 from covey._backend.sparse import SparseMatrix
 from covey.kernels._formulas import RUN, SMALL_COSINE
-from covey.kernels._metric import Metric
 from covey.kernels._rows import Rows
 from covey.kernels._screens import Encoded, Screen, exact_screen
 from covey.kernels._tiers import tier_at
@@ -56,15 +55,13 @@ class Operand:
     def squares(self) -> Array:
         """Of the rows' norms."""
         rows, place, xp = self.rows, self.rows.place, self.rows.xp
-        if not rows.sparse and rows.metric.weights is None:
-            values = xp.astype(rows.values, xp.float64, copy=False)
-            return xp.einsum("ij,ij->i", values, values)
-        plain = Metric("sqeuclidean", rows.columns, rows.metric.weights)
-        zeros = rows.values.zero_row() if rows.sparse else xp.zeros_like(rows.values[:1, :])
-        origin = Rows(zeros, plain)
-        each, tier = place.arange(len(rows)), tier_at(place)
-        measure = tier.sparse_paired if rows.sparse else tier.paired
-        return measure(Rows(rows.values, plain), origin, each, xp.zeros_like(each))
+        weights = None if rows.metric.weights is None else place.put(rows.metric.weights)
+        cells = xp.astype(rows.values.data if rows.sparse else rows.values, xp.float64, copy=False)
+        if not rows.sparse:
+            return xp.einsum("ij,ij->i", cells, cells if weights is None else cells * weights)
+        table = place.full(rows.columns, 1.0, xp.float64) if weights is None else weights
+        squared, firsts = rows.values.with_data(cells * cells), place.full(len(rows), 0, xp.int64)
+        return tier_at(place).sparse_dots(squared, table[None, :], firsts)
 
     @functools.cached_property
     def inverse_norms(self) -> Array:
