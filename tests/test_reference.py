@@ -99,10 +99,8 @@ def test_shapes(backend, rng, case):
             )
 
     model = DBSCAN(params["dbscan_eps"], params["dbscan_min_samples"]).fit(X)
-    (labels, core), theirs = (
-        backend.get((model.labels_, model.core_sample_indices_)),
-        np.array(expected["dbscan_labels"]),
-    )
+    labels, core = backend.get((model.labels_, model.core_sample_indices_))
+    theirs = np.array(expected["dbscan_labels"])
     assert (model.n_clusters_, len(core)) == (
         expected["dbscan_n_clusters"],
         expected["dbscan_n_core"],
@@ -117,11 +115,9 @@ def test_shapes(backend, rng, case):
 
 @reference.cases("anomaly")
 def test_anomalies(backend, case):
-    X, truth, params = (
-        backend(reference.rows(case)),
-        reference.table(case)[case["target"]],
-        case["params"],
-    )
+    X = backend(reference.rows(case))
+    truth = reference.table(case)[case["target"]]
+    params = case["params"]
     models = {
         "knn_kth_distance": KNNOutliers(params["knn_k"]),
         "knn_mean_distance": KNNOutliers(params["knn_k"], method="mean"),

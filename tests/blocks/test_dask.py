@@ -94,11 +94,9 @@ def test_least_squares(X, rng, collinear):
 @pytest.mark.usefixtures("on_cluster")
 def test_search_with_either_side_or_both_on_the_cluster(rng):
     X = rng.integers(0, 4, (3000, 5))
-    spread, queries, here = (
-        da.from_array(X, CHUNKS),
-        da.from_array(X[:90], 40),
-        NearestNeighbors(4).fit(X),
-    )
+    spread = da.from_array(X, CHUNKS)
+    queries = da.from_array(X[:90], 40)
+    here = NearestNeighbors(4).fit(X)
     there, expected = NearestNeighbors(4).fit(spread), here.kneighbors(X[:90])
     for found in (there.kneighbors(X[:90]), there.kneighbors(queries), here.kneighbors(queries)):
         assert_array_equal([np.asarray(part) for part in found], expected)

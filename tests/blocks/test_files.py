@@ -95,10 +95,8 @@ def test_neighbours_merge_across_blocks(seed, kind, k):
 @given(seed=st.integers(0, 999), weighted=st.booleans())
 def test_sums_of_moved_rows_follow_plain_lloyd(seed, weighted):
     rng = np.random.default_rng(seed)
-    X, weights = (
-        rng.normal(size=(3000, 3)) + 1e4,
-        10 ** rng.uniform(-6, 6, 3000) if weighted else None,
-    )
+    X = rng.normal(size=(3000, 3)) + 1e4
+    weights = 10 ** rng.uniform(-6, 6, 3000) if weighted else None
     model = KMeans(6, init=X[:6], max_iter=15, tol=0).fit(X, sample_weight=weights)
     assert_allclose(model.cluster_centers_, oracle.lloyd(X, X[:6], 15, weights), rtol=1e-13)
 

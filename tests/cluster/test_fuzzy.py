@@ -17,12 +17,10 @@ def memberships(X, centers, m):
 
 @pytest.mark.parametrize("m", [1.3, 2])
 def test_it_follows_bezdeks_updates(backend, rng, m):
-    X, new, weights, centers = (
-        blobs(rng, 80),
-        blobs(rng, 7),
-        rng.random(80),
-        rng.normal(size=(3, 2)),
-    )
+    X = blobs(rng, 80)
+    new = blobs(rng, 7)
+    weights = rng.random(80)
+    centers = rng.normal(size=(3, 2))
     model = FuzzyCMeans(3, m, centers, tol=0, max_iter=4).fit(backend(X), sample_weight=weights)
     for _ in range(4):
         shares = memberships(X, centers, m).T ** m * weights

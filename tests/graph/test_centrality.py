@@ -67,11 +67,9 @@ def test_random_graphs_against_networkx(backend, seed, n, density, directed, wei
 
 @reference.cases("networks")
 def test_published_networks(backend, case):
-    edges, expected, weighted = (
-        backend(reference.rows(case)),
-        case["expected"],
-        case["params"]["weighted"],
-    )
+    edges = backend(reference.rows(case))
+    expected = case["expected"]
+    weighted = case["params"]["weighted"]
     far, close = (
         graph.Graph(edges, weight_is=kind if weighted else None) for kind in ("length", "strength")
     )

@@ -28,11 +28,9 @@ from covey.kernels._cpu.select import smallest
 from covey.metrics import silhouette_samples
 from covey.neighbors import NearestNeighbors
 
-SEEDS, KINDS, DTYPES = (
-    st.integers(0, 999),
-    st.sampled_from(list(HARD)),
-    st.sampled_from(["f4", "f8"]),
-)
+SEEDS = st.integers(0, 999)
+KINDS = st.sampled_from(list(HARD))
+DTYPES = st.sampled_from(["f4", "f8"])
 
 
 @settings(max_examples=60)
@@ -51,10 +49,8 @@ def test_matrices_from_products_keep_the_contract(seed, kind, dtype, metric, col
     X[-1], Y = X[0], X if own else X[::-1][:333].copy()
     if metric == "cosine" and kind in ("offset", "far clusters", "huge column", "aligned errors"):
         metric = "euclidean"  # all their cosine distances are below the contract's floor
-    found, expected = (
-        pairwise_distances(X, None if own else Y, metric=metric),
-        oracle.distances(X, Y, metric),
-    )
+    found = pairwise_distances(X, None if own else Y, metric=metric)
+    expected = oracle.distances(X, Y, metric)
     floor = 1e-15 * np.sqrt(expected) + 1e-27 if metric == "cosine" else 0
     assert (abs(found - expected) <= (1e-5 if dtype == "f4" else 1e-12) * expected + floor).all()
     assert not own or np.array_equal(found, found.T)

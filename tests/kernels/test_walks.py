@@ -120,10 +120,8 @@ def test_a_search_among_many_copies(backend):
 
 @pytest.mark.backends(*FAST)
 def test_a_large_spanning_tree_is_the_same_on_any_threads(backend, rng):
-    rows, trees = (
-        prepare(backend(blobs(rng, 60_000, 2, 30, 60).round(2)), Metric.parse("euclidean", 2)),
-        [],
-    )
+    rows = prepare(backend(blobs(rng, 60_000, 2, 30, 60).round(2)), Metric.parse("euclidean", 2))
+    trees = []
     for threads in (1, 6):
         with covey.config(threads=threads):
             trees.append(np.unique(backend.get(Proximity(rows).spanning_tree()), axis=1))

@@ -139,10 +139,8 @@ def test_nist(case, copies):
 def test_the_quick_ways_keep_their_digits(rng, rows, columns, scales):
     X = rng.normal(size=(rows, columns)) * np.geomspace(1, scales, columns) + 3
     y = X[:, 0] + rng.normal(size=rows)
-    model, slopes = (
-        LinearRegression().fit(X, y),
-        np.linalg.lstsq(X - X.mean(0), y - y.mean(), 1e-10)[0],
-    )
+    model = LinearRegression().fit(X, y)
+    slopes = np.linalg.lstsq(X - X.mean(0), y - y.mean(), 1e-10)[0]
     assert_allclose(model.coef_, slopes, rtol=0, atol=1e-13)
     assert model.intercept_ == pytest.approx(y.mean() - X.mean(0) @ slopes, abs=1e-12)
     assert model.ss_residual_ == pytest.approx(

@@ -78,10 +78,8 @@ def test_kernel_objective(rng, n, options):
 @pytest.mark.parametrize("shape", ["ovo", "ovr"])
 def test_several_classes_are_laid_out_as_in_scikit_learn(rng, shape):
     X, y = overlapping(rng, 200, classes=4)
-    y, options = (
-        np.array(list("dcba"))[y],
-        {"kernel": "linear", "tol": 1e-8, "decision_function_shape": shape},
-    )
+    y = np.array(list("dcba"))[y]
+    options = {"kernel": "linear", "tol": 1e-8, "decision_function_shape": shape}
     ours, theirs = SVC(**options).fit(X, y), sklearn.svm.SVC(**options).fit(X, y)
     for name in ("support_", "n_support_", "intercept_", "coef_", "dual_coef_"):
         assert_allclose(getattr(ours, name), getattr(theirs, name), atol=1e-3)

@@ -22,10 +22,8 @@ pytestmark = pytest.mark.backends(*QUICK)
 
 
 def agree(backend, name, *arrays, **options):
-    ours, theirs = (
-        getattr(metrics, name)(*map(backend, arrays), **options),
-        getattr(sklearn.metrics, name)(*arrays, **options),
-    )
+    ours = getattr(metrics, name)(*map(backend, arrays), **options)
+    theirs = getattr(sklearn.metrics, name)(*arrays, **options)
     for one, other in zip(
         *(r if isinstance(r, tuple) else [r] for r in (ours, theirs)), strict=True
     ):

@@ -24,11 +24,9 @@ def fitted():
 
     rng = np.random.default_rng(0)
     frame, amount = tables.mixed(rng, 40)
-    X, labels, mixed = (
-        rng.normal(size=(40, 2)) + 6 * (amount[:, None] > 1.6),
-        tables.labelled(amount),
-        learn_table(frame),
-    )
+    X = rng.normal(size=(40, 2)) + 6 * (amount[:, None] > 1.6)
+    labels = tables.labelled(amount)
+    mixed = learn_table(frame)
     on_numbers = [
         cluster.KMeans(2, keep_history=True, random_state=rng),
         cluster.FuzzyCMeans(2, random_state=np.random.RandomState(0)),

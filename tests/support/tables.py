@@ -12,11 +12,9 @@ SIZES = ["S", "M", "L", "XL"]
 
 def mixed(rng, n, gaps=0.15, cities=CITIES):
     """A frame with every kind of column, names that need quoting, and a target that uses them."""
-    age, city, size = (
-        rng.integers(18, 80, n),
-        rng.integers(len(cities), size=n),
-        rng.integers(4, size=n),
-    )
+    age = rng.integers(18, 80, n)
+    city = rng.integers(len(cities), size=n)
+    size = rng.integers(4, size=n)
     days = (age * 20 + rng.integers(300, size=n)).astype("m8[D]")
     frame = pd.DataFrame(
         {

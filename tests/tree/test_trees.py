@@ -197,10 +197,8 @@ def test_a_tree_grown_at_once_is_the_one_grown_by_levels(seed, criterion, limit,
     rng = np.random.default_rng(seed)
     X, y = rng.integers(0, 6, (90, 3)) * [1, 0.1, 1e9], rng.integers(3, size=90)
     kind = DecisionTreeRegressor if criterion == "squared_error" else DecisionTreeClassifier
-    model, weights = (
-        kind(criterion=criterion, **limit),
-        rng.integers(0, 4, 90) if weighted else None,
-    )
+    model = kind(criterion=criterion, **limit)
+    weights = rng.integers(0, 4, 90) if weighted else None
     with mock.patch.object(_growth, "_by_levels", side_effect=AssertionError):
         at_once = dataclasses.asdict(model.fit(X, y, weights).tree_)
     with mock.patch.object(_growth, "_at_once", return_value=None):

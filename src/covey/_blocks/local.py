@@ -108,11 +108,9 @@ class _Plan:
 
     def __init__(self, data: LocalDataset) -> None:
         # It holds no reference to `data`, so that dropping that frees the blocks at once.
-        self._values, self._beside, self._metric = (
-            data.values,
-            (data.weights, data.targets),
-            data.metric,
-        )
+        self._values = data.values
+        self._beside = data.weights, data.targets
+        self._metric = data.metric
         self._place, self._home, self._least_rows = data.place, data.home, data.least_rows
         self.memory, self._kept = settings().memory, dict[int, Block]()
         self._copied_bytes = _copied_bytes(data)

@@ -52,11 +52,9 @@ class Job:
             check_writable(self.output)
         if device == "cuda":
             gpu_place()
-        self.summary, self.notes, self._done = (
-            Summary(f"{title} {file.name}"),
-            list[str](),
-            list[str](),
-        )
+        self.summary = Summary(f"{title} {file.name}")
+        self.notes = list[str]()
+        self._done = list[str]()
         self.open(file)
 
     def open(self, file: Path) -> None:

@@ -73,10 +73,8 @@ def numeric_input(
         for block in blocks(len(values), _CELLS_AT_ONCE // values.shape[1]):
             scaler.partial_fit(np.ascontiguousarray(values[block], np.float64))
         means, scales = scaler.mean_, scaler.scale_
-    table, X = (
-        Table(values, Schema(tuple(map(Column, features.names)), True)),
-        _Scaled(values, means, scales),
-    )
+    table = Table(values, Schema(tuple(map(Column, features.names)), True))
+    X = _Scaled(values, means, scales)
     return Input(table, features.rows, X if job.file.several else np.asarray(X), means, scales)
 
 

@@ -33,10 +33,8 @@ def run(
         device=resources.device,
     )
     labelled, preparation = found.labels_ >= 0, found.preparation
-    names, height = (
-        found.segments[found.labels_[labelled]],
-        1.4 + 0.33 * min(len(preparation.steps), 20),
-    )
+    names = found.segments[found.labels_[labelled]]
+    height = 1.4 + 0.33 * min(len(preparation.steps), 20)
     pictures = [
         Picture(
             "What sets each segment apart",

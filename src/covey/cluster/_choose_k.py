@@ -117,29 +117,23 @@ def choose_k(
 def _compare(
     rows: Rows, sampled: HostArray, max_k: int, alpha: float, draws: int, rng: np.random.Generator
 ) -> tuple[ChoiceOfK, UnimodalNull]:
-    size, sample = (
-        len(sampled),
-        Rows(rows.xp.astype(rows[sampled].values, rows.xp.float64), rows.metric),
-    )
+    size = len(sampled)
+    sample = Rows(rows.xp.astype(rows[sampled].values, rows.xp.float64), rows.metric)
     limit = max(1, min(len(np.unique(first_copies(sample))), size // 2))
     ks = np.arange(1, min(max_k, limit) + 1)
     # Bent clusters show as groups only once the cells are small.
     finer = (max(max_k, 10) * np.array(_FINER)).astype(int)
     finer = finer[finer <= min(limit, size // _ROWS_PER_CELL)]
 
-    fits, null = (
-        _fit_each(sample, ks, rng, 5 * _STARTS),
-        UnimodalNull(to_host(sample.values), rng),
-    )
+    fits = _fit_each(sample, ks, rng, 5 * _STARTS)
+    null = UnimodalNull(to_host(sample.values), rng)
     references = np.zeros((draws, len(ks)))
     for draw in range(draws):
         report(STARTS, draw, draws)
         drawn = Rows(rows.place.put(null.draw()), rows.metric)
         references[draw] = _log_shares(_fit_each(drawn, ks, rng, _STARTS))
-    gap, sd = (
-        references.mean(0) - _log_shares(fits),
-        references.std(0, ddof=1) * np.sqrt(1 + 1 / draws),
-    )
+    gap = references.mean(0) - _log_shares(fits)
+    sd = references.std(0, ddof=1) * np.sqrt(1 + 1 / draws)
     significant = gap > sd * stdtrit(draws - 1, 1 - alpha / max(1, len(ks) - 1))
     cells = [*fits, *_fit_each(sample, finer, rng, _STARTS)] if len(finer) else fits
     assigner = Assigner(sample)
@@ -207,10 +201,8 @@ def _describe(
     for k, fit, *others in zip(ks.tolist(), fits, *resampled, strict=True):
         centers = Rows(fit.centers, rows.metric)
         labels = everyone.labels(centers)
-        sse, smallest = (
-            float(xp.sum(distances_to(rows, centers, labels))),
-            int(xp.min(count_labels(labels, k))),
-        )
+        sse = float(xp.sum(distances_to(rows, centers, labels)))
+        smallest = int(xp.min(count_labels(labels, k)))
         own = sampled.labels(centers)
         silhouette = silhouette_score(sample.values, own) if k > 1 else np.nan
         again = (sampled.labels(Rows(other.centers, rows.metric)) for other in others)

@@ -93,11 +93,9 @@ class DivisiveClustering(NeighborClusterer):
                 Z, self.n_clusters_ = merges.matrix(), len(splits) + 1
                 self._label_of = np.argsort(np.argsort(np.unique(groups, return_index=True)[1]))
                 self.labels_, self._stored = home.put(self._label_of[groups]), None
-            self.linkage_, self.divisive_coefficient_, self._splits = (
-                home.put(Z),
-                coefficient,
-                splits,
-            )
+            self.linkage_ = home.put(Z)
+            self.divisive_coefficient_ = coefficient
+            self._splits = splits
         warn_of_empty_clusters(self.n_clusters_, k)
         return self
 

@@ -93,10 +93,8 @@ class FuzzyCMeans(CenterClusterer):
             centers, iterations, converged = self._best_centers(data)
             self.objective_, crispness = data.fold(_totals, added, centers, self.m)
             weight = len(data) if data.weights is None else float(data.weights.sum())
-            self.partition_coefficient_, self.cluster_centers_ = (
-                crispness / weight,
-                data.home.put(centers),
-            )
+            self.partition_coefficient_ = crispness / weight
+            self.cluster_centers_ = data.home.put(centers)
             self.membership_ = data.collect(_block_memberships, centers, self.m)
             self.labels_ = data.collect(Block.labels, centers)
             self.n_iter_, self._n_features_out = iterations, k

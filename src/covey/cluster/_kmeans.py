@@ -137,10 +137,8 @@ class KMeans(MeansClusterer):
         with self._training_data(X, sample_weight) as data:
             best, home = self._best_means(data), data.home
             self.labels_ = data.collect(Block.labels, best.centers)
-            self.cluster_centers_, self._n_features_out = (
-                home.put(best.centers),
-                best.centers.shape[0],
-            )
+            self.cluster_centers_ = home.put(best.centers)
+            self._n_features_out = best.centers.shape[0]
             self.inertia_, self.n_iter_ = best.inertia, best.iterations
             history = [step._replace(centers=home.put(step.centers)) for step in best.history]
             self.history_ = history if self.keep_history else None
@@ -191,10 +189,8 @@ def _pooled(
 
 
 def given_centers(init: Any, data: Dataset, k: int) -> Array:
-    given, xp = (
-        data.place.put(as_matrix(init.toarray() if is_sparse(init) else init, "init")),
-        data.place.xp,
-    )
+    given = data.place.put(as_matrix(init.toarray() if is_sparse(init) else init, "init"))
+    xp = data.place.xp
     if given.shape != (k, data.columns):
         raise ValueError(
             f"init has shape {tuple(given.shape)}, but must hold n_clusters={k} centres of "

@@ -98,10 +98,8 @@ class MergedKMeans(ClusterMixin, DistanceEstimator):
             merged = np.zeros(pieces, np.int64)
             merged[filled] = cut(Z, min(k, len(filled)))
             self.labels_ = home.put(rows.xp.take(rows.place.put(merged), labels))
-            self.subcluster_centers_, self.subcluster_labels_ = (
-                home.put(centers.values),
-                home.put(merged[filled]),
-            )
+            self.subcluster_centers_ = home.put(centers.values)
+            self.subcluster_labels_ = home.put(merged[filled])
             self.linkage_, self.n_iter_ = home.put(Z), small.iterations
         warn_of_empty_clusters(len(filled), k)
         return self

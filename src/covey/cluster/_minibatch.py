@@ -134,10 +134,8 @@ class MiniBatchKMeans(MeansClusterer):
             place = data.place
             if begun:
                 centers, masses = place.put(self._centers), place.put(self._masses)
-                rng, means = (
-                    self._rng,
-                    _RunningMeans(data, centers, masses, self.reassignment_ratio),
-                )
+                rng = self._rng
+                means = _RunningMeans(data, centers, masses, self.reassignment_ratio)
                 means.steps, means.unjudged = self.n_steps_, self._unjudged
             else:
                 rng = random_generator(self.random_state)
@@ -223,11 +221,9 @@ class _RunningMeans:
         kept = (self.masses / xp.where(totals > 0, totals, 1.0))[:, None]
         starts = before * kept if rows.sparse else origins + (before - origins) * kept
         self.centers, shift = moved_centers(sums, starts, before, spherical)
-        self.masses, self.steps, self.unjudged = (
-            self.masses + gained,
-            self.steps + 1,
-            self.unjudged + len(rows),
-        )
+        self.masses = self.masses + gained
+        self.steps = self.steps + 1
+        self.unjudged = self.unjudged + len(rows)
         if self._least_share and self.unjudged >= _ROWS_TO_JUDGE * before.shape[0]:
             self._reassign(
                 rows, distances if weights is None else xp.where(weights > 0, distances, 0.0), rng

@@ -94,12 +94,10 @@ def _pairs(fresh: HostArray, distance: HostArray, nearest: HostArray, stale: Hos
 
 
 def matrix_clusters(rows: Rows, method: str) -> Clusters:
-    n, tier, float64, farthest = (
-        len(rows),
-        tier_at(rows.place),
-        rows.xp.float64,
-        method == "complete",
-    )
+    n = len(rows)
+    tier = tier_at(rows.place)
+    float64 = rows.xp.float64
+    farthest = method == "complete"
     # A tier may do without single rows' distances. Then symmetry saves nothing, so rows must be
     # short.
     sparing = getattr(tier, "merge_rows", None)
@@ -131,11 +129,9 @@ class WardClusters:
         place, xp, (alive,) = self.centroids.place, self.centroids.xp, np.nonzero(self.sizes)
         plain, shares = self.centroids[alive], place.put(1 / self.sizes[alive])
         distance, nearest = np.empty(len(slots)), np.empty(len(slots), np.int64)
-        pending, positions, points = (
-            np.arange(len(slots)),
-            alive.searchsorted(slots),
-            Screened(plain),
-        )
+        pending = np.arange(len(slots))
+        positions = alive.searchsorted(slots)
+        points = Screened(plain)
 
         # Plain neighbours are far quicker to find. The best of a few stands if even the smallest
         # cluster, placed at the last of them, would be worse.
@@ -155,10 +151,8 @@ class WardClusters:
                 self._lengths = ()
 
         if len(pending):
-            weighted, own = (
-                Rows(plain.values, Metric("ward", plain.columns), shares),
-                place.put(positions[pending]),
-            )
+            weighted = Rows(plain.values, Metric("ward", plain.columns), shares)
+            own = place.put(positions[pending])
             found = neighbors(weighted[own], Screened(weighted), 2, xp.float64, once=True)
             distance[pending], nearest[pending] = (
                 to_host(a[:, 0]) for a in without_self(own, *found)
@@ -166,10 +160,8 @@ class WardClusters:
         return distance, alive[nearest]
 
     def merge(self, kept: HostArray, gone: HostArray, weights: tuple[HostArray, HostArray]) -> None:
-        place, (a, b) = (
-            self.centroids.place,
-            (self.centroids[slots].values for slots in (kept, gone)),
-        )
+        place = self.centroids.place
+        a, b = (self.centroids[slots].values for slots in (kept, gone))
         share = place.put(weights[1] / (weights[0] + weights[1]))[:, None]
         set_rows(self.centroids.values, place.put(kept), a + (b - a) * share)
         self.sizes[kept] += self.sizes[gone]

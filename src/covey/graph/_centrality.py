@@ -59,10 +59,8 @@ def shortest_path_lengths(G: Any, sources: Any = None, **options: Any) -> Array:
         starts = positions_of(
             as_labels([sources] if np.isscalar(sources) else sources), graph.nodes
         )
-    place, what = (
-        graph.place_for(len(starts)),
-        f"A matrix of {len(starts):,} x {len(graph):,} distances",
-    )
+    place = graph.place_for(len(starts))
+    what = f"A matrix of {len(starts):,} x {len(graph):,} distances"
     check_result_fits(place, 8 * len(starts) * len(graph), what, "Name fewer sources at a time.")
     with place.active():
         return graph.home.put(traverse(graph.arcs(), starts, Wanted.DISTANCES, place))

@@ -92,17 +92,13 @@ class Graph:
         else:
             found = _sources.from_table(edges, directed, source, target, weight, weighted, nodes)
         _check(found)
-        self.nodes, self.directed, self.device, self.home = (
-            found.nodes,
-            found.directed,
-            device,
-            found.home,
-        )
+        self.nodes = found.nodes
+        self.directed = found.directed
+        self.device = device
+        self.home = found.home
         self.weight_is = weight_is if weighted else None
-        self._ends, self._tie = (
-            (found.tails, found.heads),
-            _TIES[str(found.weights.dtype)] if found.weights is not None else 0.0,
-        )
+        self._ends = found.tails, found.heads
+        self._tie = _TIES[str(found.weights.dtype)] if found.weights is not None else 0.0
         # A matrix that is not symmetric may hold one edge twice, and that is no repeat.
         join = np.minimum if weight_is == "length" else np.maximum if is_matrix else np.add
         self._matrix = _adjacency(found, join, weight_is == "strength")
@@ -172,10 +168,8 @@ class Graph:
 
     def refuse_zero_lengths(self, why: str) -> None:
         if self.weight_is == "length" and len(zeros := np.flatnonzero(self._matrix.data == 0)):
-            tail, head = (
-                self._matrix.indptr.searchsorted(zeros[0], side="right") - 1,
-                self._matrix.indices[zeros[0]],
-            )
+            tail = self._matrix.indptr.searchsorted(zeros[0], side="right") - 1
+            head = self._matrix.indices[zeros[0]]
             raise ValueError(
                 f"The edge from {self.nodes.item(tail)!r} to {self.nodes.item(head)!r} "
                 f"has length 0, and {why}. "

@@ -124,10 +124,8 @@ class KNNImputer(_Imputer):
         for index in np.flatnonzero(gaps.any(axis=0)).tolist():
             alike.setdefault(np.packbits(present[:, index]).tobytes(), []).append(index)
         for group in alike.values():
-            donors, asking = (
-                np.flatnonzero(present[:, group[0]]),
-                np.flatnonzero(gaps[:, group].any(axis=1)),
-            )
+            donors = np.flatnonzero(present[:, group[0]])
+            asking = np.flatnonzero(gaps[:, group].any(axis=1))
             k = min(self.n_neighbors, len(donors))
             _, nearest = neighbors(rows[asking], Screened(points[donors]), k, rows.xp.float64)
             chosen = donors[to_host(nearest)]

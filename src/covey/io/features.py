@@ -148,10 +148,8 @@ def _usable_rows(
             for column in np.flatnonzero(~finite.all(axis=1)):
                 unused.note(numbers, used[column], ~finite[column], start)
         if values is None or (values is file.matrix and len(own) < len(sheet)):
-            earlier, values = (
-                values,
-                scratch_array((file.count, len(used)), np.float32 if narrow else float),
-            )
+            earlier = values
+            values = scratch_array((file.count, len(used)), np.float32 if narrow else float)
             values[:count] = 0 if earlier is None else earlier[:count]
         if values is not file.matrix:
             values[count : count + len(own)] = (

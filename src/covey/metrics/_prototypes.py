@@ -73,16 +73,12 @@ def davies_bouldin_score(X: Any, labels: Any, *, noise: str = "exclude") -> floa
     """For each cluster, the worst ratio of two clusters' mean radii to the distance between their
     means; averaged. Lower is better. Clusters that share a mean score infinity."""
     with partition(X, labels, noise, 2) as part:
-        (centers, distances), place, xp, k = (
-            _means(part),
-            part.rows.place,
-            part.rows.xp,
-            len(part.sizes),
-        )
-        radii, worst = (
-            place.put(np.bincount(to_host(part.codes), to_host(distances)) / part.sizes),
-            [],
-        )
+        centers, distances = _means(part)
+        place = part.rows.place
+        xp = part.rows.xp
+        k = len(part.sizes)
+        radii = place.put(np.bincount(to_host(part.codes), to_host(distances)) / part.sizes)
+        worst = []
         for block in blocks(k, rows_within_budget(place, 48 * k, k)):
             apart = distance_matrix(centers[block], centers, xp.float64)
             ratios = (radii[block][:, None] + radii) / xp.where(apart > 0, apart, 1.0)

@@ -110,10 +110,8 @@ def column_terms(rows: Rows, points: Rows, chosen: Array) -> Array:
     xp, metric = rows.xp, rows.metric
     if metric.name in ("precomputed", "haversine"):
         raise ValueError(f"A {metric.name} distance cannot be shared out among columns.")
-    x, y = (
-        xp.astype(rows.values, xp.float64)[:, None, :],
-        xp.astype(lookup(points.values, chosen), xp.float64),
-    )
+    x = xp.astype(rows.values, xp.float64)[:, None, :]
+    y = xp.astype(lookup(points.values, chosen), xp.float64)
     if rows.extra is not None:  # cosine compares rows of unit length
         x_norm, y_norm = rows.extra[:, None, None], lookup(points.extra, chosen)[:, :, None]
         x, y = x / xp.where(x_norm > 0, x_norm, 1.0), y / xp.where(y_norm > 0, y_norm, 1.0)

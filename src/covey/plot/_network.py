@@ -32,11 +32,9 @@ def network(
         order, codes = by_size(codes)
         count, ranked = min(len(order), _MOST_GROUPS), np.argsort(-sizes, stable=True)
         names = names[ranked[np.unique(codes[ranked], return_index=True)[1][:count]]]
-        tails, heads, sizes = (
-            codes[tails],
-            codes[heads],
-            np.bincount(codes)[:count].astype(np.float64),
-        )
+        tails = codes[tails]
+        heads = codes[heads]
+        sizes = np.bincount(codes)[:count].astype(np.float64)
         ax.set_title(
             f"{count} of {len(order):,} groups of {len(whole):,} nodes",
             loc="right",

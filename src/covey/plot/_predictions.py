@@ -38,16 +38,12 @@ def confusion_matrix(y_true: Any, y_pred: Any, *, ax: Axes = None) -> Axes:
         common = np.sort(np.argsort(-np.bincount(true), stable=True)[: _MOST_CLASSES - 1])
         position = np.full(len(classes), len(common))
         position[common] = range(len(common))
-        classes, true, predicted = (
-            [*(classes[i] for i in common), "(others)"],
-            position[true],
-            position[predicted],
-        )
+        classes = [*(classes[i] for i in common), "(others)"]
+        true = position[true]
+        predicted = position[predicted]
     counts = metrics.confusion_matrix(true, predicted, labels=list(range(len(classes))))
-    ax, shares = (
-        prepared(ax, "predicted", "true"),
-        counts / np.maximum(counts.sum(axis=1, keepdims=True), 1),
-    )
+    ax = prepared(ax, "predicted", "true")
+    shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
     texts = [[f"{count:,}" for count in line] for line in counts.tolist()]
     image = heatmap(ax, shares, texts, classes, classes, cmap="Blues", vmin=0, vmax=1)
     ax.figure.colorbar(image, ax=ax, label="share of the true class", aspect=30)
@@ -61,10 +57,8 @@ def roc(
 
     Call it again on the same `ax`, with a `name`, to compare models.
     """
-    ax, scores = (
-        prepared(ax, "false positive rate", "true positive rate", (5.2, 4.6)),
-        to_host(y_score),
-    )
+    ax = prepared(ax, "false positive rate", "true positive rate", (5.2, 4.6))
+    scores = to_host(y_score)
     curves = [(name, y_true, scores, pos_label)]
     if scores.ndim == 2:
         classes, codes = encode_labels(as_labels(y_true), "y_true")
@@ -84,10 +78,8 @@ def roc(
         false, true, _ = map(to_host, metrics.roc_curve(truth, own, pos_label=positive))
         # Steps of a thousandth of the way along, and the corners before them.
         at = (false + true).searchsorted(np.linspace(0, 2, 2000)).clip(1, len(false) - 1)
-        at, label = (
-            np.union1d(at, at - 1),
-            f"{words[:30]} AUC {metrics.auc(false, true):.3f}".strip(),
-        )
+        at = np.union1d(at, at - 1)
+        label = f"{words[:30]} AUC {metrics.auc(false, true):.3f}".strip()
         ax.plot(false[at], true[at], color=colours(len(ax.lines) - 1), label=label)
     legend(ax, ax.lines[1:19], [line.get_label() for line in ax.lines[1:19]], loc="lower right")
     ax.set(xlim=(-0.01, 1), ylim=(0, 1.01))
@@ -132,10 +124,8 @@ def fitted_line(x: Any, y: Any, model: Any = None, *, ax: Axes = None) -> Axes:
 
 def residuals(y_true: Any, y_pred: Any, *, ax: Axes = None) -> Axes:
     """True minus predicted against predicted, with its mean along the way and the worst rows."""
-    error, ax = (
-        metrics.root_mean_squared_error(y_true, y_pred),
-        prepared(ax, "predicted", "true - predicted"),
-    )
+    error = metrics.root_mean_squared_error(y_true, y_pred)
+    ax = prepared(ax, "predicted", "true - predicted")
     predicted = _column(y_pred, "y_pred")
     misses = _column(y_true, "y_true") - predicted
     worst = np.argpartition(-np.abs(misses), min(100, len(misses) - 1))[:100]

@@ -82,10 +82,8 @@ class C45Rules(RuleLearner):
         by_class: list[dict[Conditions, Cover]] = [{} for _ in examples.classes]
         for done, (leaf, path) in enumerate(leaf_paths(tree, table.schema, surrogates=False)):
             report("Simplifying rules", done, int(tree.is_leaf.sum()))
-            code, plain = (
-                tree.majority[leaf],
-                [dataclasses.replace(c, if_missing=None, others=None) for c in path],
-            )
+            code = tree.majority[leaf]
+            plain = [dataclasses.replace(c, if_missing=None, others=None) for c in path]
             if premise := merged(_simplified(examples, plain, examples.of_class[code], confidence)):
                 by_class[code][premise] = examples.cover(premise)
         kept = [

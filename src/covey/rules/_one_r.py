@@ -96,11 +96,9 @@ class OneR(_Baseline):
             assert levels
             ends = levels.columns.searchsorted(block.columns, side="right")
             for index, own in zip(block.columns, map(slice, [0, *ends], ends), strict=False):
-                column, values, counts = (
-                    schema.columns[index],
-                    levels.values[own],
-                    levels.sums[own, PARTS],
-                )
+                column = schema.columns[index]
+                values = levels.values[own]
+                counts = levels.sums[own, PARTS]
                 buckets = (
                     _Buckets(values, values, counts)
                     if column.categorical

@@ -75,10 +75,8 @@ class RIPPER(RuleLearner):
 
     def _learn(self, examples: Examples) -> list[Rule]:
         passes = as_count(self.n_optimizations, "n_optimizations", 0)
-        least, allowance = (
-            as_count(self.min_covered, "min_covered"),
-            as_amount(self.dl_allowance, "dl_allowance"),
-        )
+        least = as_count(self.min_covered, "min_covered")
+        allowance = as_amount(self.dl_allowance, "dl_allowance")
         usual = 4 if examples.count <= 5000 else 1
         starts = usual if self.n_init == "auto" else as_count(self.n_init, "n_init")
         rng, possible = random_generator(self.random_state), examples.possible_conditions()
@@ -166,11 +164,9 @@ class _OneClass:
 
     def _grown(self, premise: Premise, growing: Cover) -> Premise:
         """Add the condition with the best gain, until only the class is covered."""
-        examples, cover, columns = (
-            self.examples,
-            self.cover(premise) & growing,
-            self.examples.columns,
-        )
+        examples = self.examples
+        cover = self.cover(premise) & growing
+        columns = self.examples.columns
         while 0 < (hits := (cover & self.positives).bit_count()) < cover.bit_count():
             columns = examples.narrowed(columns, cover)
             options = candidates(columns, self.target, Criterion.FOIL, 1)
@@ -211,10 +207,8 @@ class _OneClass:
             values, order = np.unique(cells[inside], return_inverse=True)
             profit = np.bincount(order, np.where(examples.codes[inside] == self.code, 1.0, -1.0))
             below = np.append(0, np.cumsum(profit))
-            cut, edges = (
-                int(np.argmax(below if test.op == "<" else -below)),
-                [test.low, *values.tolist(), test.high],
-            )
+            cut = int(np.argmax(below if test.op == "<" else -below))
+            edges = [test.low, *values.tolist(), test.high]
             tests[position] = Test(test.column, test.op, edges[cut], edges[cut + 1])
         return tuple(tests)
 

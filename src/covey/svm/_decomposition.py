@@ -84,10 +84,8 @@ class _Dual:
 
     def _update(self, numbers: HostArray, rows: Rows, moved: HostArray, change: HostArray) -> None:
         if change.any():
-            points, amounts = (
-                self.rows[moved[change != 0]],
-                rows.place.put(change[None, change != 0]),
-            )
+            points = self.rows[moved[change != 0]]
+            amounts = rows.place.put(change[None, change != 0])
             self.slopes[numbers] -= to_host(self.similarity.sums(rows, points, amounts))[:, 0]
 
     def rest(self, rising: HostArray, falling: HostArray) -> None:

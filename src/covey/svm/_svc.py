@@ -116,18 +116,14 @@ class SVC(Classifier, DistanceEstimator):
             check_target_count(codes.shape, len(rows))
             costs = row_costs(self, classes, codes, sample_weight)
             similarity = self._similarity_for(rows, sample_weight)
-            points, members = (
-                similarity.rows(rows.values),
-                [m[costs[m] > 0] for m in members_by_label(codes)],
-            )
+            points = similarity.rows(rows.values)
+            members = [m[costs[m] > 0] for m in members_by_label(codes)]
             pairs = list(itertools.combinations(range(len(members)), 2))
 
             def separate(pair: tuple[int, int]) -> Machine:
                 first, second = (members[code] for code in pair)
-                both, signs = (
-                    np.append(first, second),
-                    np.repeat([1.0, -1.0], [len(first), len(second)]),
-                )
+                both = np.append(first, second)
+                signs = np.repeat([1.0, -1.0], [len(first), len(second)])
                 if not (len(first) and len(second)):  # a class with no weight never wins
                     return Machine(0 * signs, float(np.sign(signs.sum())), 0.0, 0, True)
                 return solve(points[both], signs, costs[both], similarity, tol, most)
@@ -170,10 +166,8 @@ class SVC(Classifier, DistanceEstimator):
         """For each block of rows, each pair's decision value."""
         place, xp, count = rows.place, rows.xp, len(self.n_support_)
         similarity, duals = self._similarity, place.put(self.dual_coef_)
-        queries, points = (
-            similarity.rows(rows.values),
-            similarity.rows(place.put(self.support_vectors_)),
-        )
+        queries = similarity.rows(rows.values)
+        points = similarity.rows(place.put(self.support_vectors_))
         first, second = map(place.put, _pair_positions(count))
         for block in blocks(len(rows), rows_within_budget(place, 40 * count**2, 1 << 18)):
             parts = [

@@ -54,20 +54,16 @@ class Candidates:
         if self.cuts:
             at = self.cuts.columns.searchsorted(columns[~nominal]), nodes[~nominal]
             gaps = self.cuts.lows[at], self.cuts.highs[at], self.schema.times[columns[~nominal]]
-            thresholds[~nominal], reverse[~nominal] = (
-                thresholds_between(*gaps),
-                self.cuts.reverse[at],
-            )
+            thresholds[~nominal] = thresholds_between(*gaps)
+            reverse[~nominal] = self.cuts.reverse[at]
         if self.cells:
             keys = self.cells.columns * count + self.cells.nodes
             chosen = keys.searchsorted((columns * count + nodes)[nominal])
             listed, _ = spans(self.cells.starts, chosen)
             sizes[nominal] = self.cells.sizes[chosen]
             levels, branches = self.cells.levels[listed], self.branches[listed]
-        starts, level_starts = (
-            nodes.searchsorted(np.arange(count + 1)),
-            np.append(0, sizes.cumsum()),
-        )
+        starts = nodes.searchsorted(np.arange(count + 1))
+        level_starts = np.append(0, sizes.cumsum())
         return Tests(starts, columns, thresholds, reverse, level_starts, levels, branches)
 
 

@@ -201,10 +201,8 @@ def _interleave(*parts: tuple[Tests, HostArray]) -> tuple[Tests, HostArray]:
     """Each node's tests from the first part, then from the second."""
     tests, agreement = zip(*parts, strict=True)
     nodes = [owners(t.starts) for t in tests]
-    order, starts = (
-        np.argsort(np.concatenate(nodes), stable=True),
-        np.sum([t.starts for t in tests], axis=0),
-    )
+    order = np.argsort(np.concatenate(nodes), stable=True)
+    starts = np.sum([t.starts for t in tests], axis=0)
     return pick_tests(join_tests(tests), order, starts), np.concatenate(agreement)[order]
 
 

@@ -86,10 +86,8 @@ class DecisionTreeRegressor(Regressor, SupervisedTree):
         amounts = to_host(self._encode_target(y))
         with self._training_table(X) as table:
             check_target_count(amounts.shape, table.rows)
-            amounts, weights = (
-                amounts.reshape(table.rows, -1),
-                row_weights(sample_weight, table.rows, HOST),
-            )
+            amounts = amounts.reshape(table.rows, -1)
+            weights = row_weights(sample_weight, table.rows, HOST)
             spread = np.max(amounts.max(axis=0) / 2 - amounts.min(axis=0) / 2)
             if spread and not 1e-140 < spread < 1e140:
                 raise ValueError(f"y spans {2 * spread:.3g}, and its squares cannot: rescale it.")

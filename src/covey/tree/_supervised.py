@@ -104,10 +104,8 @@ class SupervisedTree(TreeModel):
         alphas = scores["ccp_alpha"]
         middles = np.append(np.sqrt(alphas[:-1]) * np.sqrt(alphas[1:]), np.inf)
         weights = np.ones(table.rows) if target.weights is None else target.weights
-        truth, sums = (
-            target.amounts if target.codes is None else target.codes,
-            np.zeros((2, len(alphas))),
-        )
+        truth = target.amounts if target.codes is None else target.codes
+        sums = np.zeros((2, len(alphas)))
         assert truth is not None
         for tree, test in folds:
             rows = table.place.put(test.astype(np.int32))

@@ -156,10 +156,8 @@ def compare(
     ):
         known_classes = f"the classes are {classes[:20]}" if classify else "the target is an amount"
         raise ValueError(f"positive={positive!r} is not a class of {target!r}: {known_classes}.")
-    rng, sizes = (
-        random_generator(random_state),
-        {"validation_size": validation_size, "test_size": test_size},
-    )
+    rng = random_generator(random_state)
+    sizes = {"validation_size": validation_size, "test_size": test_size}
     strata = known.cells(target)[rows] if classify else None
     parts = train_validation_test_split(rows, stratify=strata, random_state=rng, **sizes)
     split = np.full(known.rows, -1, np.int8)
@@ -175,10 +173,8 @@ def compare(
     )
     held_out = [(preparation.read(known.take(part)), y[part]) for part in (validation, test)]
     judge = _Judge(classify, positive)
-    options, training = (
-        {"random_state": int(rng.integers(2**31)), "device": device},
-        preparation.read(training),
-    )
+    options = {"random_state": int(rng.integers(2**31)), "device": device}
+    training = preparation.read(training)
     contenders, models, lines = CLASSIFIERS if classify else REGRESSORS, {}, []
     for done, contender in enumerate(contenders):
         report("Comparing models", done, len(contenders))
@@ -263,10 +259,8 @@ class _Judge:
             for words, model in trials
         )
         on_validation, settings, estimator = max(scored, key=lambda trial: self.sign * trial[0])
-        model, seen = (
-            Predictor(estimator, preparation, contender.on_matrix),
-            np.arange(min(len(train[1]), _JUDGING_ROWS // 2)),
-        )
+        model = Predictor(estimator, preparation, contender.on_matrix)
+        seen = np.arange(min(len(train[1]), _JUDGING_ROWS // 2))
         on_train = self.score(train[1][seen], model.predict(train[0].take(seen)))
         true, predicted = test[1], model.predict(test[0])
         on_test = self.score(true, predicted)

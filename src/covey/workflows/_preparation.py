@@ -207,10 +207,8 @@ class Preparation:
 
     def record(self) -> list[list[str]]:
         """A line for each column: its name, its kind, and what was done."""
-        steps, kinds = (
-            {s.column.name: s for s in self.steps},
-            {c.name: c.kind for c in self.schema.columns},
-        )
+        steps = {s.column.name: s for s in self.steps}
+        kinds = {c.name: c.kind for c in self.schema.columns}
         return [
             [
                 name,

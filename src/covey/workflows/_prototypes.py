@@ -43,10 +43,8 @@ class Prototypes:
                 rows = partial[block]
                 squares = np.nansum((points[rows, None] - centers) ** 2, axis=2)
                 present = np.maximum(np.mean(~gaps[rows], axis=1), 1e-9)
-                distances[rows], labels[rows] = (
-                    np.sqrt(squares.min(axis=1) / present),
-                    squares.argmin(axis=1),
-                )
+                distances[rows] = np.sqrt(squares.min(axis=1) / present)
+                labels[rows] = squares.argmin(axis=1)
         empty = gaps.all(axis=1)
         return np.where(empty, np.nan, distances), np.where(empty, -1, labels)
 

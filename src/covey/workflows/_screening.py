@@ -142,10 +142,8 @@ def find_outliers(
     if not as_amount(contamination, "contamination") <= 0.5:
         raise ValueError(f"contamination must be a share from 0 to 0.5, not {contamination!r}.")
     known, left_out = read_table(table, columns, exclude, categorical_features)
-    preparation, rng = (
-        Preparation.learn(known, bool(columns), left_out=left_out),
-        random_generator(random_state),
-    )
+    preparation = Preparation.learn(known, bool(columns), left_out=left_out)
+    rng = random_generator(random_state)
     known = preparation.read(known)
     (rows,) = np.nonzero(~np.isnan(known.values).all(axis=1))
     mixed = any(step.nominal for step in preparation.steps) or np.isnan(known.values[rows]).any()
@@ -176,10 +174,8 @@ def find_outliers(
             rows = rows[gaps <= np.quantile(gaps, 0.5, method="higher")]
     k, words = usual if k is None else as_count(k, "k"), ""
     if len(rows) > most:
-        rows, words = (
-            np.sort(rng.choice(rows, most, replace=False)),
-            f", against a sample of {most:,} rows",
-        )
+        rows = np.sort(rng.choice(rows, most, replace=False))
+        words = f", against a sample of {most:,} rows"
     metric = "Gower" if preparation.gaps == "skipped" else "Euclidean"
     found = Screening(
         kind(k, **options),

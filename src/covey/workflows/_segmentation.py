@@ -186,10 +186,8 @@ def segment(
     >>> segment(rows).descriptions[1]
     ['x1 is car for 100%, against 40%', 'higher x0: mean 62, against 38']
     """
-    wanted, rng = (
-        None if k == "auto" else as_count(k, "k, if not 'auto',"),
-        random_generator(random_state),
-    )
+    wanted = None if k == "auto" else as_count(k, "k, if not 'auto',")
+    rng = random_generator(random_state)
     if by is not None and wanted:
         raise ValueError("Give either k, to find segments, or by, to describe given ones.")
     known, left_out = read_table(table, columns, exclude, categorical_features, *filter(None, [by]))
@@ -207,10 +205,8 @@ def segment(
 
     if by:
         segments, labels = _given(known, by)
-        prototypes, method = (
-            _prototypes.of_groups(points, labels, preparation),
-            f"given by {shown(by)}",
-        )
+        prototypes = _prototypes.of_groups(points, labels, preparation)
+        method = f"given by {shown(by)}"
         structure, (distances, nearest) = None, prototypes.nearest(points, device)
     else:
         sample = sample.take(np.flatnonzero(~_strays(preparation.coordinates(sample), preparation)))
@@ -225,10 +221,8 @@ def segment(
         prototypes, method = _search(points, gaps, wanted or structure.k, preparation, rng, device)
         distances, labels = prototypes.nearest(points, device)
         order, labels = by_size(labels)
-        prototypes, nearest = (
-            dataclasses.replace(prototypes, points=prototypes.points[order]),
-            labels,
-        )
+        prototypes = dataclasses.replace(prototypes, points=prototypes.points[order])
+        nearest = labels
         segments = np.arange(len(order))
     count, silhouette = len(segments), _silhouette(points, labels, prototypes, rng)
     return Segmentation(

@@ -29,11 +29,9 @@ class Centroids:
     ) -> None:
         count, room = len(values), len(values) + _PADDING
         self._values, self._numbers = np.zeros((values.shape[1], room)), np.full((3, room), np.inf)
-        self._values[:, :count], self._numbers[0, :count], self._numbers[1, :count] = (
-            values.T,
-            sizes,
-            bounds,
-        )
+        self._values[:, :count] = values.T
+        self._numbers[0, :count] = sizes
+        self._numbers[1, :count] = bounds
         # A merged cluster gets a new number. Per slot: its cluster, one of its rows, and its
         # nearest.
         self._names = np.array([np.arange(count), np.arange(count), others])

@@ -77,11 +77,9 @@ class Level(NamedTuple):
         """One node for each part."""
         count = int(parts.max()) + 1
         ends, members = np.cumsum(np.bincount(parts)), np.empty(self.nodes, np.uint32)
-        starts, heads, weights = (
-            np.zeros(count + 1, np.int64),
-            np.empty_like(self.heads),
-            np.empty(len(self.heads)),
-        )
+        starts = np.zeros(count + 1, np.int64)
+        heads = np.empty_like(self.heads)
+        weights = np.empty(len(self.heads))
         _merge(self._arrays(), parts, ends, members, self._tally(), (starts, heads, weights))
         return Level(starts, heads[: starts[-1]], weights[: starts[-1]], self._totals(parts, count))
 
@@ -155,11 +153,9 @@ def _holds(outward: float, masses: HostArray, part: int, wholes: HostArray, whol
 def _refine(
     level: Any, labels: HostArray, wholes: HostArray, state: Any, order: HostArray, tally: Any
 ) -> None:
-    (starts, heads, weights, masses), (parts, totals, outward, alone), (sums, listed) = (
-        level,
-        state,
-        tally,
-    )
+    starts, heads, weights, masses = level
+    parts, totals, outward, alone = state
+    sums, listed = tally
     for node in range(labels.size):
         inside = 0.0
         for arc in range(np.uint64(starts[node]), np.uint64(starts[node + 1])):
@@ -188,11 +184,9 @@ def _refine(
 def _merge(
     level: Any, parts: HostArray, ends: HostArray, members: HostArray, tally: Any, out: Any
 ) -> None:
-    (starts, heads, weights, _), (new_starts, new_heads, new_weights), (sums, listed) = (
-        level,
-        out,
-        tally,
-    )
+    starts, heads, weights, _ = level
+    new_starts, new_heads, new_weights = out
+    sums, listed = tally
     for node in range(parts.size - 1, -1, -1):  # a counting sort, which leaves each part's start
         ends[parts[node]] -= 1
         members[ends[parts[node]]] = node

@@ -69,10 +69,8 @@ def encode_panels(screen: Screen, rows: Rows) -> Encoded:
     source = frozen(values), NO_EXTRA if factors is None else factors, screen.center, screen.scale
     scratch, loose = np.zeros((columns + 1, lanes)), np.zeros(panel_count, np.int64)
     if screen.precision is Precision.PRODUCT:
-        panels, extra = (
-            _aligned((panel_count, -(-columns // 2), lanes), dtype),
-            np.empty(padded, dtype),
-        )
+        panels = _aligned((panel_count, -(-columns // 2), lanes), dtype)
+        extra = np.empty(padded, dtype)
         error = _round_to_int16(source, scratch, panels, extra, loose)
     else:
         panels, extra = _aligned((panel_count, columns, lanes), dtype), NO_EXTRA

@@ -105,20 +105,16 @@ def _fill(
     scratch: Any,
     out: HostArray,
 ) -> None:
-    (top, bottom, left, right), (least_share, rooted, scale, unit), (tail, first, second) = (
-        corner,
-        rule,
-        scratch,
-    )
+    top, bottom, left, right = corner
+    least_share, rooted, scale, unit = rule
+    tail, first, second = scratch
     (panels, columns, lanes), zero, found = points[0].shape, zeros_for(points[0]), 0
     group = max(1, _CACHED_PANEL_BYTES // (columns * points[0].strides[1]))
     for begin in range(0, panels, group):
         for row in range(0, bottom - top, ROWS):
             for panel in range(begin, min(begin + group, panels)):
-                tile, norms = (
-                    score_tile(product, queries, row, points, panel),
-                    load(points[1], panel * lanes, zero),
-                )
+                tile = score_tile(product, queries, row, points, panel)
+                norms = load(points[1], panel * lanes, zero)
                 start = left + panel * lanes
                 real = (1 << min(lanes, right - start)) - 1
                 for r in range(ROWS):

@@ -23,10 +23,8 @@ def foresee(
 ) -> tuple[Block, HostArray, HostArray, HostArray] | None:
     columns, count = block.rows.shape
     room = count * int(min(depth + 1, _DEEPEST_MEAN))
-    values, rows = (
-        np.empty((columns, room), block.values.dtype),
-        np.empty((columns, room), np.int32),
-    )
+    values = np.empty((columns, room), block.values.dtype)
+    rows = np.empty((columns, room), np.int32)
     values[:, :count], rows[:, :count] = block.values, block.rows
     starts, depths = np.zeros((2, 2 * count), np.int64)
     starts[1], width = count, _FIRST_PART + target.width

@@ -60,10 +60,8 @@ def _merge(first: HostArray, second: HostArray, nodes: HostArray, table: HostArr
         prefetch(nodes, 3 * first[ahead])
         prefetch(nodes, 3 * second[ahead])
         one, two = find(parents, first[step]), find(parents, second[step])
-        table[step, 0], table[step, 1] = (
-            min(clusters[one], clusters[two]),
-            max(clusters[one], clusters[two]),
-        )
+        table[step, 0] = min(clusters[one], clusters[two])
+        table[step, 1] = max(clusters[one], clusters[two])
         table[step, 3] = size = sizes[one] + sizes[two]
         root, other = (one, two) if sizes[one] >= sizes[two] else (two, one)
         parents[other] = root

@@ -40,7 +40,8 @@ class _Matrix:
 
     def __init__(self, distances: HostArray, farthest: bool) -> None:
         n = distances.shape[1]
-        self._table, self._farthest, self._logged = distances, farthest, 0
+        self._table, self._farthest = distances, farthest
+        self._logged = self._written = 0  # they differ by the merges that are under way
         self._pairs, self._weights = np.empty((n, 2), np.uint32), np.empty((n, 2))
         # For each slot: its line of the table; how much of the log that has seen; the length of the
         # log when the slot last grew; and the slot that it was merged into.
@@ -60,7 +61,13 @@ class _Matrix:
 
     def _each(self, run: Any, slots: HostArray, *arrays: HostArray) -> None:
         count, n = len(slots), self._table.shape[1]
-        log = self._pairs, self._weights, self._logged, self._replayed, self._farthest
+        log = (
+            self._pairs,
+            self._weights,
+            (self._logged, self._written),
+            self._replayed,
+            self._farthest,
+        )
         threads = workers(16 * slots.size * n)
 
         def some(part: slice) -> None:
@@ -83,8 +90,8 @@ class _Matrix:
         new = slice(self._logged, self._logged + len(kept))
         self._pairs[new, 0], self._pairs[new, 1] = kept, gone
         self._weights[new, 0], self._weights[new, 1] = weights
-        lines = self._find_lines(kept, gone)
-        self._each(_merge_rows, self._pairs[new], self._weights[new], lines, 0 * lines + new.stop)
+        lines, self._written = self._find_lines(kept, gone), new.stop
+        self._each(_merge_rows, self._pairs[new], self._weights[new], lines)
         self._lines[kept], self._parents[gone] = lines, kept
         self._logged = self._born[kept] = new.stop
 
@@ -137,7 +144,7 @@ def _replay(row: HostArray, log: Any, start: int, stop: int) -> None:
 @helper
 def _current_row(matrix: Any, log: Any, slot: int, used: int) -> tuple[HostArray, int]:
     """And how many of the fresh rows are `used` after it."""
-    (table, fresh, lines), (_, _, logged, replayed, _) = matrix, log
+    (table, fresh, lines), (_, _, (logged, _), replayed, _) = matrix, log
     stored = lines[slot] >= 0
     row = table[lines[slot]] if stored else fresh[used]
     row[slot] = np.inf
@@ -167,37 +174,32 @@ def _make_list(row: HostArray, slot: int, distances: HostArray, others: HostArra
 
 @kernel
 def _merge_rows(
-    matrix: Any,
-    log: Any,
-    lists: Any,
-    pairs: HostArray,
-    weights: HostArray,
-    lines: HostArray,
-    ends: HostArray,
+    matrix: Any, log: Any, lists: Any, pairs: HostArray, weights: HostArray, homes: HostArray
 ) -> None:
-    used = 0
+    (table, _, lines), (_, _, (logged, written), replayed, farthest) = matrix, log
+    (distances, others, listed), used = lists, 0
     for pair in range(pairs.shape[0]):
-        slot = np.int64(pairs[pair, 0])
+        slot, u, v = np.int64(pairs[pair, 0]), weights[pair, 0], weights[pair, 1]
         kept, used = _current_row(matrix, log, slot, used)
         gone, used = _current_row(matrix, log, np.int64(pairs[pair, 1]), used)
-        row, u, v = matrix[0][lines[pair]], weights[pair, 0], weights[pair, 1]
-        for column in range(row.size):
-            kept[column] = _combined(kept[column], gone[column], u, v, log[4])
+        for column in range(kept.size):
+            kept[column] = _combined(kept[column], gone[column], u, v, farthest)
         # While the row is in the cache: the other merges of this round, and its list.
-        _replay(kept, log, log[2], ends[pair])
-        _make_list(kept, slot, lists[0][slot], lists[1][slot])
-        log[3][slot] = lists[2][slot] = ends[pair]
-        for column in range(0 if matrix[2][slot] == lines[pair] else row.size):
-            row[column] = kept[column]
+        _replay(kept, log, logged, written)
+        _make_list(kept, slot, distances[slot], others[slot])
+        replayed[slot] = listed[slot] = written
+        home = table[homes[pair]]
+        for column in range(0 if lines[slot] == homes[pair] else kept.size):
+            home[column] = kept[column]
 
 
 @kernel
 def _list_again(matrix: Any, log: Any, lists: Any, slots: HostArray) -> None:
-    used = 0
+    (distances, others, listed), (logged, _), used = lists, log[2], 0
     for slot in slots:
         row, used = _current_row(matrix, log, slot, used)
-        _make_list(row, slot, lists[0][slot], lists[1][slot])
-        lists[2][slot] = log[2]
+        _make_list(row, slot, distances[slot], others[slot])
+        listed[slot] = logged
 
 
 @kernel

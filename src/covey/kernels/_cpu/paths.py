@@ -31,11 +31,9 @@ def traverse(arcs: Arcs, sources: HostArray, wanted: Wanted) -> HostArray:
     n, m = arcs.nodes, len(arcs.heads)
     starts, heads = frozen(arcs.starts), frozen(arcs.heads).view(np.uint32)
     if arcs.lengths is None and wanted == Wanted.NEARNESS:
-        out, words, lists = (
-            np.zeros((3, n)),
-            np.zeros((3, n), np.uint64),
-            np.empty((2, n + 1), np.uint32),
-        )
+        out = np.zeros((3, n))
+        words = np.zeros((3, n), np.uint64)
+        lists = np.empty((2, n + 1), np.uint32)
         _by_bits(starts, heads, sources, words, lists, out)
         return out
     shapes = (len(sources), n), (3, n), (1, n), (1, m)

@@ -58,10 +58,8 @@ def _add_by_column(
         rows = slice(first, min(first + _ROWS_AT_ONCE, stop))
         for column in range(columns.shape[0]):
             for other in range(others.shape[0]):
-                cells, totals, factor = (
-                    columns[column, rows],
-                    out[other, rows],
-                    others[other, column],
-                )
+                cells = columns[column, rows]
+                totals = out[other, rows]
+                factor = others[other, column]
                 for row in range(np.uint64(cells.size)):
                     totals[row] += factor * cells[row]

@@ -81,10 +81,8 @@ def _select(values: HostArray, kept: HostArray, positions: HostArray, order: Hos
         for slot in range(found):
             rank = 0
             for start in range(0, found, PACKET):
-                others, earlier = (
-                    load(kept, start, zero),
-                    (1 << min(max(slot - start, 0), PACKET)) - 1,
-                )
+                others = load(kept, start, zero)
+                earlier = (1 << min(max(slot - start, 0), PACKET)) - 1
                 ahead = bits(others < kept[slot]) | (bits(others <= kept[slot]) & earlier)
                 rank += count_bits(ahead & ((1 << min(found - start, PACKET)) - 1))
             if rank < count:

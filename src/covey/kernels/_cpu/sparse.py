@@ -46,10 +46,8 @@ def _times_sparse(rows: Any, columns: Any, out: HostArray) -> None:
         line = out[row]
         line[:] = 0.0
         for cell in range(starts[row], starts[row + 1]):
-            value, cells = (
-                np.float64(data[cell]),
-                slice(columns[2][indices[cell]], columns[2][indices[cell] + 1]),
-            )
+            value = np.float64(data[cell])
+            cells = slice(columns[2][indices[cell]], columns[2][indices[cell] + 1])
             others, positions = columns[0][cells], columns[1][cells]
             for other in range(others.size):
                 line[np.uint32(positions[other])] += value * others[other]

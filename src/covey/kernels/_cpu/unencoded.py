@@ -49,16 +49,12 @@ def _label(values: HostArray, centers: HostArray, margins: Any, labels: HostArra
         for first in range(0, count - 1, 4):
             w = x = y = z = zero
             for column in range(0, width, lanes):
-                real, at = (
-                    load(centers, (count - 1) * width + column, zero) > 0.0,
-                    first * width + column,
-                )
+                real = load(centers, (count - 1) * width + column, zero) > 0.0
+                at = first * width + column
                 value = where(real, load(values, row * values.shape[1] + column, zero), zero)
                 a, b = value - load(centers, at, zero), value - load(centers, at + width, zero)
-                c, d = (
-                    value - load(centers, at + 2 * width, zero),
-                    value - load(centers, at + 3 * width, zero),
-                )
+                c = value - load(centers, at + 2 * width, zero)
+                d = value - load(centers, at + 3 * width, zero)
                 w, x, y, z = w + a * a, x + b * b, y + c * c, z + d * d
             squares = lane_sum(w), lane_sum(x), lane_sum(y), lane_sum(z)
             for i in range(4):

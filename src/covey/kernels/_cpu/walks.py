@@ -42,10 +42,8 @@ def _blocks(tree: Tree, count: int) -> tuple[list[slice], int]:
 def walk_nearest(
     tree: Tree, queries: Packets, k: int, caps: HostArray, labels: HostArray | None
 ) -> tuple[HostArray, HostArray]:
-    count, walker = (
-        len(queries.rows),
-        Walker(tree, tree.id_ranges if labels is None else tree.ranges(labels)),
-    )
+    count = len(queries.rows)
+    walker = Walker(tree, tree.id_ranges if labels is None else tree.ranges(labels))
     distances, ids = np.empty((count, k)), np.empty((count, k), np.int64)
 
     def search(block: slice) -> None:
@@ -101,10 +99,8 @@ def _nearest(nodes: Any, packets: Any, rules: Any, distances: HostArray, ids: Ho
                         elif rivals:
                             caps[own[row]] = reach
                         elif reach == 0 and not own.size:  # among copies, only lower ids can win
-                            table[IGNORE_FROM, lane], table[IGNORE_TO, lane] = (
-                                ids[row, last],
-                                np.inf,
-                            )
+                            table[IGNORE_FROM, lane] = ids[row, last]
+                            table[IGNORE_TO, lane] = np.inf
                         set_reach(nodes, packets, lane, reach)
     for row in range(ids.shape[0]):
         for rank in range(last + 1):

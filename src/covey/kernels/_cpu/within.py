@@ -112,19 +112,13 @@ def _all_savings(
     for candidate in range(0, totals.size, ROWS):
         w = x = y = z = zero
         for panel in range(panels):
-            tile, before = (
-                score_tile(metric, candidates, candidate, rows, panel),
-                load(closest, panel * lanes, zero),
-            )
+            tile = score_tile(metric, candidates, candidate, rows, panel)
+            before = load(closest, panel * lanes, zero)
             weight = load(weights, panel * lanes, zero) if weights.size else zero + 1.0
-            w, x = (
-                w + weight * maximum(before - tile[0], 0.0),
-                x + weight * maximum(before - tile[1], 0.0),
-            )
-            y, z = (
-                y + weight * maximum(before - tile[2], 0.0),
-                z + weight * maximum(before - tile[3], 0.0),
-            )
+            w = w + weight * maximum(before - tile[0], 0.0)
+            x = x + weight * maximum(before - tile[1], 0.0)
+            y = y + weight * maximum(before - tile[2], 0.0)
+            z = z + weight * maximum(before - tile[3], 0.0)
             if adopt:
                 store(closest, panel * lanes, minimum(before, tile[0]))
         sums = lane_sum(w), lane_sum(x), lane_sum(y), lane_sum(z)

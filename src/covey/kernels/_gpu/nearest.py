@@ -145,10 +145,8 @@ def _duel(
     read, zero = tl.minimum(slots, count - 1), tl.zeros([TILE.height], tl.float64)
     number, ranks = tl.load(rows.numbers + read), tl.arange(0, _MOST_CONTENDERS)[None, :]
     # Listing them first lets all rows measure their first at once, then their second, and so on.
-    found, chosen = (
-        tl.zeros([TILE.height], tl.int32),
-        tl.zeros([TILE.height, _MOST_CONTENDERS], tl.int32),
-    )
+    found = tl.zeros([TILE.height], tl.int32)
+    chosen = tl.zeros([TILE.height, _MOST_CONTENDERS], tl.int32)
     for position in range(0, words.to(tl.int32)):
         word = tl.load(marks + position * count + read)
         while tl.max((word != 0).to(tl.int32)) > 0:

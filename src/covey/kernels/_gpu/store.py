@@ -104,9 +104,7 @@ def _paired(
 ) -> None:
     slots = tl.program_id(0).to(tl.int64) * TILE.height + tl.arange(0, TILE.height)
     read, zero = tl.minimum(slots, count - 1), tl.zeros([TILE.height], tl.float64)
-    second, first = (
-        tl.load(points.numbers + read).to(tl.int64),
-        tl.load(queries.numbers + read).to(tl.int64),
-    )
+    second = tl.load(points.numbers + read).to(tl.int64)
+    first = tl.load(queries.numbers + read).to(tl.int64)
     pair = side(points, second), side(queries, first), points.columns, parameters, zero
     tl.store(out + slots, distance(pair, TILE), slots < count)

@@ -33,12 +33,10 @@ class _EagerMatrix:
         for table in (self.distances, self.distances.T):
             for block in self._blocks(len(kept)):
                 a, b, u, v = (self.place.put(array[block]) for array in (kept, gone, *weights))
-                x, y, u, v = (
-                    xp.take(table, a, axis=0),
-                    xp.take(table, b, axis=0),
-                    u[:, None],
-                    v[:, None],
-                )
+                x = xp.take(table, a, axis=0)
+                y = xp.take(table, b, axis=0)
+                u = u[:, None]
+                v = v[:, None]
                 set_rows(table, a, xp.maximum(x, y) if self.farthest else (u * x + v * y) / (u + v))
                 set_rows(table, b, xp.full_like(y, math.inf))
 

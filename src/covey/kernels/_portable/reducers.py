@@ -135,10 +135,8 @@ def with_moves(group_sums: Callable[..., Array]) -> Callable[..., Array]:
         total = place.full((origins.shape[0], origins.shape[1] + 1), 0.0, xp.float64)
         for block in blocks(movers.shape[0], _COPIED_CELLS // (64 if sparse else origins.shape[1])):
             some = movers[block]
-            twice, ends = (
-                xp.concat([some, some]),
-                [xp.take(side, some) for side in (labels, earlier)],
-            )
+            twice = xp.concat([some, some])
+            ends = [xp.take(side, some) for side in (labels, earlier)]
             own = (
                 xp.ones_like(some, dtype=xp.float64) if weights is None else xp.take(weights, some)
             )

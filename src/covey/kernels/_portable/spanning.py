@@ -12,10 +12,8 @@ class _Frontier:
         self._tree, place, self.count = tree, tree.rows.place, len(tree)
         self.labels = place.arange(len(tree))
         # A row's nearest foreigner stays that while it is foreign, and then bounds the next.
-        self._target, self._reach = (
-            place.arange(len(tree)),
-            place.full(len(tree), 0.0, place.xp.float64),
-        )
+        self._target = place.arange(len(tree))
+        self._reach = place.full(len(tree), 0.0, place.xp.float64)
 
     def questions(self) -> tuple[Array, Array]:
         xp, labels = self._tree.rows.xp, self.labels

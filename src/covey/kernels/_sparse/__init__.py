@@ -13,11 +13,9 @@ class SparseTier:
     PRUNES = SCREENS_WALKS = False
 
     def __init__(self, dense: Tier) -> None:
-        self.BLOCK_QUERIES, self.workers, self.smallest = (
-            dense.BLOCK_QUERIES,
-            dense.workers,
-            dense.smallest,
-        )
+        self.BLOCK_QUERIES = dense.BLOCK_QUERIES
+        self.workers = dense.workers
+        self.smallest = dense.smallest
         self.encode, self.span_rows = tiles.encode, tiles.span_rows
         self.nearest, self.within = search.nearest, search.within
         self.shortlist, self.shortlist_bytes = search.shortlist, search.shortlist_bytes

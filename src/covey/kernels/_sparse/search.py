@@ -78,17 +78,13 @@ def _near_rank(tile: Array, count: int) -> Array:
 
 
 def shortlist(screen: Screen, queries: Encoded, points: Encoding, size: int) -> tuple[Array, Array]:
-    x, place, xp, doubt = (
-        queries.values,
-        queries.rows.place,
-        queries.rows.xp,
-        doubt_of(queries.rows),
-    )
+    x = queries.values
+    place = queries.rows.place
+    xp = queries.rows.xp
+    doubt = doubt_of(queries.rows)
     count = len(x.rows)
-    best, ids = (
-        place.full((count, size), math.inf, xp.float64),
-        place.full((count, size), 0, xp.int64),
-    )
+    best = place.full((count, size), math.inf, xp.float64)
+    ids = place.full((count, size), 0, xp.int64)
     for span in points.spans:
         y = points[span].values
         for block, tile in bound_tiles(x, y, doubt):

@@ -70,10 +70,8 @@ def paired(queries: Rows, points: Rows, first: Array, second: Array) -> Array:
     if points.sparse or metric.name not in BY_PRODUCT:
         return tier.sparse_paired(queries, y.exact, first, second)
     # A dense point has a cell in every column, so merging would take far longer than a product.
-    out, table = (
-        place.empty(first.shape[0], xp.float64),
-        xp.astype(points.values, xp.float64, copy=False),
-    )
+    out = place.empty(first.shape[0], xp.float64)
+    table = xp.astype(points.values, xp.float64, copy=False)
     table = table if metric.weights is None else table * place.put(metric.weights)
 
     def measure(block: slice) -> None:
