@@ -73,7 +73,11 @@ class Run:
         return times[0], statistics.median(times[1:]), result
 
     def command(self, title, *arguments):
-        done = subprocess.run(arguments, cwd=ROOT, capture_output=True, text=True)
+        try:
+            done = subprocess.run(arguments, cwd=ROOT, capture_output=True, text=True, timeout=3600)
+        except subprocess.TimeoutExpired:
+            self.say("", f"{title}: stopped after an hour.")
+            return 1
         lines = done.stdout.splitlines()
         self.say("", f"{title}: {lines[-1] if lines else done.stderr[-300:]}")
         self.say(*(f"- {line}" for line in lines if line.startswith(("FAILED", "ERROR"))))

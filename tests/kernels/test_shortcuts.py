@@ -39,7 +39,7 @@ DTYPES = st.sampled_from(["f4", "f8"])
     kind=KINDS,
     dtype=DTYPES,
     metric=st.sampled_from(["euclidean", "sqeuclidean", "cosine"]),
-    columns=st.sampled_from([24, 67]),
+    columns=st.sampled_from([24, 67, 195]),
     own=st.booleans(),
 )
 def test_matrices_from_products_keep_the_contract(seed, kind, dtype, metric, columns, own):

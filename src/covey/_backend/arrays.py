@@ -181,8 +181,10 @@ def group_minima(groups: Array, values: Array, count: int) -> Array:
     """The least of the float64 `values` in each of `count` groups; infinity for an empty one."""
     place = place_of(values)
     xp, least = place.xp, place.full(count, np.inf, values.dtype)
-    if place.scatters:
-        xp.minimum.at(least, groups, values)
+    if place is HOST:
+        np.minimum.at(least, groups, values)
+    elif place.scatters:
+        return _minima_by_bits(least, groups, values)
     elif values.shape[0]:
         order = xp.argsort(values)
         order = xp.take(order, xp.argsort(xp.take(groups, order), stable=True))
@@ -190,6 +192,16 @@ def group_minima(groups: Array, values: Array, count: int) -> Array:
         starts = xp.cumulative_sum(sizes) - sizes
         least[sizes > 0] = xp.take(values, xp.take(order, starts[sizes > 0]))
     return least
+
+
+def _minima_by_bits(least: Array, groups: Array, values: Array) -> Array:
+    """CuPy's ``minimum.at`` rounds float64 to float32, so it gets integers of the same order."""
+    xp, sign = namespace(values), -(1 << 63)
+    bits = ((floats + 0.0).view(xp.int64) for floats in (least, values))
+    lowest, keys = ((own ^ (own >> 63 | sign)).view(xp.uint64) for own in bits)
+    xp.minimum.at(lowest, groups, keys)
+    lowest = lowest.view(xp.int64)
+    return (lowest ^ (~lowest >> 63 | sign)).view(xp.float64)
 
 
 def number_by_appearance(firsts: Array, counted: Array | None = None) -> Array:
@@ -246,16 +258,36 @@ def in_runs(values: HostArray) -> HostArray:
     return shared
 
 
+def sums_so_far(values: Array) -> Array:
+    """Cumulative sums along the first axis, from an initial 0."""
+    xp = namespace(values)
+    if values.ndim == 1 and xp is not np:  # CuPy's scan of a flat array adds in a varying order
+        return sums_so_far(values[:, None])[:, 0]
+    return xp.cumulative_sum(values, axis=0, include_initial=True)
+
+
+def list_sums(values: Array, starts: Array, lists: Array) -> Array:
+    """For lists laid end to end, with the list that each value is in: the sum of each. Values add
+    up in pairs within their own list, so the order is fixed, and other lists cost it no digits."""
+    place = place_of(values)
+    xp, sizes, step = place.xp, starts[1:] - starts[:-1], 1
+    sums = xp.concat([values, place.full(1, 0, values.dtype)])
+    longest = int(xp.max(sizes)) if values.shape[0] else 0
+    following = xp.take(starts, lists + 1) - place.arange(1, values.shape[0] + 1)
+    while step < longest:
+        sums[: -step - 1] += xp.where(following[:-step] >= step, sums[step:-1], 0.0)
+        step *= 2
+    return xp.where(sizes > 0, xp.take(sums, starts[:-1]), 0.0)
+
+
 def running_sums(values: Array) -> Callable[[Array, Array], Array]:
     """A function that gives the sum of ``values[start:stop]`` for arrays of starts and stops.
 
     The rounding errors of the cumulative sum are summed too, so that small values keep their digits
     after large ones.
     """
-    xp = namespace(values)
-    rough = xp.cumulative_sum(values, axis=0, include_initial=True)
-    lost = values - (rough[1:, ...] - rough[:-1, ...])
-    fine = xp.cumulative_sum(lost, axis=0, include_initial=True)
+    rough = sums_so_far(values)
+    fine = sums_so_far(values - (rough[1:, ...] - rough[:-1, ...]))
 
     def between(starts: Array, stops: Array) -> Array:
         large, small = (lookup(sums, stops) - lookup(sums, starts) for sums in (rough, fine))
@@ -289,10 +321,11 @@ def count_labels(labels: Array, count: int, weights: Array | None = None) -> Arr
     if place is HOST:
         return np.bincount(labels, weights, count)
     xp = place.xp
-    edges = xp.searchsorted(xp.sort(xp.astype(labels, xp.int64)), place.arange(count + 1))
+    ordered = xp.sort(xp.astype(labels, xp.int64))
+    edges = xp.searchsorted(ordered, place.arange(count + 1))
     if weights is None:
         return edges[1:] - edges[:-1]
-    return running_sums(xp.take(weights, xp.argsort(labels)))(edges[:-1], edges[1:])
+    return list_sums(xp.take(weights, xp.argsort(labels, stable=True)), edges, ordered)
 
 
 def lookup(table: Array, indices: Array) -> Array:

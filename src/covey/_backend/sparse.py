@@ -35,10 +35,9 @@ class SparseMatrix:
             raise ValueError(
                 f"A sparse matrix must have under 2**31 columns, not {matrix.shape[1]}."
             )
-        csr = matrix.tocsr()
-        place = place_of(csr)
-        xp = place.xp
+        place = place_of(matrix)
         with place.active():
+            xp, csr = place.xp, matrix.tocsr()
             count = int(csr.indptr[-1])
             used = csr.indices[:count]
             # Kernels trust these, and neither library checks them when a matrix is put together.

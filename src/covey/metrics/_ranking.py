@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from covey._backend.arrays import Array, lookup, namespace, place_of
+from covey._backend.arrays import Array, lookup, namespace, place_of, sums_so_far
 from covey._backend.labels import as_labels
 from covey._backend.parameters import check_choice
 from covey._backend.validation import as_floats
@@ -53,7 +53,7 @@ def _side(scores: Array, rows: Array, weights: Array | None) -> tuple[Array, Arr
     else:
         order = xp.argsort(own, stable=False)
         ordered = lookup(own, order)
-        before = xp.cumulative_sum(lookup(weights[rows], order), include_initial=True)
+        before = sums_so_far(lookup(weights[rows], order))
     _check_weight(before[-1])
     return ordered, before
 
@@ -153,7 +153,7 @@ def _alarms(y_true: Any, y_score: Any, pos_label: Any, sample_weight: Any) -> tu
     own = 1.0 if weights is None else lookup(weights, order)
     last_of_ties = xp.ones_like(positive)
     last_of_ties[:-1] = scores[1:] != scores[:-1]
-    false, true = (xp.cumulative_sum(side * own)[last_of_ties] for side in (1 - hits, hits))
+    false, true = (sums_so_far(side * own)[1:][last_of_ties] for side in (1 - hits, hits))
     _check_weight(xp.minimum(false[-1], true[-1]))
     return false, true, scores[last_of_ties]
 

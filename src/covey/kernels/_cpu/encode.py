@@ -38,7 +38,7 @@ def span_rows(screen: Screen, rows: Rows, pieces: int) -> int:
     return 32 * max(1, -(-min(most, -(-len(rows) // pieces)) // 32))
 
 
-def _aligned(shape: tuple[int, ...], dtype: Any) -> HostArray:
+def aligned(shape: tuple[int, ...], dtype: Any) -> HostArray:
     """Loads that straddle two cache lines run at half speed."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     if size < _SMALL_BYTES:
@@ -59,7 +59,7 @@ def encode_panels(screen: Screen, rows: Rows) -> Encoded:
     panel_count = -(-len(rows) // lanes)
     padded = panel_count * lanes
     if screen.center is None:
-        panels = _aligned((panel_count, rows.columns, lanes), dtype)
+        panels = aligned((panel_count, rows.columns, lanes), dtype)
         _copy_panels(frozen(rows.values), panels)
         extra = NO_EXTRA if rows.extra is None else np.resize(rows.extra, padded)
         return Encoded(rows, panels, extra, np.zeros(panel_count, np.int64))
@@ -69,11 +69,11 @@ def encode_panels(screen: Screen, rows: Rows) -> Encoded:
     source = frozen(values), NO_EXTRA if factors is None else factors, screen.center, screen.scale
     scratch, loose = np.zeros((columns + 1, lanes)), np.zeros(panel_count, np.int64)
     if screen.precision is Precision.PRODUCT:
-        panels = _aligned((panel_count, -(-columns // 2), lanes), dtype)
+        panels = aligned((panel_count, -(-columns // 2), lanes), dtype)
         extra = np.empty(padded, dtype)
         error = _round_to_int16(source, scratch, panels, extra, loose)
     else:
-        panels, extra = _aligned((panel_count, columns, lanes), dtype), NO_EXTRA
+        panels, extra = aligned((panel_count, columns, lanes), dtype), NO_EXTRA
         error = _round_to_float32(source, scratch, panels, loose)
         # That is the error's Euclidean length, which bounds its other norms.
         error *= math.sqrt(columns) if screen.order == 1 else 1
@@ -84,7 +84,7 @@ def centred_panels(screen: Screen, rows: Rows, dtype: Any) -> tuple[HostArray, H
     """The rows in the screen's frame, and their squared norms: NaN for a row that has no place."""
     lanes, (values, factors) = PANEL_BYTES // np.dtype(dtype).itemsize, rows.embedding()
     source = frozen(values), NO_EXTRA if factors is None else factors, screen.center, screen.scale
-    panels = _aligned((-(-len(rows) // lanes), rows.columns, lanes), dtype)
+    panels = aligned((-(-len(rows) // lanes), rows.columns, lanes), dtype)
     norms = np.empty(len(panels) * lanes, dtype)
     _centre(source, np.zeros((rows.columns + 1, lanes)), panels, norms)
     return panels, norms

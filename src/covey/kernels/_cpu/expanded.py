@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from covey._backend.arrays import HostArray
-from covey.kernels._cpu.encode import centred_panels
-from covey.kernels._cpu.jit import helper, kernel
+from covey.kernels._cpu.encode import aligned, centred_panels
+from covey.kernels._cpu.jit import helper, inline, kernel
 from covey.kernels._cpu.lanes import ROWS, bits, load, lowest_bit, store, zeros_for
 from covey.kernels._cpu.tiles import PAIRS, compiled, pair_distances, score_tile, stored
 from covey.kernels._cpu.vectors import maximum, sqrt
@@ -69,29 +69,41 @@ class Expansion(NamedTuple):
         return rows, centred_panels(self.screen, rows, self.dtype)
 
     def fill(self, queries: Any, points: Any, corner: tuple[int, ...], out: HostArray) -> None:
-        metric, (panels, _) = self.screen.metric, points[1]
-        rooted, scale = metric.name == "euclidean", 1 / self.unit
-        rule = (
-            self.least_share,
-            rooted,
-            scale if rooted else scale / (2 if metric.name == "cosine" else 1),
-            scale,
-        )
+        metric, panels = self.screen.metric, points[1][0]
+        rooted, unit = metric.name == "euclidean", 1 / self.unit
+        rule = self.least_share, rooted, unit / (2 if metric.name == "cosine" else 1), unit
         exact = compiled(metric), stored(queries[0]), stored(points[0])
-        scratch = (
-            np.empty(panels.shape[2], out.dtype),
-            *np.empty((2, _PENDING + 32 * ROWS), np.int64),
-        )
-        _fill(
-            compiled(Metric("fused", metric.columns)),
-            queries[1],
-            points[1],
-            exact,
-            rule,
-            corner,
-            scratch,
-            out,
-        )
+        lanes, product = panels.shape[2], compiled(Metric("fused", metric.columns))
+        group = min(max(1, _CACHED_PANEL_BYTES // panels[0].nbytes), len(panels))
+        # Short rows' products are used at once, which overlaps the arithmetic with the writing.
+        products = aligned((lanes * (metric.columns > 2 * RUN), group, lanes), panels.dtype)
+        scratch = np.empty(lanes, out.dtype), *np.empty((2, _PENDING + lanes * ROWS), np.int64)
+        _fill(product, queries[1], points[1], exact, rule, corner, (products, *scratch), out)
+
+
+@helper
+def _multiply(
+    product: Any, queries: Any, own: int, points: Any, begin: int, out: HostArray
+) -> None:
+    """One panel of queries with a few of points. A run of columns at a time stays in the first
+    cache."""
+    (panels, columns, lanes), zero = points[0].shape, zeros_for(out)
+    for panel in range(min(out.shape[1], panels - begin)):
+        for column in range(0, columns, RUN):
+            rows = queries[0][own : own + 1, column : column + RUN], queries[1]
+            others = points[0][begin + panel : begin + panel + 1, column : column + RUN], points[1]
+            for row in range(0, lanes, ROWS):
+                tile = score_tile(product, rows, row, others, 0)
+                for r in range(ROWS):
+                    at = ((row + r) * out.shape[1] + panel) * lanes
+                    store(out, at, tile[r] + load(out, at, zero) if column else tile[r])
+
+
+@inline
+def _recalled(products: HostArray, at: int, step: int) -> Any:
+    zero = zeros_for(products)
+    upper = load(products, at, zero), load(products, at + step, zero)
+    return (*upper, load(products, at + 2 * step, zero), load(products, at + 3 * step, zero))
 
 
 @kernel
@@ -107,15 +119,20 @@ def _fill(
 ) -> None:
     top, bottom, left, right = corner
     least_share, rooted, scale, unit = rule
-    tail, first, second = scratch
-    (panels, columns, lanes), zero, found = points[0].shape, zeros_for(points[0]), 0
-    group = max(1, _CACHED_PANEL_BYTES // (columns * points[0].strides[1]))
+    products, tail, first, second = scratch
+    panels, _, lanes = points[0].shape
+    group, zero, found = products.shape[1], zeros_for(products), 0
     for begin in range(0, panels, group):
         for row in range(0, bottom - top, ROWS):
+            if products.size and row % lanes == 0:
+                _multiply(product, queries, row // lanes, points, begin, products)
             for panel in range(begin, min(begin + group, panels)):
-                tile = score_tile(product, queries, row, points, panel)
-                norms = load(points[1], panel * lanes, zero)
-                start = left + panel * lanes
+                if products.size:
+                    at, step = (row % lanes * group + panel - begin) * lanes, group * lanes
+                    tile = _recalled(products, at, step)
+                else:
+                    tile = score_tile(product, queries, row, points, panel)
+                norms, start = load(points[1], panel * lanes, zero), left + panel * lanes
                 real = (1 << min(lanes, right - start)) - 1
                 for r in range(ROWS):
                     if top + row + r >= bottom:

@@ -1,6 +1,6 @@
 """Sparse rows, by way of SciPy's or CuPy's products and a few dense rows at a time."""
 
-from covey._backend.arrays import Array, blocks, count_labels, place_of
+from covey._backend.arrays import Array, blocks, list_sums, place_of
 from covey._backend.memory import rows_within_budget
 from covey._backend.sparse import SparseMatrix, repeated
 from covey.kernels._rows import Rows
@@ -17,10 +17,10 @@ def sparse_products(rows: SparseMatrix, others: Encoded | SparseMatrix) -> Array
 
 
 def sparse_dots(rows: SparseMatrix, table: Array, chosen: Array) -> Array:
-    place, count = place_of(rows), rows.shape[0]
-    cells = rows.indices + repeated(chosen * rows.columns, rows.starts)
-    terms = place.xp.take(place.xp.reshape(table, (-1,)), cells) * rows.data
-    return count_labels(repeated(place.arange(count), rows.starts), count, terms)
+    place = place_of(rows)
+    xp, owners = place.xp, repeated(place.arange(rows.shape[0]), rows.starts)
+    cells = xp.take(chosen * rows.columns, owners) + rows.indices
+    return list_sums(xp.take(xp.reshape(table, (-1,)), cells) * rows.data, rows.starts, owners)
 
 
 def sparse_paired(queries: Rows, points: Rows, first: Array, second: Array) -> Array:

@@ -1,0 +1,38 @@
+"""The helpers that stand in for what the array API lacks."""
+
+import math
+
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+from covey._backend import arrays
+from covey._backend.arrays import count_labels, group_minima, sums_so_far, to_host
+
+
+@given(st.lists(st.tuples(st.integers(0, 4), st.floats(allow_nan=False)), max_size=30))
+def test_minima_by_bits_are_the_very_floats(pairs):
+    groups = np.array([group for group, _ in pairs], int)
+    values = np.array([value for _, value in pairs], float)
+    expected = [values[groups == group].min(initial=np.inf) for group in range(6)]
+    assert_array_equal(arrays._minima_by_bits(np.full(6, np.inf), groups, values), expected)
+
+
+def test_group_minima_keep_every_digit(backend, rng):
+    groups, values = rng.integers(9, size=200), rng.normal(size=200) * 1e200
+    expected = [values[groups == group].min(initial=np.inf) for group in range(10)]
+    assert_array_equal(to_host(group_minima(backend(groups), backend(values), 10)), expected)
+
+
+def test_a_huge_group_costs_the_others_no_digits(backend, rng):
+    for count in (0, 1, 2, 301):
+        labels = rng.choice([0, 1, 3, 4], count)
+        weights = rng.random(count) * np.where(labels == 0, 1e40, 1)
+        expected = [math.fsum(weights[labels == label]) for label in range(6)]
+        found = count_labels(backend(labels), 6, backend(weights))
+        assert_allclose(to_host(found), expected, rtol=1e-14)
+
+
+def test_sums_so_far_begin_at_zero(backend):
+    assert to_host(sums_so_far(backend(np.array([1.0, 2.0, 4.0])))).tolist() == [0, 1, 3, 7]
