@@ -17,7 +17,7 @@ from covey._backend.arrays import HOST, Array, Place, is_dask, is_sparse, place_
 from covey._backend.devices import DEVICES, compute_place
 from covey._backend.memory import explaining_exhaustion
 from covey._backend.parameters import as_count, check_choice
-from covey._backend.sources import opened
+from covey._backend.sources import opened, opened_values
 from covey._backend.validation import (
     as_floats,
     as_matrix,
@@ -283,7 +283,7 @@ def checked_n_clusters(n_clusters: Any, rows: int, name: str = "n_clusters") -> 
 def row_weights(sample_weight: Any, count: int, place: Place) -> Array | None:
     if sample_weight is None:
         return None
-    if np.isscalar(sample_weight):
+    if np.isscalar(sample_weight := opened_values(sample_weight)):
         sample_weight = np.full(count, sample_weight)
     return place.put(as_weights(sample_weight, "sample_weight", count, "row"))
 

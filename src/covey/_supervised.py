@@ -10,6 +10,7 @@ from sklearn.exceptions import DataConversionWarning
 
 from covey._backend.arrays import HOST, Array, HostArray, place_of, to_host
 from covey._backend.labels import as_labels, encode_labels, labels_at
+from covey._backend.sources import opened_values
 from covey._backend.validation import as_weights
 from covey._estimator import row_weights
 from covey.metrics import accuracy_score, r2_score
@@ -35,7 +36,7 @@ class Classifier(ClassifierMixin):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of rows that are labelled correctly."""
-        return accuracy_score(y, self.predict(X), sample_weight=sample_weight)
+        return accuracy_score(_required(y, self), self.predict(X), sample_weight=sample_weight)
 
 
 class Regressor(MultiOutputMixin, RegressorMixin):
@@ -48,7 +49,7 @@ class Regressor(MultiOutputMixin, RegressorMixin):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R squared, averaged over the targets."""
-        return r2_score(y, self.predict(X), sample_weight=sample_weight)
+        return r2_score(_required(y, self), self.predict(X), sample_weight=sample_weight)
 
 
 def _required(y: Any, model: Any) -> Any:
@@ -56,7 +57,7 @@ def _required(y: Any, model: Any) -> Any:
         raise ValueError(
             f"{type(model).__name__} requires y to be passed, but the target y is None."
         )
-    return y
+    return opened_values(y)
 
 
 def class_row_weights(

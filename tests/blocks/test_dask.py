@@ -30,7 +30,9 @@ CHUNKS = (900, 0, 1, 1099, 1000), (2, 3)
 
 @pytest.fixture(scope="module")
 def client():
-    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
+    # Even with no dashboard, a scheduler takes a fixed port, which another test process may have.
+    scheduler = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    options = {"host": "127.0.0.1", "scheduler_kwargs": scheduler, "silence_logs": 50}
     with (
         LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
         Client(cluster, set_as_default=False) as client,
@@ -179,3 +181,28 @@ def test_a_data_frame_s_columns_are_matched_by_name(X):
     reordered = dd.from_pandas(frame[list("edcba")], 2)
     assert_array_equal(model.predict(reordered).compute(), clone(model).fit(frame).labels_)
     assert model.score(reordered) == pytest.approx(-model.inertia_)
+
+
+def test_radius_queries_of_unknown_length(rng):
+    import dask.dataframe as dd
+
+    X = rng.normal(size=(100, 3))
+    spread, search = da.from_array(X, (30, 3)), NearestNeighbors().fit(X)
+    for queries in (spread[spread[:, 0] > 0], dd.from_array(X[X[:, 0] > 0], 20)):
+        found, expected = map(search.radius_neighbors_graph, (queries, X[X[:, 0] > 0]))
+        assert_array_equal(found.toarray(), expected.toarray())
+
+
+def test_a_mixed_data_frame_is_gathered_for_gower():
+    import dask.dataframe as dd
+
+    frame = pd.DataFrame({"size": [1.0, 2, 8, 9], "kind": list("aabb")})
+    model = KNeighborsClassifier(1, metric="gower").fit(dd.from_pandas(frame, 2), [0, 0, 1, 1])
+    assert model.predict(frame).tolist() == [0, 0, 1, 1]
+
+
+def test_sparse_chunks_are_refused():
+    from scipy.sparse import csr_matrix
+
+    with pytest.raises(TypeError, match="chunks of X are sparse"):
+        KMeans(2).fit(da.eye(6, 3).map_blocks(csr_matrix))

@@ -249,3 +249,43 @@ def test_blocks_with_no_room_for_an_encoding_get_the_same_labels(rng, monkeypatc
     with covey.config(memory="50KB"):
         found = clone(model).fit(X)
     assert_array_equal(found.cluster_centers_, model.fit(X).cluster_centers_)
+
+
+def test_a_pandas_index_is_no_column(tmp_path):
+    frame = pd.DataFrame({"a": [0.0, 1, 10, 11]}, pd.Index([0, 900, 5, 905], name="key"))
+    frame.to_parquet(path := tmp_path / "rows.parquet")
+    assert sorted(KMeans(2, random_state=0).fit(path).cluster_centers_.tolist()) == [[0.5], [10.5]]
+    assert covey.scan(path, ["key", "a"]).shape == (4, 2)
+
+
+def test_a_model_of_embeddings_finds_their_column(tmp_path):
+    pq.write_table(
+        pa.table({"id": ["a", "b"], "v": [[0.0, 1], [9.0, 9]]}), path := tmp_path / "e.pq"
+    )
+    model = KMeans(2, init=[[9.0, 9], [0, 0]]).fit(covey.scan(path, "v"))
+    assert model.predict(path).tolist() == [1, 0]
+
+
+@pytest.mark.parametrize("cells", [["a", "b"], pd.to_datetime(["2020-01-01"] * 2)])
+def test_a_column_that_holds_no_numbers_is_named_when_predicting(tmp_path, cells):
+    pd.DataFrame({"x": 1.0, "odd": cells}).to_parquet(path := tmp_path / "rows.parquet")
+    with pytest.raises((TypeError, ValueError), match="row 0, column 'odd', which is not a number"):
+        KMeans(1).fit([[0, 0]]).predict(path)
+
+
+def test_targets_and_weights_may_be_files(rng, tmp_path):
+    X, y = rng.normal(size=(30, 2)), rng.integers(1, 3, 30)
+    np.save(path := tmp_path / "y.npy", y)
+    pd.DataFrame({"y": y}).to_parquet(table := tmp_path / "y.parquet")
+    for kind in (covey.neighbors.KNeighborsRegressor, covey.neighbors.KNeighborsClassifier):
+        assert kind(1).fit(X, str(path)).score(X, table) == 1
+    assert_allclose(KMeans(1).fit(X, sample_weight=path).cluster_centers_[0], np.average(X, 0, y))
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows does not let a mapped file shrink")
+def test_searching_a_file_that_has_shrunk_is_an_error(rng, tmp_path):
+    np.save(path := tmp_path / "rows.npy", X := rng.normal(size=(5000, 3)))
+    search = covey.neighbors.NearestNeighbors(1).fit(path)
+    np.save(path, X[:10])
+    with pytest.raises(ValueError, match="has been rewritten"):
+        search.kneighbors(X[-2:])

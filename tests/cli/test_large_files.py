@@ -140,3 +140,26 @@ def test_neighbours_are_numbered_as_the_file_s_rows(covey, in_batches, rng, seve
     queried = covey(*search, "--queries", "new.csv").rows
     assert [row[-4] for row in queried[1:]] == ["646", "647", "648", "649", "650"]
     assert covey("predict", "m", "new.csv", "-o", "out.csv").rows == queried
+
+
+def test_columns_without_names_must_not_have_shifted(covey, rng):
+    X = blobs(rng, 60, 4)
+    for name, rows in {"in": X, "own": X[:, 1:], "wider": np.c_[range(60), X]}.items():
+        np.save(f"{name}.npy", rows)
+    fitted = covey(
+        "cluster", "in.npy", "-k3", "--exclude", "column1", "-o", "out.csv", "--save", "m"
+    )
+    for name in ("in.npy", "own.npy"):
+        assert covey("predict", "m", name, "-o", "out.csv").labels == fitted.labels
+    assert "model's 3, in order, or all 4" in covey("predict", "m", "wider.npy").error
+    assert (
+        "model's 4, in order. It has 5"
+        in covey("neighbors", "in.npy", "--queries", "wider.npy").error
+    )
+
+
+def test_a_pandas_index_comes_back_as_one(covey, rng):
+    frame = pd.DataFrame(blobs(rng, 30, 2), rng.permutation(30), ["a", "b"])
+    frame.to_parquet("in.parquet")
+    assert covey("cluster", "in.parquet", "-k2", "-o", "out.parquet").error is None
+    pd.testing.assert_frame_equal(pd.read_parquet("out.parquet").drop(columns="cluster"), frame)

@@ -147,3 +147,32 @@ def test_the_quick_ways_keep_their_digits(rng, rows, columns, scales):
         np.sum((y - model.predict(X)) ** 2), rel=1e-12, abs=1e-20
     )
     assert model.rank_ == min(rows - 1, columns)
+
+
+@pytest.mark.parametrize("scale", [1e2, 1e6, 1e10])
+def test_a_small_part_of_a_large_total_is_not_determined(rng, scale):
+    big, fee, other = np.round(rng.normal(size=999) * scale), *rng.integers(3, size=(2, 999))
+    y = 3 * fee + other + rng.normal(size=999)
+    model = LinearRegression().fit(np.c_[big, fee, big + fee, other], y)
+    a, b, c = (alone := LinearRegression().fit(np.c_[big, fee, other], y)).coef_
+    shared = (a + b) / 3
+    assert_allclose(model.coef_, [a - shared, b - shared, shared, c], rtol=1e-14 * scale)
+    assert np.isnan(model.standard_errors_[:3]).all()
+    assert_allclose(model.standard_errors_[3], alone.standard_errors_[2], rtol=1e-4)
+
+
+@settings(max_examples=40)
+@given(seed=st.integers(0, 999), orders=st.integers(0, 12), rows=st.sampled_from([30, 2000]))
+def test_dependencies_at_unlike_scales_stay_apart(seed, orders, rows):
+    rng = np.random.default_rng(seed)
+    Z, copies = rng.normal(size=(rows, 4)), rng.integers(1, 4, 4)
+    y, Z = Z.sum(axis=1) + rng.normal(size=rows), Z * 10.0 ** rng.uniform(-orders, orders, 4)
+    alone, model = (LinearRegression().fit(X, y) for X in (Z, Z.repeat(copies, axis=1)))
+    assert_allclose(model.coef_, (alone.coef_ / copies).repeat(copies), rtol=1e-9)
+    assert_array_equal(np.isnan(model.standard_errors_), (copies > 1).repeat(copies))
+    assert_allclose(model.intercept_standard_error_, alone.intercept_standard_error_)
+
+
+def test_a_remote_column_does_not_hide_that_the_intercept_is_confounded(rng):
+    X = np.c_[np.eye(3)[rng.integers(3, size=90)], 1e9 + rng.normal(size=90)]
+    assert np.isnan(LinearRegression().fit(X, rng.normal(size=90)).intercept_standard_error_)

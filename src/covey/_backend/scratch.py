@@ -1,5 +1,6 @@
 """Arrays that live in a temporary file when memory should not hold them."""
 
+import contextlib
 import math
 import mmap
 import os
@@ -14,11 +15,24 @@ from covey._backend.memory import budget
 _SHARE_OF_BUDGET, _SMALL_BYTES = 8, 1 << 20
 
 
-def in_a_file(values: Any) -> bool:
-    """Whether `values` maps a file, or is computed from an array that does."""
+def _mapping(values: Any) -> mmap.mmap | None:
     while values is not None and not isinstance(values, mmap.mmap):
         values = values.obj if isinstance(values, memoryview) else getattr(values, "base", None)
-    return values is not None
+    return values
+
+
+def in_a_file(values: Any) -> bool:
+    """Whether `values` maps a file, or is computed from an array that does."""
+    return _mapping(values) is not None
+
+
+def check_not_cut_short(values: Any) -> None:
+    """Reading a mapping past the end of its file would kill the process."""
+    with contextlib.suppress(OSError):  # a mapping need not be of a file
+        if (mapping := _mapping(values)) is not None and mapping.size() < len(mapping):
+            raise ValueError(
+                "The file that this model searches has been rewritten since the fit. Fit it again."
+            )
 
 
 def scratch_array(shape: int | tuple[int, ...], dtype: Any) -> HostArray:

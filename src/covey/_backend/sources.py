@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from covey._backend.arrays import HOST, HostArray
+from covey._backend.arrays import HOST, HostArray, is_dask_frame
 from covey._backend.memory import check_result_fits
 from covey._backend.scratch import scratch_array
 from covey._backend.text import listed
@@ -28,7 +28,8 @@ def scan(path: str | os.PathLike[str], columns: Sequence[str] | str | None = Non
     ----------
     path : str or path
     columns : name or list of names, optional
-        Of a Parquet file. One column of equally long lists, such as embeddings, gives a matrix.
+        Of a Parquet file; by default all but a pandas index. One column of equally long lists, such
+        as embeddings, gives a matrix.
 
     Examples
     --------
@@ -62,9 +63,16 @@ def opened(X: Any) -> Any:
     return scan(X) if isinstance(X, str | os.PathLike) else X
 
 
+def opened_values(values: Any) -> Any:
+    """Targets or weights: a Parquet file's only column is a flat array."""
+    if not isinstance(values := opened(values), ParquetRows):
+        return values
+    return np.asarray(values)[:, 0] if len(values.columns) == 1 else np.asarray(values)
+
+
 def loaded(X: Any) -> Any:
     """For methods that need a table all at once."""
-    X = opened(X)
+    X = X.compute() if is_dask_frame(X) else opened(X)
     return X.load() if isinstance(X, ParquetRows) else X
 
 
@@ -106,7 +114,8 @@ class ParquetRows:
     def __init__(self, path: Path, names: Sequence[str] | None = None) -> None:
         with parquet_file(path) as file:
             schema, count = file.schema_arrow, file.metadata.num_rows
-        known = [name for name in schema.names if not _UNNAMED_INDEX.fullmatch(name)]
+        index = (schema.pandas_metadata or {}).get("index_columns", [])
+        known = [n for n in schema.names if n not in index and not _UNNAMED_INDEX.fullmatch(n)]
         self.path, self.names = path, known if names is None else list(names)
         for name in self.names:
             if schema.names.count(name) != 1:
@@ -129,6 +138,10 @@ class ParquetRows:
     @property
     def columns(self) -> list[str]:
         return [] if self._is_list else self.names
+
+    @property
+    def lists(self) -> list[str]:
+        return [name for name, kind in zip(self.names, self._types, strict=True) if _is_list(kind)]
 
     def select(self, names: Sequence[str]) -> "ParquetRows":
         return ParquetRows(self.path, names)

@@ -107,6 +107,10 @@ def _host_numbers(values: Any, name: str) -> HostArray:
         check_result_fits(HOST, values.nbytes, what, "Pass a sample of its rows.")
     try:
         array = to_host(values)
+    except TypeError:
+        if names := _arrow_names(values):  # its columns have no type in common
+            _parse_cells(np.array([[c[0].as_py() for c in values.columns]], object), name, names)
+        raise
     except ValueError as error:
         if hasattr(type(values), "__array__"):
             raise
@@ -114,10 +118,18 @@ def _host_numbers(values: Any, name: str) -> HostArray:
     if array.dtype.kind in "mMV":
         raise ValueError(f"{name} holds {array.dtype} values: convert them to numbers first.")
     if array.dtype.kind not in "biufc":
-        array = _parse_cells(array, name, getattr(values, "columns", None))
+        array = _parse_cells(array, name, labels_for_messages(values))
     if isinstance(values, np.ndarray) and hasattr(values, "mask"):
         return np.where(values.mask, np.nan, array)
     return array
+
+
+def _arrow_names(values: Any) -> list[str] | None:
+    return values.column_names if hasattr(type(values), "column_names") else None
+
+
+def labels_for_messages(values: Any) -> Any:
+    return _arrow_names(values) or getattr(values, "columns", None)
 
 
 def _parse_cells(cells: HostArray, name: str, columns: Any) -> HostArray:
@@ -176,6 +188,11 @@ def as_source(values: Any, name: str) -> Any:
         own = isinstance(values, SparseMatrix)
         return values if own else as_floats(SparseMatrix.of(values), name)
     if is_dask(values):
+        if is_sparse(values._meta):
+            raise TypeError(
+                f"The chunks of {name} are sparse, and a Dask array must have dense ones. Pass "
+                f"{name}.compute(), which may be sparse."
+            )
         if math.isnan(sum(values.shape)):
             values = values.copy().compute_chunk_sizes()
     elif place_of(values) is not HOST:

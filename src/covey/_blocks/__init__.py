@@ -8,7 +8,7 @@ from covey._blocks.block import Block
 from covey._blocks.dataset import Dataset
 from covey._blocks.local import LocalDataset, dataset_of
 from covey._blocks.results import Results, moved
-from covey._blocks.rowwise import parts_of, rowwise
+from covey._blocks.rowwise import parts_of, rowwise, sized
 from covey._blocks.search import StoredRows
 
 __all__ = [
@@ -21,4 +21,5 @@ __all__ = [
     "moved",
     "parts_of",
     "rowwise",
+    "sized",
 ]

@@ -34,14 +34,13 @@ def rowwise(method: Method) -> Method:
         if not args and name not in options:
             return method(model, **options)
         X, rest = opened(args[0] if args else options.pop(name)), args[1:]
-        if is_dask_frame(X):
-            X = _in_training_order(model, X)
+        X = sized(model, X)
         shape: Any = getattr(X, "shape", ())
         handle = is_dask(X) or isinstance(X, ParquetRows)
         if len(shape) != 2 or not (handle or shape[0] * shape[1] > _SMALL_CELLS):
             return method(model, X, *rest, **options)
         if is_dask(X):
-            return _in_dask(model, method.__name__, as_source(X, "X"), rest, options)
+            return _in_dask(model, method.__name__, X, rest, options)
         return _in_blocks(model, X, lambda part: method(model, part, *rest, **options))
 
     return cast(Method, streamed)
@@ -76,13 +75,14 @@ def _column_names(model: Any) -> list[str]:
     )
 
 
-def _in_training_order(model: Any, frame: Any) -> Any:
-    """A Dask data frame as an array."""
-    names, known = column_names(frame), _column_names(model)
-    if names and known:
-        check_same_columns(names, known)
-        frame = frame[known]
-    return frame.to_dask_array(lengths=True)
+def sized(model: Any, X: Any) -> Any:
+    """A Dask array or data frame as an array of known shape, with the model's order of columns."""
+    if is_dask_frame(X):
+        names, known = column_names(X), _column_names(model)
+        if names and known:
+            check_same_columns(names, known)
+            X = X[known]
+    return as_source(X, "X") if is_dask_frame(X) or is_dask(X) else X
 
 
 def _place_for(model: Any, X: Any) -> Place:

@@ -10,7 +10,7 @@ from typing import Any
 from covey._backend.arrays import Array, DType, HostArray, Place, blocks, namespace, place_of
 from covey._backend.memory import check_result_fits, rows_within_budget, shrinking
 from covey._backend.progress import report
-from covey._backend.scratch import in_a_file
+from covey._backend.scratch import check_not_cut_short, in_a_file
 from covey._backend.settings import settings
 from covey._backend.sparse import SparseMatrix, repeated
 from covey._backend.validation import Derived, as_floats
@@ -61,6 +61,7 @@ class StoredRows:
         return place, tier_at(place), settings().memory
 
     def at(self, place: Place) -> Dataset:
+        check_not_cut_short(self.values)
         latest, key = self._latest, self._key(place)
         if latest is None or latest[0] != key:
             self._latest = latest = (

@@ -60,8 +60,11 @@ def select_columns(X: Any, names: list[str]) -> Any:
 
 def own_columns(X: Any, names: Sequence[str]) -> Any:
     """A file may hold more than a model needs, such as an identifier or the target."""
-    more = isinstance(X, ParquetRows) and len(names) and set(names) < set(X.columns)
-    return X.select(names) if more else X
+    if not isinstance(X, ParquetRows):
+        return X
+    if not len(names):
+        return X.select(X.lists) if len(X.lists) == 1 else X
+    return X.select(names) if set(names) < set(X.columns) else X
 
 
 def slice_rows(X: Any, rows: slice) -> Any:

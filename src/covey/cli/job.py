@@ -56,6 +56,7 @@ class Job:
         self.notes = list[str]()
         self._done = list[str]()
         self.open(file)
+        self.unnamed_width = self.file.head.unnamed_width  # of the file that the model is from
 
     def open(self, file: Path) -> None:
         """Turn to the file whose rows are read, and written with the results."""
@@ -214,9 +215,9 @@ class Job:
         summary.sections.insert(0, Section("The file", self.notes))
         summary.facts["notes"] = self.notes
         if self.save:
-            from covey.saving import save
+            from covey.saving._archive import write_archive
 
-            save(model, self.save)
+            write_archive(model, self.save, {"unnamed_width": self.unnamed_width})
             done.append(f"Saved the model to {self.save}.")
         if outputs.report:
             from covey.report.page import render

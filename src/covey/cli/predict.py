@@ -19,7 +19,7 @@ from covey.io.sheet import Sheet
 from covey.neighbors import NearestNeighbors
 from covey.report import Section
 from covey.rules import RuleSet
-from covey.saving import load
+from covey.saving._archive import read_archive
 from covey.workflows import Screening, Segmentation
 from covey.workflows._scaled import ScaledClustering, ScaledSearch, neighbor_columns
 
@@ -52,9 +52,10 @@ def inputs_of(model: Any) -> tuple[Schema, bool]:
 
 
 def run(outputs: Outputs, dialect: Dialect, model: Path, file: Path, **_: Any) -> None:
-    fitted = load(model)
+    fitted, manifest = read_archive(model)
     inputs_of(fitted)  # a file that holds no model is refused before the table is read
     with job("Predictions for", file, dialect, outputs, "cpu", model) as current:
+        current.unnamed_width = manifest.get("unnamed_width")
         apply(current, fitted)
         current.finish()
 
@@ -97,11 +98,16 @@ def apply(current: Job, model: Any) -> None:
 def _positions(current: Job, inputs: Schema) -> list[int]:
     names, wanted = current.file.head.distinct_names, inputs.names
     found = [find_name(name, names) for name in wanted]
-    if not inputs.named or (not current.file.head.has_header and None in found):
+    head = current.file.head
+    # Positions mean what they did only in a file that is laid out as the model's own was.
+    shifted = head.unnamed_width and current.unnamed_width not in (None, head.unnamed_width)
+    if shifted or not inputs.named or (not head.has_header and None in found):
         if len(names) != len(wanted):
+            other = current.unnamed_width not in (None, len(wanted))
+            whole = f", or all {current.unnamed_width} of the file that it learned from" * other
             raise ValueError(
                 "Columns cannot be matched by name, so the file must have just the "
-                f"model's {len(wanted)}, in order. It has {len(names)}."
+                f"model's {len(wanted)}, in order{whole}. It has {len(names)}."
             )
         return list(range(len(names)))
     if absent := [name for name, own in zip(wanted, found, strict=True) if own is None]:

@@ -76,9 +76,11 @@ def _height(columns: int) -> int:
 def parquet_batches(path: Path) -> Batches:
     with parquet_file(path) as file:
         count, names = file.metadata.num_rows, file.schema_arrow.names
+        of_pandas = (file.schema_arrow.metadata or {}).get(b"pandas")
 
     def read() -> Iterator[Sheet]:
-        return (Sheet(names, table.columns) for table in parquet_tables(path, _height(len(names))))
+        for table in parquet_tables(path, _height(len(names))):
+            yield Sheet(names, table.columns, pandas_metadata=of_pandas)
 
     return Batches(count * bool(names), read)
 

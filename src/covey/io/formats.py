@@ -80,7 +80,10 @@ def _write_parquet(sheets: Iterator[Sheet], stream: BinaryIO) -> None:
     def as_table(sheet: Sheet) -> Any:
         columns = [_typed(c) if i in sheet.untyped else c for i, c in enumerate(sheet.columns)]
         distinct = len(set(sheet.names)) == len(columns)
-        return pa.table(columns, sheet.names if distinct else sheet.distinct_names)
+        metadata = {b"pandas": sheet.pandas_metadata} if sheet.pandas_metadata else None
+        return pa.table(
+            columns, sheet.names if distinct else sheet.distinct_names, metadata=metadata
+        )
 
     first = as_table(next(sheets))
     # To find that measurements do not repeat would take most of the time.

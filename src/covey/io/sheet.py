@@ -27,6 +27,7 @@ class Sheet:
     skipped_lines: int = 0  # above the header
     untyped: frozenset[int] = frozenset()  # columns of text that the file did not call text
     note: str = ""
+    pandas_metadata: bytes | None = None  # from Parquet: it says which columns are the index
 
     def __len__(self) -> int:
         return len(self.columns[0])
@@ -39,6 +40,11 @@ class Sheet:
             name = given.strip() or f"column {position + 1}"
             names[name if name not in names else f"{name} (column {position + 1})"] = None
         return list(names)
+
+    @property
+    def unnamed_width(self) -> int | None:
+        """The number of columns, if they have only their positions for names."""
+        return len(self.names) if self.names == numbered_names(len(self.names)) else None
 
     def result_names(self, name: str) -> list[str]:
         """The names that earlier runs gave to such a result, and then a free one."""

@@ -12,7 +12,14 @@ import numpy as np
 from covey._backend.arrays import HOST, Array, DType, blocks, place_of
 from covey._backend.memory import rows_within_budget
 from covey._backend.sparse import SparseMatrix
-from covey._backend.validation import as_floats, as_matrix, finite_range, refuse_sparse, row_number
+from covey._backend.validation import (
+    as_floats,
+    as_matrix,
+    finite_range,
+    labels_for_messages,
+    refuse_sparse,
+    row_number,
+)
 from covey.kernels._metric import Metric
 from covey.kernels._mixture import Mixture
 from covey.kernels._rows import Rows
@@ -46,7 +53,7 @@ def checked_rows(X: Any, metric: str = "euclidean", p: float = 2, w: Any = None)
     """A data set as the user gave it to a function, with its device made current."""
     values, parsed = read_rows(X, metric, p, w)
     with (place := place_of(values).for_kernels).active():
-        rows = prepare(place.put(values), parsed, "X", getattr(X, "columns", None))
+        rows = prepare(place.put(values), parsed, "X", labels_for_messages(X))
         if parsed.precomputed:
             check_square(*values.shape)
         yield rows

@@ -15,6 +15,7 @@ from scipy.linalg.lapack import dtrtri
 from covey._backend.arrays import HostArray
 from covey._backend.threads import parallel_map, serial_blas, thread_count
 from covey._blocks import Dataset
+from covey.linear._dependence import Span, settle
 from covey.linear._design import Design
 from covey.linear._precise import Pair, power_of_two
 
@@ -45,6 +46,7 @@ class _Centred(NamedTuple):
     directions: HostArray  # orthonormal columns that span the rows of X
     root: HostArray  # times its transpose, the inverse of the centred Gram matrix in X's own units
     projections: HostArray  # of y on the orthonormal columns of ``X @ root``
+    noise: float = 0.0  # see `Span`
 
     @property
     def units(self) -> HostArray:
@@ -98,11 +100,13 @@ def _from_triangle(design: Design) -> tuple[_Centred, HostArray]:
     # factor.
     stored = design.eps * np.hypot(1, (design.origins[0] + means[:d]) * weight**0.5 / units)
     noise = np.minimum(np.sqrt(stored**2 @ directions**2), 1e-3)
-    real = singular > noise + _EPS * (16 + d + design.rows**0.5) * singular.max(initial=0)
+    factored = _EPS * (16 + d + design.rows**0.5) * singular.max(initial=0)
+    real = singular > noise + factored
     directions, projections = directions.compress(real, axis=1), left[real] @ rest[:, d:]
     root = directions * (1 / singular[real])
     root *= 1 / units[:, None]
-    kept = _Centred(weight, means, lengths, singular[real], directions, root, projections)
+    dropped = factored + singular[~real].max(initial=0)
+    kept = _Centred(weight, means, lengths, singular[real], directions, root, projections, dropped)
     return kept, singular
 
 
@@ -132,18 +136,22 @@ def least_squares(data: Dataset, intercept: bool, check: Callable[[], None]) -> 
             check()
         quick = None if gram is None else _from_gram(design, gram)
         problem, singular = (quick, quick.singular_values) if quick else _from_triangle(design)
-        slopes, varies = problem.root @ problem.projections, problem.lengths[:d] > 0
-        determined = np.vecdot(problem.directions, problem.directions) > 1 - 1e-10
-        if not determined[varies].all():
-            slopes = _shortest(slopes, problem.directions, problem.lengths[:d], determined)
+        center, root = design.origins[0] + problem.means[:d], problem.root
+        span = Span(problem.directions, problem.singular_values, problem.noise, problem.lengths[:d])
+        slopes, determined, at_zero = settle(
+            span, root @ problem.projections, center, design.weight
+        )
         solution, squares = _refined(design, problem, slopes, bool(quick))
-        variances = np.where(determined, np.vecdot(problem.root, problem.root), np.nan)
+        variances = np.where(determined, np.vecdot(root, root), np.nan)
+        of_intercept = (
+            1 / problem.weight + np.sum((center @ root) ** 2) if intercept and at_zero else np.nan
+        )
         return Solution(
             solution.high[1:],
             _at_zero(design, *solution),
             len(problem.singular_values),
             singular,
-            np.append(variances, _intercept_variance(design, problem)),
+            np.append(variances, of_intercept),
             squares,
             np.sum(problem.projections**2, axis=0),
         )
@@ -173,36 +181,6 @@ def _refined(
         solution = Pair(solution.high, 0).plus(Pair(step, 0))
     left = squares - np.sum(along**2, axis=0) - weight * shift**2
     return solution, np.where(left > (_EPS * problem.lengths[d:] / 2**10) ** 2, left, 0)
-
-
-def _intercept_variance(design: Design, problem: _Centred) -> float:
-    """NaN unless the data determines the prediction at 0."""
-    center, directions = design.origins[0] + problem.means[: design.d], problem.directions
-    scaled = center / problem.units
-    beyond = np.linalg.norm(scaled - directions @ (directions.T @ scaled))
-    confounded = center[np.isinf(problem.units)].any() or beyond > 1e-6 * np.linalg.norm(scaled)
-    if confounded or not design.intercept:
-        return np.nan
-    return float(1 / problem.weight + np.sum((center @ problem.root) ** 2))
-
-
-def _shortest(
-    slopes: HostArray, directions: HostArray, lengths: HostArray, determined: HostArray
-) -> HostArray:
-    """Of all the solutions, the one of least length in the columns' own units, as NumPy gives."""
-    span = directions * lengths[:, None]
-    free, slopes = span[~determined], slopes.copy()
-    if determined.any():  # the other rows then have fewer independent columns
-        scales = np.linalg.norm(free, axis=1, keepdims=True)
-        left, _, _ = np.linalg.svd(free / np.where(scales > 0, scales, 1), full_matrices=False)
-        free = left[:, : span.shape[1] - determined.sum()] * scales
-    elif free.size > _SMALL and _HARMLESS * lengths.min() ** 2 > lengths.max() ** 2:
-        return free @ np.linalg.solve(
-            free.T @ free, free.T @ slopes
-        )  # their ratio is its condition
-    basis, _ = np.linalg.qr(free)
-    slopes[~determined] = basis @ (basis.T @ slopes[~determined])
-    return slopes
 
 
 def _at_zero(design: Design, solution: HostArray, rounded_off: HostArray) -> HostArray:

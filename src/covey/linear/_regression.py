@@ -8,7 +8,7 @@ from scipy.special import stdtr
 from covey._backend.arrays import Array, HostArray, is_dask, place_of, to_host
 from covey._backend.parameters import as_count
 from covey._backend.scratch import in_a_file
-from covey._backend.sources import PARQUET, ParquetRows, opened
+from covey._backend.sources import PARQUET, ParquetRows, opened, opened_values
 from covey._blocks import rowwise
 from covey._estimator import DistanceEstimator
 from covey._frames import column_names
@@ -141,7 +141,4 @@ def _apart(X: Any, y: Any) -> tuple[Any, Any]:
         and not y.lower().endswith((".npy", *PARQUET))
     ):
         X, y = X.select([name for name in X.columns if name != y]), X.select([y])
-    y = opened(y)
-    if isinstance(y, ParquetRows):
-        y = np.asarray(y)[:, 0] if len(y.columns) == 1 else np.asarray(y)
-    return X, y
+    return X, opened_values(y)

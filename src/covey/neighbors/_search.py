@@ -10,7 +10,7 @@ from covey._backend.arrays import Array, HostArray, Place, is_dask, place_of, sp
 from covey._backend.parameters import as_amount, as_count, check_choice
 from covey._backend.sources import opened
 from covey._backend.validation import rows_from
-from covey._blocks import StoredRows, moved, parts_of, rowwise
+from covey._blocks import StoredRows, moved, parts_of, rowwise, sized
 from covey._estimator import DistanceEstimator
 from covey._frames import own_columns
 from covey.kernels import Neighborhoods, Rows, check_k
@@ -168,6 +168,7 @@ class NearestNeighbors(KNeighborsSearch):
                 yield from self._index.own(place, 64)
             return
         X, start = own_columns(opened(X), list(getattr(self, "feature_names_in_", []))), 0
+        X = sized(self, X)
         for part in parts_of(X, place_of(X)) if len(getattr(X, "shape", ())) == 2 else [X]:
             with rows_from(start), self._new_rows(part) as queries:
                 start += len(queries)

@@ -37,12 +37,17 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     """
     if isinstance(model, str | os.PathLike):
         raise TypeError("save takes the model first and the path second.")
+    write_archive(model, Path(path), {})
+
+
+def write_archive(model: Any, path: Path, about: dict[str, Any]) -> None:
+    """`about` is what a command knows of the model's origin. It is no part of the model."""
     writer = Writer()
-    manifest = {"format": _FORMAT, "version": FORMAT_VERSION, "covey": __version__}
+    manifest = {"format": _FORMAT, "version": FORMAT_VERSION, "covey": __version__, **about}
     text = json.dumps(
         manifest | {"model": writer.write(model)}, allow_nan=False, separators=(",", ":")
     )
-    with replacing(Path(path)) as stream, zipfile.ZipFile(stream, "w") as archive:
+    with replacing(path) as stream, zipfile.ZipFile(stream, "w") as archive:
         # Entries carry no time, so one model always gives the same bytes.
         archive.writestr(zipfile.ZipInfo(_MANIFEST), text)
         for number, array in enumerate(writer.arrays):
@@ -55,7 +60,12 @@ def load(path: str | os.PathLike[str]) -> Any:
 
     Arrays come back on the host. Without a GPU, ``device="cuda"`` becomes "auto".
     """
-    with Path(path).open("rb") as stream:
+    return read_archive(Path(path))[0]
+
+
+def read_archive(path: Path) -> tuple[Any, dict[str, Any]]:
+    """The model, and the manifest."""
+    with path.open("rb") as stream:
         try:
             archive = zipfile.ZipFile(stream)
             manifest = json.loads(_entry(archive, _MANIFEST))
@@ -64,7 +74,7 @@ def load(path: str | os.PathLike[str]) -> Any:
             if manifest["version"] <= FORMAT_VERSION:
                 upgrade = functools.partial(upgraded, manifest["version"])
                 reader = Reader(lambda number: _entry(archive, f"arrays/{number}"), upgrade, settle)
-                return reader.read(manifest["model"])
+                return reader.read(manifest.pop("model")), manifest
         except MemoryError:
             raise
         except Exception as error:  # damage can surface as nearly anything

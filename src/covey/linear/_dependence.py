@@ -1,0 +1,88 @@
+"""What dependent columns leave open, and the shortest of the solutions that they allow.
+
+Columns may differ in scale by many orders, and then the rounding of one outweighs all of another.
+So each spare column is written in terms of independent ones, and terms that are no more than
+rounding are set to 0. That shows exactly which columns depend on each other.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import qr, solve_triangular
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from covey._backend.arrays import HostArray
+
+_ALIKE = 16.0  # the ratio of columns' lengths, up to which rounding in one harms no other
+
+
+class Settled(NamedTuple):
+    slopes: HostArray
+    determined: HostArray  # for each column
+    determined_at_zero: bool  # the prediction where all columns are 0
+
+
+class Span(NamedTuple):
+    """Of the rows, once the columns are centred and have length 1."""
+
+    directions: HostArray  # the right singular vectors that count, as columns
+    singular_values: HostArray
+    noise: float  # the greatest singular value that rounding could give
+    lengths: HostArray  # that the columns had
+
+
+def settle(span: Span, slopes: HostArray, means: HostArray, weight: float) -> Settled:
+    """Of all the solutions that fit as `slopes` do, the shortest in the columns' own units."""
+    varies, slopes = span.lengths > 0, slopes.copy()
+    determined, at_zero = varies.copy(), not means[~varies].any()
+    if len(span.singular_values) < np.count_nonzero(varies):
+        own = span._replace(directions=span.directions[varies], lengths=span.lengths[varies])
+        sure = np.vecdot(own.directions, own.directions).max() < 1 - 1e-6
+        alike = own.lengths.max() < _ALIKE * own.lengths.min()
+        way = _all_together if sure and alike else _group_by_group
+        # How many standard deviations the origin lies from the data.
+        found = way(own, slopes[varies], means[varies] / own.lengths * weight**0.5)
+        slopes[varies], determined[varies] = found.slopes, found.determined
+        at_zero &= found.determined_at_zero
+    return Settled(slopes, determined, at_zero)
+
+
+def _all_together(span: Span, slopes: HostArray, origin: HostArray) -> Settled:
+    """The quick way, for the usual table with more columns than rows."""
+    rows = span.directions * span.lengths[:, None]
+    beyond = np.linalg.norm(origin - span.directions @ (span.directions.T @ origin))
+    slopes = rows @ np.linalg.solve(rows.T @ rows, rows.T @ slopes)
+    return Settled(
+        slopes, np.zeros(len(rows), bool), bool(beyond <= 1e-6 + 1e-10 * np.linalg.norm(origin))
+    )
+
+
+def _group_by_group(span: Span, slopes: HostArray, origin: HostArray) -> Settled:
+    (count, rank), lengths = span.directions.shape, span.lengths[:, None]
+    if not rank:
+        return Settled(0 * slopes, np.zeros(count, bool), False)
+    turn, triangle, order = qr(span.directions.T, mode="economic", pivoting=True)
+    basic, spare, leading = order[:rank], order[rank:], triangle[:, :rank]
+    terms = np.zeros((count, rank))  # each column in terms of the basic ones
+    terms[basic], terms[spare] = np.eye(rank), solve_triangular(leading, triangle[:, rank:]).T
+    on_basic = terms.T @ (slopes * lengths)
+    magnified = np.linalg.norm(solve_triangular(leading, turn.T / span.singular_values), axis=1)
+    terms[spare] *= np.abs(terms[spare]) > np.minimum(span.noise * magnified, 1e-5)
+
+    columns, of = np.nonzero(terms)
+    _, groups = connected_components(coo_array((0 * of + 1, (columns, basic[of])), (count, count)))
+    sizes = np.bincount(groups)
+    for group in np.flatnonzero(sizes > 1):
+        members, own = groups == group, groups[basic] == group
+        slopes[members] = _least_norm(terms[members][:, own] * lengths[members], on_basic[own])
+    gaps, scales = origin - terms @ origin[basic], np.abs(terms) @ np.abs(origin[basic])
+    return Settled(slopes, sizes[groups] == 1, bool((np.abs(gaps) <= 1e-6 * (1 + scales)).all()))
+
+
+def _least_norm(matrix: HostArray, wanted: HostArray) -> HostArray:
+    """The shortest x with ``matrix.T @ x = wanted``. With the largest rows first, a pivoted
+    factorisation is accurate in each row, whatever its scale (Cox and Higham 1998)."""
+    by_size = np.argsort(-np.abs(matrix).max(axis=1), stable=True)
+    basis, triangle, order = qr(matrix[by_size], mode="economic", pivoting=True)
+    return (basis @ solve_triangular(triangle, wanted[order], trans="T"))[np.argsort(by_size)]
