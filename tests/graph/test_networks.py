@@ -12,7 +12,7 @@ from scipy import sparse
 from support.backends import FAST
 
 from covey import graph, plot
-from covey._backend.arrays import sparse_rows
+from covey._backend.operations import sparse_rows
 from covey.metrics import adjusted_rand_score
 
 CLUB = nx.karate_club_graph()

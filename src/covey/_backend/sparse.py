@@ -3,15 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from covey._backend.arrays import (
-    Array,
-    DType,
-    Place,
-    count_labels,
-    place_of,
-    sparse_rows,
-    to_host,
-)
+from covey._backend.arrays import Array, DType, Place, place_of, to_host
+from covey._backend.operations import count_labels, sparse_rows
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from covey._backend.arrays import HOST, Array, HostArray, Place, blocks, is_dask, lookup, to_host
+from covey._backend.arrays import HOST, Array, HostArray, Place, blocks, is_dask, to_host
 from covey._backend.memory import Allowance, budget, rows_within_budget, shrinking
+from covey._backend.operations import lookup
 from covey._backend.scratch import in_a_file, scratch_array
 from covey._backend.settings import limited, settings
 from covey._backend.threads import parallel_map, thread_count

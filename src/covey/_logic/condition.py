@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from covey._backend.arrays import Array, lookup, place_of
+from covey._backend.arrays import Array, place_of
+from covey._backend.operations import lookup
 from covey._backend.parameters import check_choice
 from covey._frames import Column, Table
 from covey._logic.text import shown

@@ -10,7 +10,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from covey._backend.arrays import HostArray, as_bits
+from covey._backend.arrays import HostArray
+from covey._backend.operations import as_bits
 from covey._frames import Column, Schema
 from covey._logic.condition import Condition
 from covey._logic.rule import Rule

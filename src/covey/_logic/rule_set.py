@@ -8,18 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from covey._backend.arrays import (
-    HOST,
-    Array,
-    HostArray,
-    Place,
-    count_labels,
-    lookup,
-    set_rows,
-    to_host,
-)
+from covey._backend.arrays import HOST, Array, HostArray, Place, to_host
 from covey._backend.labels import as_labels, encode_labels, labels_at
 from covey._backend.memory import check_result_fits
+from covey._backend.operations import count_labels, lookup, set_rows
 from covey._backend.parameters import check_choice
 from covey._blocks import rowwise
 from covey._frames import Schema, Table, column_names, learn_table, select_columns

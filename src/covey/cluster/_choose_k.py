@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import stdtrit
 
-from covey._backend.arrays import HostArray, count_labels, to_host
+from covey._backend.arrays import HostArray, to_host
+from covey._backend.operations import count_labels
 from covey._backend.parameters import as_amount, as_count
 from covey._backend.progress import STARTS, report
 from covey._backend.validation import as_floats

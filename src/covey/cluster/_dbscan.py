@@ -6,7 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from covey._backend.arrays import Array, count_labels, number_by_appearance, place_of, to_host
+from covey._backend.arrays import Array, place_of, to_host
+from covey._backend.operations import count_labels, number_by_appearance
 from covey._backend.parameters import as_amount, as_count
 from covey._estimator import row_weights
 from covey._table import ResultTable

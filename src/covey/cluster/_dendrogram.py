@@ -9,16 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from covey._backend.arrays import (
-    Array,
-    HostArray,
-    blocks,
-    in_runs,
-    number_by_appearance,
-    place_of,
-    rough_order,
-    to_host,
-)
+from covey._backend.arrays import Array, HostArray, blocks, place_of, to_host
+from covey._backend.operations import in_runs, number_by_appearance, rough_order
 from covey._backend.parameters import as_amount
 from covey._backend.threads import parallel_map
 from covey._estimator import checked_n_clusters

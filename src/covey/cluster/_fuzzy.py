@@ -11,8 +11,9 @@ from typing import Any, Self, TypeVar
 
 from sklearn.exceptions import ConvergenceWarning
 
-from covey._backend.arrays import Array, Place, blocks, is_dask, namespace, ordered_sum, place_of
+from covey._backend.arrays import Array, Place, blocks, is_dask, namespace, place_of
 from covey._backend.memory import check_result_fits
+from covey._backend.operations import ordered_sum
 from covey._backend.parameters import as_amount, as_count, check_choice
 from covey._backend.progress import report
 from covey._backend.scratch import in_a_file

@@ -3,8 +3,9 @@
 import math
 from typing import Any, Self
 
-from covey._backend.arrays import Array, blocks, count_labels, number_by_appearance, place_of
+from covey._backend.arrays import Array, blocks, place_of
 from covey._backend.memory import rows_within_budget
+from covey._backend.operations import count_labels, number_by_appearance
 from covey._backend.parameters import as_amount, as_count, check_choice
 from covey.cluster._by_neighbor import NeighborClusterer
 from covey.kernels import Proximity, Rows, Screened, connected_components, neighbors

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from covey._backend.arrays import Array, HostArray, Place, count_labels
+from covey._backend.arrays import Array, HostArray, Place
+from covey._backend.operations import count_labels
 from covey._backend.parameters import as_count, check_choice
 from covey._backend.progress import STARTS, report
 from covey._backend.validation import as_row_numbers

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from covey._backend.arrays import Array, HostArray, place_of, sample_median, to_host
+from covey._backend.arrays import Array, HostArray, place_of, to_host
+from covey._backend.operations import sample_median
 from covey._backend.parameters import check_choice
 from covey._backend.validation import as_floats
 from covey.cluster._centroid import merge_closest

@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from covey._backend.arrays import Array, HostArray, count_labels, namespace, set_rows, to_host
+from covey._backend.arrays import Array, HostArray, namespace, to_host
+from covey._backend.operations import count_labels, set_rows
 from covey._backend.progress import report
 from covey._blocks import Block, Dataset
 from covey.cluster._centers import inertia_of

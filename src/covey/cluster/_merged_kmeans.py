@@ -6,7 +6,8 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import ClusterMixin
 
-from covey._backend.arrays import Array, count_labels, place_of, to_host
+from covey._backend.arrays import Array, place_of, to_host
+from covey._backend.operations import count_labels
 from covey._backend.parameters import as_count, check_choice
 from covey._blocks import Block, LocalDataset, rowwise
 from covey._estimator import DistanceEstimator, checked_n_clusters

@@ -7,7 +7,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from covey._backend.arrays import Array, blocks, count_labels, set_rows, to_host
+from covey._backend.arrays import Array, blocks, to_host
+from covey._backend.operations import count_labels, set_rows
 from covey._backend.parameters import as_amount, as_count
 from covey._backend.progress import report
 from covey._blocks import Block, Dataset, LocalDataset

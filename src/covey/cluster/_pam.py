@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from covey._backend.arrays import HostArray, set_rows, to_host
+from covey._backend.arrays import HostArray, to_host
+from covey._backend.operations import set_rows
 from covey._backend.progress import report
 from covey.cluster._seeding import TIE, first_best
 from covey.kernels import Swaps, TwoNearest, distances_to, two_nearest

@@ -10,8 +10,9 @@ from typing import Protocol, cast
 
 import numpy as np
 
-from covey._backend.arrays import HostArray, lookup, set_rows, to_host
+from covey._backend.arrays import HostArray, to_host
 from covey._backend.memory import check_working_matrix_fits
+from covey._backend.operations import lookup, set_rows
 from covey._backend.progress import report
 from covey.cluster._dendrogram import Merges
 from covey.kernels import (

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from covey._backend.arrays import Array, HostArray, owners, to_host
+from covey._backend.arrays import Array, HostArray, to_host
 from covey._backend.labels import as_labels, by_size, encode_labels
+from covey._backend.operations import owners
 from covey._backend.parameters import as_amount, as_count
 from covey._backend.progress import STARTS, report
 from covey._estimator import random_generator

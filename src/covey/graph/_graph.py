@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from covey._backend.arrays import HostArray, Place, owners
+from covey._backend.arrays import HostArray, Place
 from covey._backend.devices import DEVICES, compute_place
+from covey._backend.operations import owners
 from covey._backend.parameters import check_choice
 from covey.graph import _sources
 from covey.graph._sources import Edges

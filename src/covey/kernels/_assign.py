@@ -7,8 +7,9 @@ lower bound, the winner is certain and no exact distance is needed. Other rows g
 from collections.abc import Callable
 from typing import Any
 
-from covey._backend.arrays import Array, blocks, is_sparse, place_of, set_rows
+from covey._backend.arrays import Array, blocks, is_sparse, place_of
 from covey._backend.memory import Allowance, budget, rows_within_budget
+from covey._backend.operations import set_rows
 from covey._backend.threads import parallel_map
 from covey.kernels._encoding import Screened
 from covey.kernels._knn import nearest_in_matrices, neighbors

@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from covey._backend.arrays import HostArray, in_runs, rough_order, to_host
+from covey._backend.arrays import HostArray, to_host
+from covey._backend.operations import in_runs, rough_order
 from covey.kernels._prepare import distances_to
 from covey.kernels._rows import Rows
 

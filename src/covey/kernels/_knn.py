@@ -9,17 +9,9 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from covey._backend.arrays import (
-    HOST,
-    Array,
-    DType,
-    blocks,
-    namespace,
-    place_of,
-    sample_median,
-    set_rows,
-)
+from covey._backend.arrays import HOST, Array, DType, blocks, namespace, place_of
 from covey._backend.memory import check_result_fits, rows_within_budget
+from covey._backend.operations import sample_median, set_rows
 from covey._backend.parameters import as_count
 from covey._backend.threads import parallel_map
 from covey.kernels._encoding import Encoding, Screened

@@ -3,13 +3,8 @@ chains of close rows join, and the shortest tree that joins them all."""
 
 import math
 
-from covey._backend.arrays import (
-    Array,
-    group_minima,
-    place_of,
-    sample_median,
-    set_rows,
-)
+from covey._backend.arrays import Array, place_of
+from covey._backend.operations import group_minima, sample_median, set_rows
 from covey._backend.progress import report
 from covey.kernels._encoding import Screened
 from covey.kernels._knn import neighbors

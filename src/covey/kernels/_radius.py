@@ -7,8 +7,9 @@ walk for the nearest points within the radius comes first, and settles all but c
 from collections.abc import Iterator
 from typing import NamedTuple, TypeAlias
 
-from covey._backend.arrays import Array, DType, blocks, count_labels, namespace
+from covey._backend.arrays import Array, DType, blocks, namespace
 from covey._backend.memory import check_result_fits, rows_within_budget
+from covey._backend.operations import count_labels
 from covey._backend.threads import parallel_map
 from covey.kernels._encoding import Encoding, Screened
 from covey.kernels._prepare import round_up

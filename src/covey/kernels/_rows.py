@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from covey._backend.arrays import Array, Namespace, Place, lookup, place_of
+from covey._backend.arrays import Array, Namespace, Place, place_of
+from covey._backend.operations import lookup
 from covey._backend.sparse import SparseMatrix, dense
 from covey.kernels._metric import Metric
 

@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from covey._backend.arrays import Array, HostArray, blocks, ordered_sum, sample_median, to_host
+from covey._backend.arrays import Array, HostArray, blocks, to_host
+from covey._backend.operations import ordered_sum, sample_median
 from covey._backend.threads import parallel_map
 from covey.kernels._encoding import Screened
 from covey.kernels._pairwise import distance_matrix

@@ -11,8 +11,9 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from covey._backend.arrays import HOST, Array, HostArray, Place, blocks, lookup, place_of, to_host
+from covey._backend.arrays import HOST, Array, HostArray, Place, blocks, place_of, to_host
 from covey._backend.memory import check_result_fits, rows_within_budget
+from covey._backend.operations import lookup
 from covey._backend.threads import parallel_map
 from covey.kernels._criteria import (
     PARTS,

@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from covey._backend.arrays import HOST, Array, HostArray, blocks, place_of, sample_median, to_host
+from covey._backend.arrays import HOST, Array, HostArray, blocks, place_of, to_host
 from covey._backend.memory import check_result_fits, rows_within_budget
+from covey._backend.operations import sample_median
 from covey._backend.validation import as_row_numbers
 from covey.kernels._encoding import Screened
 from covey.kernels._pairwise import distance_matrix, suits_float32

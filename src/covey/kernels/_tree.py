@@ -13,7 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from covey._backend.arrays import Array, HostArray, blocks, set_rows
+from covey._backend.arrays import Array, HostArray, blocks
+from covey._backend.operations import set_rows
 from covey._backend.threads import parallel_map
 from covey.kernels._metric import Metric, Norm
 from covey.kernels._rows import Rows

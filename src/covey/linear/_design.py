@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from covey._backend.arrays import HOST, Array, HostArray, lookup, place_of, sample_median, to_host
+from covey._backend.arrays import HOST, Array, HostArray, place_of, to_host
+from covey._backend.operations import lookup, sample_median
 from covey._blocks import Block, Dataset
 from covey.kernels import fold_blocks
 from covey.linear._precise import Pair, power_of_two

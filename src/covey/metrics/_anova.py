@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import fdtrc
 
-from covey._backend.arrays import HostArray, count_labels, lookup
+from covey._backend.arrays import HostArray
+from covey._backend.operations import count_labels, lookup
 from covey.metrics._inputs import check_lengths, classes_and_codes, finite_values, working_place
 
 

@@ -20,9 +20,10 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from sklearn.exceptions import UndefinedMetricWarning
 
-from covey._backend.arrays import HOST, Array, HostArray, count_labels, place_of, to_host
+from covey._backend.arrays import HOST, Array, HostArray, place_of, to_host
 from covey._backend.labels import as_labels
 from covey._backend.memory import check_result_fits
+from covey._backend.operations import count_labels
 from covey._backend.parameters import as_amount, check_choice
 from covey._estimator import row_weights
 from covey._table import ResultTable

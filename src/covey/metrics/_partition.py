@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from covey._backend.arrays import Array, HostArray, set_rows
+from covey._backend.arrays import Array, HostArray
 from covey._backend.labels import as_labels, encode_labels
+from covey._backend.operations import set_rows
 from covey._backend.parameters import check_choice
 from covey.kernels import Rows, checked_rows
 

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from covey._backend.arrays import Array, lookup, namespace, place_of, sums_so_far
+from covey._backend.arrays import Array, namespace, place_of
 from covey._backend.labels import as_labels
+from covey._backend.operations import lookup, sums_so_far
 from covey._backend.parameters import check_choice
 from covey._backend.validation import as_floats
 from covey._estimator import row_weights

@@ -5,7 +5,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from covey._backend.arrays import Array, HostArray, add_per_row, namespace, place_of, to_host
+from covey._backend.arrays import Array, HostArray, namespace, place_of, to_host
+from covey._backend.operations import add_per_row
 from covey._blocks import rowwise
 from covey._supervised import Classifier
 from covey.neighbors._predictor import KNeighborsPredictor

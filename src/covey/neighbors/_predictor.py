@@ -4,8 +4,9 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from covey._backend.arrays import Array, HostArray, Place, blocks, lookup, namespace
+from covey._backend.arrays import Array, HostArray, Place, blocks, namespace
 from covey._backend.memory import rows_within_budget
+from covey._backend.operations import lookup
 from covey._backend.parameters import as_count, check_choice
 from covey._blocks import StoredRows
 from covey._estimator import check_target_count

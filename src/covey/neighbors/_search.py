@@ -6,7 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from covey._backend.arrays import Array, HostArray, Place, is_dask, place_of, sparse_rows, to_host
+from covey._backend.arrays import Array, HostArray, Place, is_dask, place_of, to_host
+from covey._backend.operations import sparse_rows
 from covey._backend.parameters import as_amount, as_count, check_choice
 from covey._backend.sources import opened
 from covey._backend.validation import rows_from

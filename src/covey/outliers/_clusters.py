@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from covey._backend.arrays import Array, HostArray, blocks, group_minima, to_host
+from covey._backend.arrays import Array, HostArray, blocks, to_host
 from covey._backend.labels import members_by_label
 from covey._backend.memory import rows_within_budget
+from covey._backend.operations import group_minima
 from covey._backend.parameters import as_amount, as_count, check_choice
 from covey._blocks import Block, Dataset, dataset_of
 from covey._estimator import checked_n_clusters, random_generator

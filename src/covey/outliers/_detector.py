@@ -7,7 +7,8 @@ from typing import Any, Self
 
 from sklearn.base import OutlierMixin
 
-from covey._backend.arrays import Array, blocks, lookup, place_of
+from covey._backend.arrays import Array, blocks, place_of
+from covey._backend.operations import lookup
 from covey._backend.scratch import in_a_file, value_at_rank
 from covey._blocks import Dataset, Results, rowwise
 from covey._estimator import DistanceEstimator

@@ -16,13 +16,12 @@ from covey._backend.arrays import (
     HostArray,
     Place,
     blocks,
-    lookup,
     namespace,
     place_of,
-    set_rows,
     to_host,
 )
 from covey._backend.memory import budget, rows_within_budget
+from covey._backend.operations import lookup, set_rows
 from covey._backend.parameters import as_count, check_choice
 from covey._blocks import Dataset, StoredRows
 from covey.kernels import Rows, check_k, without_self

@@ -12,8 +12,9 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from covey._backend.arrays import HOST, HostArray, as_bits, to_host
+from covey._backend.arrays import HOST, HostArray, to_host
 from covey._backend.memory import rows_within_budget
+from covey._backend.operations import as_bits
 from covey._frames import Column, Table, thresholds_between
 from covey._logic import Condition, Rule, merged
 from covey.kernels import PARTS, Criterion, Least, SortedColumns, Target

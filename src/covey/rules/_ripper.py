@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from covey._backend.arrays import as_bits
+from covey._backend.operations import as_bits
 from covey._backend.parameters import as_amount, as_count
 from covey._estimator import random_generator
 from covey._logic import Rule

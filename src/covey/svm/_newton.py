@@ -14,8 +14,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 
-from covey._backend.arrays import HOST, Array, HostArray, lookup, namespace, place_of, to_host
+from covey._backend.arrays import HOST, Array, HostArray, namespace, place_of, to_host
 from covey._backend.memory import budget
+from covey._backend.operations import lookup
 from covey._backend.threads import serial_blas
 from covey.kernels import fold_blocks, linear_map
 

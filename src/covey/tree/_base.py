@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from covey._backend.arrays import Array, HostArray, Place, lookup, place_of, sparse_rows, to_host
+from covey._backend.arrays import Array, HostArray, Place, place_of, to_host
+from covey._backend.operations import lookup, sparse_rows
 from covey._backend.parameters import as_count
 from covey._blocks import rowwise
 from covey._estimator import TableEstimator

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from covey._backend.arrays import HostArray, blocks, group_minima, running_sums
+from covey._backend.arrays import HostArray, blocks
+from covey._backend.operations import group_minima, running_sums
 from covey.kernels import (
     PARTS,
     WEIGHT,

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from covey._backend.arrays import HostArray, spans
+from covey._backend.arrays import HostArray
+from covey._backend.operations import spans
 from covey._frames import Schema, thresholds_between
 from covey.kernels import (
     PARTS,

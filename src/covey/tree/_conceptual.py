@@ -10,8 +10,9 @@ import numpy as np
 from sklearn.base import ClusterMixin
 from sklearn.exceptions import ConvergenceWarning
 
-from covey._backend.arrays import Array, count_labels, lookup, place_of, to_host
+from covey._backend.arrays import Array, place_of, to_host
 from covey._backend.memory import check_result_fits
+from covey._backend.operations import count_labels, lookup
 from covey._backend.parameters import as_count
 from covey._blocks import rowwise
 from covey._estimator import checked_n_clusters

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from covey._backend.arrays import Array, HostArray, count_labels, lookup, owners, set_rows, to_host
+from covey._backend.arrays import Array, HostArray, to_host
+from covey._backend.operations import count_labels, lookup, owners, set_rows
 from covey._backend.progress import report
 from covey._frames import Table
 from covey.kernels import (

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from covey._backend.arrays import HostArray, spans
+from covey._backend.arrays import HostArray
+from covey._backend.operations import spans
 from covey.kernels import Router, Tests
 from covey.metrics._anova import f_test
 

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from covey._backend.arrays import HostArray, blocks, ordered_sum
+from covey._backend.arrays import HostArray, blocks
+from covey._backend.operations import ordered_sum
 from covey._backend.threads import parallel_map
 from covey.kernels._cpu.bounds import least_length
 from covey.kernels._cpu.encode import panels_of, rows_of

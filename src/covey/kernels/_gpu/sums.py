@@ -7,7 +7,8 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from covey._backend.arrays import Array, ordered_sum, place_of
+from covey._backend.arrays import Array, place_of
+from covey._backend.operations import ordered_sum
 from covey.kernels._encoding import Encoding
 from covey.kernels._gpu.launch import launch
 from covey.kernels._gpu.tiles import kept_rows, least_length, reduction, score_tile

@@ -2,8 +2,9 @@
 
 import math
 
-from covey._backend.arrays import Array, HostArray, blocks, place_of, set_rows, to_host
+from covey._backend.arrays import Array, HostArray, blocks, place_of, to_host
 from covey._backend.memory import rows_within_budget
+from covey._backend.operations import set_rows
 
 
 class _EagerMatrix:

@@ -2,16 +2,9 @@
 
 import itertools
 
-from covey._backend.arrays import (
-    Array,
-    count_labels,
-    group_minima,
-    lookup,
-    place_of,
-    set_rows,
-    to_host,
-)
+from covey._backend.arrays import Array, place_of, to_host
 from covey._backend.memory import rows_within_budget
+from covey._backend.operations import count_labels, group_minima, lookup, set_rows
 from covey.kernels._paths import Arcs, Wanted
 
 

@@ -4,16 +4,9 @@ rows is one span."""
 import math
 from collections.abc import Callable, Iterator, Sequence
 
-from covey._backend.arrays import (
-    Array,
-    blocks,
-    count_labels,
-    namespace,
-    ordered_sum,
-    place_of,
-    to_host,
-)
+from covey._backend.arrays import Array, blocks, namespace, place_of, to_host
 from covey._backend.memory import rows_within_budget
+from covey._backend.operations import count_labels, ordered_sum
 from covey._backend.sparse import SparseMatrix
 from covey.kernels._encoding import Encoding
 from covey.kernels._portable.tiles import tile, tile_rows

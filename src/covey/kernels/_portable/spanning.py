@@ -2,7 +2,8 @@
 
 import math
 
-from covey._backend.arrays import Array, group_minima, number_by_appearance, set_rows
+from covey._backend.arrays import Array
+from covey._backend.operations import group_minima, number_by_appearance, set_rows
 from covey.kernels._tiers import tier_at
 from covey.kernels._tree import Tree
 

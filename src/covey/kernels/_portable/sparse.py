@@ -1,7 +1,8 @@
 """Sparse rows, by way of SciPy's or CuPy's products and a few dense rows at a time."""
 
-from covey._backend.arrays import Array, blocks, list_sums, place_of
+from covey._backend.arrays import Array, blocks, place_of
 from covey._backend.memory import rows_within_budget
+from covey._backend.operations import list_sums
 from covey._backend.sparse import SparseMatrix, repeated
 from covey.kernels._rows import Rows
 from covey.kernels._screens import Encoded

@@ -1,7 +1,8 @@
 """Searching, regrouping and routing for trees and rules, in the array API."""
 
-from covey._backend.arrays import Array, blocks, group_minima, lookup, place_of, running_sums
+from covey._backend.arrays import Array, blocks, place_of
 from covey._backend.memory import rows_within_budget
+from covey._backend.operations import group_minima, lookup, running_sums
 from covey.kernels._criteria import Target, cut_scores
 from covey.kernels._routing import Router, Tests
 from covey.kernels._splits import Block, Search

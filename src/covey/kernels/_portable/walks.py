@@ -3,7 +3,8 @@
 import math
 from collections.abc import Callable, Iterator
 
-from covey._backend.arrays import Array, blocks, group_minima, namespace, place_of
+from covey._backend.arrays import Array, blocks, namespace, place_of
+from covey._backend.operations import group_minima
 from covey.kernels._portable.tiles import tile, tile_rows
 from covey.kernels._tree import Packets, Tree
 

@@ -2,12 +2,8 @@
 
 import math
 
-from covey._backend.arrays import (
-    Array,
-    count_labels,
-    namespace,
-    place_of,
-)
+from covey._backend.arrays import Array, namespace, place_of
+from covey._backend.operations import count_labels
 from covey.kernels._encoding import Encoding
 from covey.kernels._screens import Bounds, Encoded, Screen
 from covey.kernels._sparse.tiles import (

@@ -1,16 +1,8 @@
 """The reducers that keep or add up every distance, and the sums of groups of rows."""
 
-from covey._backend.arrays import (
-    HOST,
-    Array,
-    HostArray,
-    blocks,
-    count_labels,
-    place_of,
-    sparse_rows,
-    to_host,
-)
+from covey._backend.arrays import HOST, Array, HostArray, blocks, place_of, to_host
 from covey._backend.memory import rows_within_budget
+from covey._backend.operations import count_labels, sparse_rows
 from covey._backend.sparse import SparseMatrix, repeated
 from covey._backend.threads import parallel_map
 from covey.kernels._portable.reducers import with_moves

@@ -7,8 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from covey._backend import arrays
-from covey._backend.arrays import count_labels, group_minima, sums_so_far, to_host
+from covey._backend import operations
+from covey._backend.arrays import to_host
+from covey._backend.operations import count_labels, group_minima, sums_so_far
 
 
 @given(st.lists(st.tuples(st.integers(0, 4), st.floats(allow_nan=False)), max_size=30))
@@ -16,7 +17,7 @@ def test_minima_by_bits_are_the_very_floats(pairs):
     groups = np.array([group for group, _ in pairs], int)
     values = np.array([value for _, value in pairs], float)
     expected = [values[groups == group].min(initial=np.inf) for group in range(6)]
-    assert_array_equal(arrays._minima_by_bits(np.full(6, np.inf), groups, values), expected)
+    assert_array_equal(operations._minima_by_bits(np.full(6, np.inf), groups, values), expected)
 
 
 def test_group_minima_keep_every_digit(backend, rng):
