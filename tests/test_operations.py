@@ -37,3 +37,12 @@ def test_a_huge_group_costs_the_others_no_digits(backend, rng):
 
 def test_sums_so_far_begin_at_zero(backend):
     assert to_host(sums_so_far(backend(np.array([1.0, 2.0, 4.0])))).tolist() == [0, 1, 3, 7]
+
+
+@given(st.lists(st.floats(allow_nan=False), min_size=1), st.sampled_from([0.0, 1.0, -1.7e9]))
+def test_rows_are_sorted_to_the_last_bit(values, offset):
+    close = offset + np.spacing(offset) * np.random.default_rng(0).integers(-9, 9, len(values))
+    table = np.array([values, close])
+    ordered, order = operations.sort_each_row(table)
+    assert_array_equal(order, np.argsort(table, axis=1, stable=True))
+    assert_array_equal(ordered, np.sort(table, axis=1))

@@ -281,3 +281,13 @@ def test_merged_k_means_counts_each_piece_by_its_size(rng, method):
 def test_bad_input(call, message):
     with pytest.raises(ValueError, match=message):
         call(np.eye(4))
+
+
+@quick
+@pytest.mark.parametrize("method", ["ward", "centroid", "median"])
+def test_long_rows_are_merged_from_their_distances(backend, rng, method):
+    X = rng.normal(size=(150, 40)) + 1e4 * rng.integers(3, size=(150, 1))
+    Z = backend.get(linkage(backend(X), method))
+    assert_same_dendrogram(Z, scipy.linkage(X, method))
+    tied = rng.integers(2, size=(90, 16)).astype(float)
+    assert_always_merges_a_closest_pair(backend.get(linkage(backend(tied), method)), tied, method)

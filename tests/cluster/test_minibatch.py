@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.exceptions import ConvergenceWarning
 from support import oracle
 from support.backends import QUICK
 from support.data import blobs
@@ -54,3 +55,11 @@ def test_a_saved_model_goes_on_where_it_stopped(rng, tmp_path):
     with pytest.raises(ValueError, match="NaN"):
         model.partial_fit(X * np.nan)
     assert_array_equal(loaded.cluster_centers_, model.cluster_centers_)
+
+
+def test_it_stops_soon_once_every_row_lies_on_a_centre(rng):
+    X = (rng.normal(size=(100_000, 6)) > 1).astype(float)
+    with pytest.warns(ConvergenceWarning):
+        model = MiniBatchKMeans(100, init_size=400, random_state=0).fit(X)
+    assert model.n_steps_ < 100
+    assert model.inertia_ == 0

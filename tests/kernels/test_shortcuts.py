@@ -27,6 +27,7 @@ from covey.kernels._cpu import merging
 from covey.kernels._cpu.select import smallest
 from covey.metrics import silhouette_samples
 from covey.neighbors import NearestNeighbors
+from covey.tree import DecisionTreeRegressor
 
 SEEDS = st.integers(0, 999)
 KINDS = st.sampled_from(list(HARD))
@@ -192,3 +193,22 @@ def test_a_row_s_linear_score_depends_on_that_row_alone(rng, outputs):
     assert_allclose(whole, X @ terms[0] + 1, atol=1e-12)
     for part in (X[5:], np.asfortranarray(X)[5:], np.asfortranarray(X[5:])):
         assert_array_equal(linear_map(part, *terms), whole[5:])
+
+
+def test_rows_go_to_the_first_copy_of_a_centre(rng):
+    distinct = blobs(rng, 30, 24)
+    X, centers = (distinct[rng.integers(30, size=n)] for n in (20_000, 100))
+    expected = oracle.distances(X, centers).argmin(axis=1)
+    assert_array_equal(covey.kernels.assign(X, centers)[1], expected)
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("view", [np.s_[7:], np.s_[::3, 1::2], np.s_[::-1], np.s_[5:6, ::-1]])
+def test_trees_read_slices_where_they_lie(rng, order, view):
+    X = np.asarray(rng.normal(size=(200, 6)), order=order)[view]
+    y = rng.normal(size=len(X))
+    tree = DecisionTreeRegressor().fit(X, y)
+    assert_allclose(tree.predict(X), y)
+    X[-1, 2] = np.inf
+    with pytest.raises(ValueError, match=f"infinity at row {len(X) - 1}, column 'x2'"):
+        tree.predict(X)

@@ -1,6 +1,7 @@
 """Least squares, against exact arithmetic and NIST's certified values."""
 
 from fractions import Fraction
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,7 @@ from support import reference
 from support.backends import QUICK
 
 import covey
-from covey.linear import LinearRegression
+from covey.linear import LinearRegression, _least_squares
 
 
 def exact(X, y, weights):
@@ -176,3 +177,20 @@ def test_dependencies_at_unlike_scales_stay_apart(seed, orders, rows):
 def test_a_remote_column_does_not_hide_that_the_intercept_is_confounded(rng):
     X = np.c_[np.eye(3)[rng.integers(3, size=90)], 1e9 + rng.normal(size=90)]
     assert np.isnan(LinearRegression().fit(X, rng.normal(size=90)).intercept_standard_error_)
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize(("blur", "rank"), [(0, 8), (1e-9, 9)])
+def test_the_gram_matrix_tells_dependent_from_nearly_so(rng, monkeypatch, intercept, blur, rank):
+    n, factored = 4000, mock.Mock(wraps=_least_squares._from_triangle)
+    monkeypatch.setattr(_least_squares, "_from_triangle", factored)
+    free, dummies = rng.normal(size=(n, 4)) * [1, 1, 50, 1e-3], np.eye(5)[rng.integers(5, size=n)]
+    X = np.c_[free, dummies, free[:, 0] - 2 * free[:, 1] + blur * rng.normal(size=n)]
+    y, weights = X @ rng.normal(size=10) + rng.normal(size=n), rng.uniform(0.5, 2, n)
+    quick = LinearRegression(fit_intercept=intercept).fit(X, y, weights)
+    assert (quick.rank_, factored.called) == (rank + (not intercept), blur > 0)
+    monkeypatch.setattr(_least_squares, "_from_gram", lambda *_: None)
+    slow = LinearRegression(fit_intercept=intercept).fit(X, y, weights)
+    assert_allclose(quick.coef_, slow.coef_, rtol=1e-10)
+    assert_allclose(quick.intercept_, slow.intercept_, rtol=1e-10)
+    assert_allclose(quick.standard_errors_, slow.standard_errors_, rtol=1e-10)

@@ -89,15 +89,30 @@ def ordered_sum(values: Array) -> Array:
 
 
 def rough_order(values: HostArray) -> tuple[HostArray, HostArray]:
-    """float64 values that are not negative, sorted by their leading bits and then by position: the
-    positions, and those bits. Such floats sort as their bits do, and a sort is far quicker than
-    argsort."""
-    low_bits = (1 << len(values).bit_length()) - 1
-    packed = (values + 0.0).view(np.int64)
+    """Floats sorted along their last axis by their leading bits and then by position: the
+    positions, and those bits. A sort of integers is far quicker than argsort, above all among ties.
+    """
+    count = values.shape[-1]
+    low_bits = (1 << count.bit_length()) - 1
+    packed = np.add(values, 0.0, dtype=np.float64).view(np.int64)
+    packed ^= (packed >> 63) & np.iinfo(np.int64).max  # negative floats' bits run backwards
     packed &= ~low_bits
-    packed |= np.arange(len(values))
+    packed |= np.arange(count)
     packed.sort()
     return packed & low_bits, packed & ~low_bits
+
+
+def sort_each_row(table: Array) -> tuple[Array, Array]:
+    """The rows of a table of floats without NaN in ascending order, and the cells' old columns."""
+    place, (m, n) = place_of(table), table.shape
+    xp = place.xp
+    order = rough_order(table)[0] if place is HOST else xp.argsort(table, axis=1, stable=False)
+    ordered = lookup(xp.reshape(table, (-1,)), order + n * place.arange(m)[:, None])
+    if place is HOST:
+        for row in np.flatnonzero((ordered[:, 1:] < ordered[:, :-1]).any(axis=1)):
+            finer = ordered[row].argsort(stable=True)  # quick, as the row is all but sorted
+            ordered[row], order[row] = ordered[row, finer], order[row, finer]
+    return ordered, order
 
 
 def in_runs(values: HostArray) -> HostArray:

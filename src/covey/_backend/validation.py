@@ -252,12 +252,16 @@ def finite_range(array: Array, name: str, columns: Any = None) -> tuple[float, f
 
 def refuse_infinity(array: Array, name: str, columns: Any = None) -> None:
     """For a matrix in which NaN marks a missing cell."""
-    xp, (count, width) = place_of(array).xp, array.shape
-    for block in blocks(count, (_CACHED_VALUES if xp is np else 1 << 28) // max(width, 1)):
-        if xp.any(infinite := xp.isinf(array[block, :])):
-            row, column = np.argwhere(to_host(infinite))[0]
+    xp = place_of(array).xp
+    by_column = xp is np and array.strides[0] < array.strides[1]
+    lines = array.T if by_column else array
+    at_once = (_CACHED_VALUES if xp is np else 1 << 28) // max(lines.shape[1], 1)
+    for block in blocks(lines.shape[0], at_once):
+        if xp.any(infinite := xp.isinf(lines[block, :])):
+            cell = np.add(np.argwhere(to_host(infinite))[0], [block.start, 0]).tolist()
+            position = _position(tuple(cell[::-1] if by_column else cell), columns)
             raise ValueError(
-                f"{name} contains infinity at {_position((block.start + row, column), columns)}. "
+                f"{name} contains infinity at {position}. "
                 "Replace it with a number, or with NaN for a missing cell."
             )
 

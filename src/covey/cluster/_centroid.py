@@ -1,4 +1,4 @@
-"""Linkages between centroids, one merge at a time and with no matrix.
+"""Linkages between centroids, one merge at a time.
 
 Under centroid and median linkage, a merged centroid can be nearer to a third than either part was,
 so merges cannot run in rounds: each takes the closest pair there is. Every cluster notes its
@@ -12,10 +12,18 @@ import numpy as np
 from covey._backend.arrays import HostArray, blocks, to_host
 from covey._backend.progress import report
 from covey.cluster._dendrogram import Merges
-from covey.kernels import Rows, Screened, merging_centroids, neighbors
+from covey.kernels import Rows, Screened, distance_matrix, merging_centroids, neighbors
 
-_FEW_ROWS = 2000
+_FEW_ROWS, _LONG_ROW = 2000, 16
 _WORK_AT_ONCE = 1 << 28
+
+
+def worth_a_matrix(centroids: Rows) -> bool:
+    """Whether rows are so long that their distances are better kept than measured again and again,
+    and so few that this takes no more than a fixed multiple of their own memory."""
+    return centroids.columns >= _LONG_ROW and len(centroids) <= min(
+        32 * centroids.columns, _FEW_ROWS
+    )
 
 
 def merge_closest(centroids: Rows, sizes: HostArray, method: str) -> Merges:
@@ -27,7 +35,11 @@ def merge_closest(centroids: Rows, sizes: HostArray, method: str) -> Merges:
             centroids, Screened(centroids), 1, centroids.xp.float64, exclude_self=True
         )
         bounds, others = (to_host(table)[:, 0] for table in found)
-    clusters = merging_centroids(to_host(centroids.values), sizes, bounds, others)
+    tabled = worth_a_matrix(centroids)
+    values = (
+        distance_matrix(centroids, centroids, centroids.xp.float64) if tabled else centroids.values
+    )
+    clusters = merging_centroids(to_host(values), tabled, sizes, bounds, others)
     for steps in blocks(n - 1, _WORK_AT_ONCE // (n * centroids.columns)):
         report("Merging clusters", steps.start, n - 1)
         clusters.merge(steps, method != "median", method == "ward")

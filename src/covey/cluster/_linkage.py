@@ -10,14 +10,14 @@ from covey._backend.arrays import Array, HostArray, place_of, to_host
 from covey._backend.operations import sample_median
 from covey._backend.parameters import check_choice
 from covey._backend.validation import as_floats
-from covey.cluster._centroid import merge_closest
+from covey.cluster._centroid import merge_closest, worth_a_matrix
 from covey.cluster._dendrogram import Merges, merges_within
 from covey.cluster._reciprocal import WardClusters, matrix_clusters, merge_reciprocals
 from covey.kernels import Proximity, Rows, checked_rows, first_copies, symmetric
 
 LINKAGES = ("single", "complete", "average", "weighted", "ward", "centroid", "median")
 _ON_CENTROIDS = ("ward", "centroid", "median")
-_WORK_FOR_ROUNDS = 1e9  # below this, single merges in compiled code are quicker than rounds
+_WORK_FOR_ROUNDS = 3e8  # below this, single merges in compiled code are quicker than rounds
 
 
 def linkage(
@@ -101,7 +101,8 @@ def _merges(rows: Rows, method: str, sizes: HostArray) -> Merges:
     if metric.weights is not None:
         values *= rows.place.put(np.sqrt(metric.weights))
     centroids = Rows(values, dataclasses.replace(metric, name="sqeuclidean", weights=None))
-    if method == "ward" and len(rows) ** 2 * (rows.columns + 8) > _WORK_FOR_ROUNDS:
+    large = len(rows) ** 2 * (rows.columns + 8) > _WORK_FOR_ROUNDS
+    if method == "ward" and large and not worth_a_matrix(centroids):
         merges = merge_reciprocals(WardClusters(centroids, sizes), sizes, by_size)
     else:
         merges = merge_closest(centroids, sizes, method)

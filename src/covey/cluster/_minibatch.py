@@ -48,7 +48,8 @@ class MiniBatchKMeans(MeansClusterer):
     max_no_improvement : int or None
         Stop after so many batches in a row that do not lower the smoothed inertia.
     init_size : int or None
-        The rows in the sample that a start is drawn from. By default, as for `KMeans`.
+        The rows in the sample that a start is drawn from. By default 16 for each cluster, and at
+        least 4,096.
     reassignment_ratio : float
         A centre with at most this share of the mean centre's weight moves to a badly served row.
 
@@ -117,6 +118,8 @@ class MiniBatchKMeans(MeansClusterer):
                 cost, shift = means.learn(batch, None, rng)
                 # The first cost is the start's, which says nothing of the steps.
                 smoothed = cost if means.steps <= 2 else smoothed + rate * (cost - smoothed)
+                # Else, once every row lies on a centre, it would fall for thousands of steps.
+                smoothed = min(smoothed, 100 * cost)
                 idle, best = (
                     (0, smoothed) if smoothed < best or means.steps <= 2 else (idle + 1, best)
                 )
@@ -151,8 +154,10 @@ class MiniBatchKMeans(MeansClusterer):
     def _begin(self, data: Dataset, rng: np.random.Generator) -> "_RunningMeans":
         k = as_count(self.n_clusters, "n_clusters")
         k = checked_n_clusters(k, len(data)) if isinstance(self.init, str) else k
-        size = None if self.init_size is None else max(as_count(self.init_size, "init_size"), 4 * k)
-        starts = list(self._starts(data, k, rng, size))
+        size = (
+            max(4096, 16 * k) if self.init_size is None else as_count(self.init_size, "init_size")
+        )
+        starts = list(self._starts(data, k, rng, max(size, 4 * k)))
         if len(starts) > 1:
             sample = LocalDataset.of(
                 data.take(random_rows(data, min(len(data), 4096 + 8 * k), rng))

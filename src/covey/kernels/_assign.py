@@ -7,10 +7,13 @@ lower bound, the winner is certain and no exact distance is needed. Other rows g
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from covey._backend.arrays import Array, blocks, is_sparse, place_of
 from covey._backend.memory import Allowance, budget, rows_within_budget
-from covey._backend.operations import set_rows
+from covey._backend.operations import lookup, set_rows
 from covey._backend.threads import parallel_map
+from covey.kernels._copies import first_copies
 from covey.kernels._encoding import Screened
 from covey.kernels._knn import nearest_in_matrices, neighbors
 from covey.kernels._prepare import distances_to, round_up
@@ -138,6 +141,9 @@ class Assigner:
             if pending.shape[0] == 0:
                 break
             if count == len(rows) and 2 * pending.shape[0] > count:
+                distinct = np.flatnonzero(first_copies(centers) == np.arange(k))
+                if len(distinct) < k:  # no screen can part a centre from its copy
+                    return lookup(place.put(distinct, xp.int32), self.labels(centers[distinct]))
                 self._resting[screen] = _REST_CALLS
         return labels
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from covey._backend.arrays import HOST, Array, HostArray, Place, blocks, place_of, to_host
 from covey._backend.memory import check_result_fits, rows_within_budget
-from covey._backend.operations import lookup
+from covey._backend.operations import lookup, sort_each_row
 from covey._backend.threads import parallel_map
 from covey.kernels._criteria import (
     PARTS,
@@ -106,10 +106,7 @@ class SortedColumns:
         def sort(columns: HostArray) -> Block:
             own = xp.stack([values[:, int(column)] for column in columns])
             own[xp.isnan(own)] = xp.inf
-            order = xp.argsort(own, axis=1, stable=False)
-            ordered = lookup(
-                xp.reshape(own, (-1,)), order + n * place.arange(len(columns))[:, None]
-            )
+            ordered, order = sort_each_row(own)
             return Block(columns, bool(nominal[columns[0]]), ordered, xp.astype(order, xp.int32))
 
         kinds = np.flatnonzero(~nominal), np.flatnonzero(nominal)

@@ -30,8 +30,10 @@ class Design:
         self.origins = [sample_median(v).astype(np.float64) * intercept for v in samples]
         self._frame = data.place.put(np.concatenate([[0], *self.origins])), intercept
 
-    def gram(self) -> HostArray:
-        return to_host(self._data.fold(_gram, operator.add, *self._frame))
+    def gram(self, combinations: HostArray | None = None) -> HostArray:
+        """Of the columns, or of some `combinations` of them, which are that matrix's rows."""
+        mixed = None if combinations is None else self._data.place.put(combinations)
+        return to_host(self._data.fold(_gram, operator.add, mixed, *self._frame))
 
     def triangle(self) -> HostArray:
         """R of the QR factorisation. If that would be no shorter than the rows, they are only
@@ -83,12 +85,13 @@ class _Columns:
         )
 
 
-def _gram(block: Block, *frame: Any) -> Array:
+def _gram(block: Block, combinations: Array | None, *frame: Any) -> Array:
     columns = _Columns(block, *frame)
 
     def product(rows: slice) -> Array:
         with np.errstate(invalid="ignore", over="ignore"):  # the values are not yet checked
             part = columns.weighted(rows)
+            part = part if combinations is None else combinations @ part
             return part @ part.T
 
     return fold_blocks(block.place, columns.shape, product, operator.add, square=True)

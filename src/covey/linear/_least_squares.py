@@ -1,7 +1,8 @@
 """Least squares in one to three passes over the rows.
 
-The first pass makes the Gram matrix. If that is well conditioned it is all the factor needed;
-otherwise another pass makes a QR factor, block on block. Unless the solution has all its digits
+The first pass makes the Gram matrix. If that is well conditioned it is all the factor needed.
+If it is so but for exact dependencies, as among dummy columns, a quick pass confirms those.
+Otherwise another pass makes a QR factor, block on block. Unless the solution has all its digits
 already, a last pass refines it from precise residuals (Björck 1987, corrected seminormal
 equations). Factors are small, and on the host.
 """
@@ -23,6 +24,7 @@ _EPS = np.finfo(np.float64).eps
 _SMALL = 10_000  # cells, up to which QR costs next to nothing
 _MANY_COLUMNS = 200
 _WELL_CONDITIONED = 1e-5  # the Gram matrix's least eigenvalue over its greatest
+_UNRESOLVED = 1e-13  # likewise: an eigenvalue that the Gram matrix cannot tell from 0
 _HARMLESS = 300.0  # the most that one pass may magnify rounding by, which leaves 13 digits
 
 
@@ -55,7 +57,7 @@ class _Centred(NamedTuple):
         return np.where(lengths > 0, lengths, np.inf)
 
 
-def _from_gram(design: Design, gram: HostArray) -> _Centred | None:
+def _from_gram(design: Design, gram: HostArray) -> tuple[_Centred, HostArray] | None:
     d = design.d
     weight = gram[0, 0]
     means = gram[0, 1:] / (weight or 1)
@@ -70,12 +72,57 @@ def _from_gram(design: Design, gram: HostArray) -> _Centred | None:
     workers = thread_count() if d >= _MANY_COLUMNS else 1
     tasks: list[Callable[..., Any]] = [np.linalg.eigvalsh, _inverse_root]
     values, inverse = parallel_map(lambda task: task(correlations), tasks, workers)
-    if inverse is None or values[0] < _WELL_CONDITIONED * values[-1]:
-        return None
-    root = np.zeros((d, len(values)))
-    root[varies] = inverse / units[varies]
-    axes, projections = np.eye(d)[:, varies], root.T @ centred[:d, d:]
-    return _Centred(weight, means, lengths, np.sqrt(values[::-1]), axes, root, projections)
+    if inverse is not None and values[0] >= _WELL_CONDITIONED * values[-1]:
+        singular, axes, noise = np.sqrt(values[::-1]), np.eye(d)[:, varies], 0.0
+        root, rank = np.zeros(axes.shape), len(values)
+        root[varies] = inverse / units[varies]
+    else:
+        rank = int(np.count_nonzero(values >= _WELL_CONDITIONED * values[-1]))
+        if np.count_nonzero(values > _UNRESOLVED * values[-1]) > rank:
+            return None
+        axes = np.zeros((d, len(values)))
+        axes[varies] = np.linalg.eigh(correlations)[1][:, ::-1]
+        singular = np.sqrt(np.abs(values[::-1]))
+        singular[rank:], axes[:, rank:] = _measured(design, means, units, axes[:, rank:])
+        real, noise = _above_rounding(design, weight, means, lengths, singular, axes)
+        if not real[:rank].all() or real[rank:].any():
+            return None
+        axes = axes[:, :rank]
+        root = axes / singular[:rank] / units
+    projections = root.T @ centred[:d, d:]
+    return _Centred(
+        weight, means, lengths, singular[:rank], axes, root, projections, noise
+    ), singular
+
+
+def _measured(
+    design: Design, means: HostArray, units: HostArray, directions: HostArray
+) -> tuple[HostArray, HostArray]:
+    """The singular values and vectors within the span of `directions`, from a pass of their own."""
+    d, slopes = design.d, (directions / units).T
+    combinations = np.zeros((len(slopes), 1 + len(means)))
+    combinations[:, 0], combinations[:, 1 : d + 1] = -slopes @ means[:d], slopes
+    squares, turn = np.linalg.eigh(design.gram(combinations))
+    return np.sqrt(np.abs(squares[::-1])), directions @ turn[:, ::-1]
+
+
+def _above_rounding(
+    design: Design,
+    weight: float,
+    means: HostArray,
+    lengths: HostArray,
+    singular: HostArray,
+    directions: HostArray,
+) -> tuple[HostArray, float]:
+    """Which directions stand above the rounding of the stored values and of the factor; and the
+    greatest singular value that rounding could give."""
+    d = design.d
+    units = np.where(lengths[:d] > 0, lengths[:d], np.inf)
+    stored = design.eps * np.hypot(1, (design.origins[0] + means[:d]) * weight**0.5 / units)
+    noise = np.minimum(np.sqrt(stored**2 @ directions**2), 1e-3)
+    factored = _EPS * (16 + d + design.rows**0.5) * singular.max(initial=0)
+    real = singular > noise + factored
+    return real, factored + singular[~real].max(initial=0)
 
 
 def _inverse_root(gram: HostArray) -> Any:
@@ -96,16 +143,10 @@ def _from_triangle(design: Design) -> tuple[_Centred, HostArray]:
     scaled = rest[:, :d] / np.where(lengths[:d] > 0, lengths[:d], 1)
     directions, singular, left = _svd(scaled.T)
     units = np.where(lengths[:d] > 0, lengths[:d], np.inf)
-    # Only the directions count that stand above the rounding of the stored values and of the
-    # factor.
-    stored = design.eps * np.hypot(1, (design.origins[0] + means[:d]) * weight**0.5 / units)
-    noise = np.minimum(np.sqrt(stored**2 @ directions**2), 1e-3)
-    factored = _EPS * (16 + d + design.rows**0.5) * singular.max(initial=0)
-    real = singular > noise + factored
+    real, dropped = _above_rounding(design, weight, means, lengths, singular, directions)
     directions, projections = directions.compress(real, axis=1), left[real] @ rest[:, d:]
     root = directions * (1 / singular[real])
     root *= 1 / units[:, None]
-    dropped = factored + singular[~real].max(initial=0)
     kept = _Centred(weight, means, lengths, singular[real], directions, root, projections, dropped)
     return kept, singular
 
@@ -135,7 +176,7 @@ def least_squares(data: Dataset, intercept: bool, check: Callable[[], None]) -> 
         ):
             check()
         quick = None if gram is None else _from_gram(design, gram)
-        problem, singular = (quick, quick.singular_values) if quick else _from_triangle(design)
+        problem, singular = quick or _from_triangle(design)
         center, root = design.origins[0] + problem.means[:d], problem.root
         span = Span(problem.directions, problem.singular_values, problem.noise, problem.lengths[:d])
         slopes, determined, at_zero = settle(

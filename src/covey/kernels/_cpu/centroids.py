@@ -21,15 +21,22 @@ _PADDING = 16
 
 
 class Centroids:
-    """The living clusters fill the first slots, a column at a time so that a scan is all
-    vectors."""
+    """The living clusters fill the first slots, a column at a time so that a scan is all vectors.
+
+    With `tabled`, `values` are not the centroids but the squared distances between them.
+    """
 
     def __init__(
-        self, values: HostArray, sizes: HostArray, bounds: HostArray, others: HostArray
+        self,
+        values: HostArray,
+        tabled: bool,
+        sizes: HostArray,
+        bounds: HostArray,
+        others: HostArray,
     ) -> None:
         count, room = len(values), len(values) + _PADDING
         self._values, self._numbers = np.zeros((values.shape[1], room)), np.full((3, room), np.inf)
-        self._values[:, :count] = values.T
+        self._values[:, :count], self._tabled = values if tabled else values.T, tabled
         self._numbers[0, :count] = sizes
         self._numbers[1, :count] = bounds
         # A merged cluster gets a new number. Per slot: its cluster, one of its rows, and its
@@ -39,13 +46,13 @@ class Centroids:
         self.merges = np.empty((count - 1, 3))
 
     def merge(self, steps: slice, by_size: bool, ward: bool) -> None:
-        state = self._values, self._numbers, self._names, self._slots
+        state = self._values, self._numbers, self._names, self._slots, self._tabled
         _merge(state, steps.start, steps.stop, by_size, ward, self.merges)
 
 
 @kernel
 def _merge(state: Any, start: int, stop: int, by_size: bool, ward: bool, merges: HostArray) -> None:
-    values, numbers, names, slots = state
+    values, numbers, names, slots, tabled = state
     sizes, bounds, clusters, rows, nearest = numbers[0], numbers[1], names[0], names[1], names[2]
     for step in range(start, stop):
         alive = clusters.size - step
@@ -56,9 +63,12 @@ def _merge(state: Any, start: int, stop: int, by_size: bool, ward: bool, merges:
         kept, gone = min(one, slots[nearest[one]]), max(one, slots[nearest[one]])
         merges[step, 0], merges[step, 1], merges[step, 2] = rows[kept], rows[gone], bounds[one]
         share, last = sizes[gone] / (sizes[kept] + sizes[gone]) if by_size else 0.5, alive - 1
-        for column in range(values.shape[0]):
-            values[column, kept] += (values[column, gone] - values[column, kept]) * share
-            values[column, gone] = values[column, last]
+        if tabled:
+            _merge_distances(values, kept, gone, last, share)
+        else:
+            for column in range(values.shape[0]):
+                values[column, kept] += (values[column, gone] - values[column, kept]) * share
+                values[column, gone] = values[column, last]
         sizes[kept] += sizes[gone]
         slots[clusters[last]] = gone
         slots[clusters[kept]] = slots[clusters[gone]] = -1
@@ -70,13 +80,26 @@ def _merge(state: Any, start: int, stop: int, by_size: bool, ward: bool, merges:
 
 
 @helper
+def _merge_distances(squares: HostArray, kept: int, gone: int, last: int, share: float) -> None:
+    """Lance and Williams' update. The last slot then moves to the one that is free."""
+    inner = share * (1 - share) * squares[kept, gone]
+    for other in range(last + 1):
+        near, far = squares[kept, other], squares[gone, other]
+        squares[kept, other] = max(near + (far - near) * share - inner, 0.0)
+    squares[last, kept] = squares[kept, last]
+    for other in range(last):
+        squares[other, kept] = squares[kept, other]
+        squares[gone, other] = squares[other, gone] = squares[last, other]
+
+
+@helper
 def _note(state: Any, slot: int, alive: int, ward: bool) -> None:
-    values, numbers, names, _ = state
+    values, numbers, names, _, tabled = state
     zero, room, squares = zeros_for(values), values.shape[1], numbers[2]
     lanes = count_bits(bits(zero <= 0.0))
     for start in range(0, alive, lanes):
-        total = zero
-        for column in range(values.shape[0]):
+        total = load(values, slot * room + start, zero) if tabled else zero
+        for column in range(0 if tabled else values.shape[0]):
             gap = load(values, column * room + start, zero) - values[column, slot]
             total = total + gap * gap
         if ward:

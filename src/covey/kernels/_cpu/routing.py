@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from covey._backend.arrays import HostArray, blocks
 from covey._backend.threads import parallel_map
@@ -17,9 +18,7 @@ _ALL_ROWS = np.empty(0, np.int32)
 def descend(
     values: HostArray, router: Router, rows: HostArray | None, nodes: HostArray
 ) -> HostArray:
-    by_column = values.flags.f_contiguous
-    steps = (1, values.shape[0]) if by_column else (values.shape[1], 1)
-    cells = frozen(values.T if by_column else values).reshape(-1)
+    cells, steps = _flat(values)
     arrays = tuple(map(frozen, (*router[:2], *router.tests)))
     nodes, threads = nodes.copy(), workers(100 * len(nodes))
 
@@ -29,6 +28,17 @@ def descend(
 
     parallel_map(walk, blocks(len(nodes), min(-(-len(nodes) // threads), 1 << 20)), threads)
     return nodes
+
+
+def _flat(values: HostArray) -> tuple[HostArray, tuple[int, ...]]:
+    """The memory that a table spans, and the steps to the next row and column. So a slice of a data
+    frame, which is in neither C nor Fortran order, is not copied."""
+    size = values.itemsize
+    if not values.size or any(stride < 0 or stride % size for stride in values.strides):
+        values = np.ascontiguousarray(values)
+    steps = tuple(stride // size for stride in values.strides)
+    span = 1 + int(np.dot(steps, np.subtract(values.shape, 1))) if values.size else 0
+    return as_strided(values, (span,), (size,), writeable=False), steps
 
 
 @kernel

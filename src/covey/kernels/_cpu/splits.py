@@ -156,15 +156,18 @@ def _scan_gini(run: Any, target: Any, whole: HostArray, below: HostArray, by_err
         below[code], light = had + weight, light + weight
         low += weight * (2 * had + weight)
         high -= weight * (2 * (classes[code] - had) - weight)
+        most_below = max(most_below, had + weight)
+        if not _can_cut(run, position, light, total):
+            continue
         heavy = total - light
         # What is left of `high` can be all rounding, if weights differ by many orders.
         score = low / light + min(high / heavy, heavy) - before
         if by_error:
-            most_below, most_above = max(most_below, had + weight), 0.0
+            most_above = 0.0
             for other in range(classes.size):
                 most_above = max(most_above, classes[other] - below[other])
             score = most_below + most_above - most + GINI_IN_ERROR * score
-        if (score > best + slack) & _can_cut(run, position, light, total):
+        if score > best + slack:
             best, cut = score, position + 1
     return best, cut, False
 
@@ -248,14 +251,16 @@ def _scan_directed(run: Any, target: Any, whole: HostArray, foil: bool, baseline
         code, weight = codes[row], weights[row] if weights.size else 1.0
         count += code >= 0
         light, hits = light + weight * (code >= 0), hits + weight * (code > 0)
+        if not ((least <= count) & (count <= most) & _can_cut(run, position, light, total)):
+            continue
         if foil:
             forward = _foil(hits, light, baseline, odds, best)
             backward = _foil(all_hits - hits, total - light, baseline, odds, best)
         else:
             forward = light - hits + (all_hits - hits)
             backward = total - forward
-        score, sized = max(forward, backward), (least <= count) & (count <= most)
-        if (score > best + slack) & sized & _can_cut(run, position, light, total):
+        score = max(forward, backward)
+        if score > best + slack:
             best, cut, reverse = score, position + 1, backward > forward
     return best, cut, reverse
 
