@@ -1,6 +1,7 @@
 """Questions about one set of rows that need no list of its neighbours: who has enough company, what
 chains of close rows join, and the shortest tree that joins them all."""
 
+import functools
 import math
 
 from covey._backend.arrays import Array, place_of
@@ -31,13 +32,25 @@ class Proximity:
         cheap_tiles = 0 < self._tree.axes <= FEW_AXES and rows.metric.name != "haversine"
         self._screens_pay = self._tree.tier.SCREENS_WALKS and not cheap_tiles
 
-    def _tuned_to(self, distance: float) -> Tree:
+    def _tuned_to(self, radius: float) -> Tree:
+        """With the coarsest screen that leaves few pairs open: one that resolves the radius, or
+        else the gaps between neighbours, since hardly a pair is any closer than those."""
         tree = self._tree
-        if self._screens_pay:
+        if self._screens_pay and len(tree) > 1:
             work = len(tree) ** 2 * tree.rows.columns
-            screen = self._screened.screen_resolving(distance, work)
+            screen = self._screened.screen_resolving(radius, work)
+            if screen is not self._screened.screens(work)[0]:
+                screen = self._screened.screen_resolving(max(radius, self._spacing), work)
             tree.screen = unrooted_screen(screen.metric) if screen.exact else screen
         return tree
+
+    @functools.cached_property
+    def _spacing(self) -> float:
+        """A typical row's distance to its nearest."""
+        tree, n = self._tree, len(self._tree)
+        sample = tree.rows[0 : n : max(1, n // 16)]
+        distances, _ = neighbors(sample, Screened(tree.points), 2, self._xp.float64, once=True)
+        return float(sample_median(distances[:, 1]))
 
     def _sorted(self, values: Array) -> Array:
         return self._xp.take(values, self._tree.ids)
@@ -93,16 +106,9 @@ class Proximity:
             else (distances, ids)
         )
 
-    def _tune_to_neighbors(self) -> None:
-        xp, tree, n = self._xp, self._tree, len(self._tree)
-        if self._screens_pay and n > 1:
-            sample = tree.rows[0 : n : max(1, n // 16)]
-            distances, _ = neighbors(sample, Screened(tree.points), 2, xp.float64, once=True)
-            self._tuned_to(float(sample_median(distances[:, 1])))
-
     def separations(self, labels: Array, count: int) -> Array:
         """For each of `count` groups, the least distance from one of its rows to any other's."""
-        self._tune_to_neighbors()
+        self._tuned_to(0.0)
         caps = self._place.full(count, math.inf, self._xp.float64)
         self._nearest_foreign(self._place.arange(len(self._tree)), self._sorted(labels), caps)
         return caps
@@ -114,7 +120,7 @@ class Proximity:
         In each round every component takes its shortest edge out. Equal lengths go by their ends'
         row numbers, which keeps the choices free of cycles. Many equal rows make this slow.
         """
-        self._tune_to_neighbors()
+        self._tuned_to(0.0)
         frontier, n, edges = self._tree.tier.frontier(self._tree), len(self._tree), []
         while frontier.count > 1:
             report("Joining components", (n // frontier.count).bit_length() - 1, n.bit_length())
