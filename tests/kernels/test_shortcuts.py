@@ -25,6 +25,7 @@ from covey.kernels import (
 )
 from covey.kernels._cpu import merging
 from covey.kernels._cpu.select import smallest
+from covey.linear import LinearRegression
 from covey.metrics import silhouette_samples
 from covey.neighbors import NearestNeighbors
 from covey.tree import DecisionTreeRegressor
@@ -204,9 +205,11 @@ def test_rows_go_to_the_first_copy_of_a_centre(rng):
 
 @pytest.mark.parametrize("order", "CF")
 @pytest.mark.parametrize("view", [np.s_[7:], np.s_[::3, 1::2], np.s_[::-1], np.s_[5:6, ::-1]])
-def test_trees_read_slices_where_they_lie(rng, order, view):
+def test_slices_are_read_where_they_lie(rng, order, view):
     X = np.asarray(rng.normal(size=(200, 6)), order=order)[view]
     y = rng.normal(size=len(X))
+    line = LinearRegression().fit(X, y)
+    assert_array_equal(line.predict(X), line.predict(np.array(X, order="C")))
     tree = DecisionTreeRegressor().fit(X, y)
     assert_allclose(tree.predict(X), y)
     X[-1, 2] = np.inf

@@ -103,7 +103,7 @@ class Assigner:
     def __init__(
         self, rows: Rows, allowance: Allowance | None = None, *, once: bool = False
     ) -> None:
-        self.rows, self._once = rows, once
+        self.rows, self._once, self._used = rows, once, False
         self.screened = Screened(rows, allowance)
         self._resting: dict[Screen, int] = {}
 
@@ -116,7 +116,10 @@ class Assigner:
             _, nearest = neighbors(rows, Screened(centers), 1, xp.float64, once=True)
             return xp.astype(nearest[:, 0], xp.int32)
 
-        fleeting = not (self._once or self.screened.can_keep_encodings())
+        # Encoding the rows pays only if they are labelled again, and the encoding is kept till
+        # then.
+        fleeting = self._once or not (self._used and self.screened.can_keep_encodings())
+        self._used = True
         quick = _unencoded_labels(rows.values, centers) if fleeting else None
         labels, pending = quick or (place.empty(len(rows), xp.int32), None)
         row_work = k * (rows.columns + 4)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numba
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from covey._backend.arrays import HostArray
 from covey.kernels._cpu.cache import enable_cache
@@ -40,3 +41,14 @@ def frozen(array: HostArray) -> HostArray:
     view = np.ascontiguousarray(array).view()
     view.setflags(write=False)
     return view
+
+
+def flat(values: HostArray) -> tuple[HostArray, tuple[int, ...]]:
+    """The memory that a table spans, and the steps to the next row and column. So a slice of a data
+    frame, which is in neither C nor Fortran order, is not copied."""
+    size = values.itemsize
+    if not values.size or any(stride < 0 or stride % size for stride in values.strides):
+        values = np.ascontiguousarray(values)
+    steps = tuple(stride // size for stride in values.strides)
+    span = 1 + int(np.dot(steps, np.subtract(values.shape, 1))) if values.size else 0
+    return as_strided(values, (span,), (size,), writeable=False), steps

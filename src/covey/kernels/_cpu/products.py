@@ -7,13 +7,13 @@ import numpy as np
 
 from covey._backend.arrays import HostArray, blocks
 from covey._backend.threads import parallel_map
-from covey.kernels._cpu.jit import frozen, kernel
+from covey.kernels._cpu.jit import flat, frozen, kernel
 from covey.kernels._cpu.store import store, workers
 from covey.kernels._metric import Metric
 from covey.kernels._rows import Rows
 from covey.kernels._screens import exact_screen
 
-_FEW_VECTORS, _ROWS_AT_ONCE = 3, 2048
+_FEW_VECTORS, _ROWS_AT_ONCE, _CELLS_AT_ONCE = 3, 2048, 1 << 17
 
 
 def row_products(values: HostArray, others: HostArray) -> HostArray:
@@ -27,8 +27,12 @@ def row_products(values: HostArray, others: HostArray) -> HostArray:
     def fill(rows: slice) -> None:
         if values.flags.c_contiguous:
             _add_by_row(frozen(values), rows.start, rows.stop, others, out)
+        elif values.strides[0] == values.itemsize:
+            cells, (_, step) = flat(values[rows])
+            _add_by_column(cells, step, rows.start, rows.stop, others, out)
         else:
-            _add_by_column(values.T, rows.start, rows.stop, others, out)
+            for part in blocks(rows.stop - rows.start, _CELLS_AT_ONCE // columns):
+                out[:, rows][:, part] = row_products(frozen(values[rows][part]), others).T
 
     parallel_map(fill, blocks(count, min(-(-count // threads), (1 << 26) // columns)), threads)
     return out.T
@@ -52,14 +56,14 @@ def _add_by_row(
 
 @kernel
 def _add_by_column(
-    columns: HostArray, start: int, stop: int, others: HostArray, out: HostArray
+    table: HostArray, step: int, start: int, stop: int, others: HostArray, out: HostArray
 ) -> None:
     for first in range(start, stop, _ROWS_AT_ONCE):
         rows = slice(first, min(first + _ROWS_AT_ONCE, stop))
-        for column in range(columns.shape[0]):
+        for column in range(others.shape[1]):
+            cells = table[column * step + first - start :]
             for other in range(others.shape[0]):
-                cells = columns[column, rows]
                 totals = out[other, rows]
                 factor = others[other, column]
-                for row in range(np.uint64(cells.size)):
+                for row in range(np.uint64(totals.size)):
                     totals[row] += factor * cells[row]

@@ -3,11 +3,10 @@
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 from covey._backend.arrays import HostArray, blocks
 from covey._backend.threads import parallel_map
-from covey.kernels._cpu.jit import frozen, helper, kernel
+from covey.kernels._cpu.jit import flat, frozen, helper, kernel
 from covey.kernels._cpu.store import workers
 from covey.kernels._routing import Router
 
@@ -18,7 +17,7 @@ _ALL_ROWS = np.empty(0, np.int32)
 def descend(
     values: HostArray, router: Router, rows: HostArray | None, nodes: HostArray
 ) -> HostArray:
-    cells, steps = _flat(values)
+    cells, steps = flat(values)
     arrays = tuple(map(frozen, (*router[:2], *router.tests)))
     nodes, threads = nodes.copy(), workers(100 * len(nodes))
 
@@ -28,17 +27,6 @@ def descend(
 
     parallel_map(walk, blocks(len(nodes), min(-(-len(nodes) // threads), 1 << 20)), threads)
     return nodes
-
-
-def _flat(values: HostArray) -> tuple[HostArray, tuple[int, ...]]:
-    """The memory that a table spans, and the steps to the next row and column. So a slice of a data
-    frame, which is in neither C nor Fortran order, is not copied."""
-    size = values.itemsize
-    if not values.size or any(stride < 0 or stride % size for stride in values.strides):
-        values = np.ascontiguousarray(values)
-    steps = tuple(stride // size for stride in values.strides)
-    span = 1 + int(np.dot(steps, np.subtract(values.shape, 1))) if values.size else 0
-    return as_strided(values, (span,), (size,), writeable=False), steps
 
 
 @kernel
