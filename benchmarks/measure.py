@@ -2,6 +2,9 @@
 
 import importlib.util
 import multiprocessing
+import os
+import subprocess
+import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 
@@ -27,7 +30,21 @@ def _peak_megabytes(function, arguments):
     return round(peak_bytes(HOST) / 1e6)
 
 
+def in_a_fresh_process(function, *arguments):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+        return fresh.submit(function, *arguments).result()
+
+
 def peak_megabytes(function, *arguments):
     """The whole process's peak, imports and data included."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
-        return fresh.submit(_peak_megabytes, function, arguments).result()
+    return in_a_fresh_process(_peak_megabytes, function, arguments)
+
+
+def run_program(arguments, folder):
+    """Its seconds and peak gigabytes. Call this from a fresh process: a child's peak is never
+    reported as less than its parent's."""
+    start = time.perf_counter()
+    with subprocess.Popen(arguments, cwd=folder, stdout=subprocess.DEVNULL) as process:
+        _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0
+    return time.perf_counter() - start, usage.ru_maxrss / (1e6 if sys.platform == "linux" else 1e9)

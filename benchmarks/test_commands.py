@@ -5,14 +5,12 @@ ggplot2's data.
 """
 
 import importlib.util
-import os
-import subprocess
 import sys
-import time
 import zipfile
 from pathlib import Path
 
 import pytest
+from measure import in_a_fresh_process, run_program
 
 OPTIONS = {
     "flights": {
@@ -46,12 +44,8 @@ def source(name):
 def measured(command, options, folder):
     files = ["model", "in.csv"] if command == "predict" else ["in.csv"]
     arguments = [sys.executable, "-m", "covey", command, *files, "-o", "out.csv", *options.split()]
-    start = time.perf_counter()
-    with subprocess.Popen(arguments, cwd=folder, stdout=subprocess.DEVNULL) as process:
-        _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0
-    gigabytes = usage.ru_maxrss / (1e6 if sys.platform == "linux" else 1e9)
-    return f"{time.perf_counter() - start:.0f} s, {gigabytes:.1f} GB"
+    seconds, gigabytes = in_a_fresh_process(run_program, arguments, folder)
+    return f"{seconds:.0f} s, {gigabytes:.1f} GB"
 
 
 @pytest.mark.parametrize("copies", [1, 10])

@@ -1,12 +1,11 @@
 """Files beyond a process's memory, and Dask beside dask-ml. The files take 6 GB of disk."""
 
-import multiprocessing
+import functools
 import sys
-from concurrent.futures import ProcessPoolExecutor
 
 import pytest
 import scale
-from measure import timed
+from measure import in_a_fresh_process, timed
 from workloads import blobs, same_share
 
 ROWS, COLUMNS, CAP = 2_000_000, 32, 600_000_000
@@ -14,9 +13,7 @@ KMEANS = next(iter(scale.FILE_JOBS))
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 
-def in_a_fresh_process(*arguments):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(scale.on_file, *arguments).result()
+on_file = functools.partial(in_a_fresh_process, scale.on_file)
 
 
 @pytest.fixture(scope="module")
@@ -39,10 +36,10 @@ def test_a_file_beyond_the_memory_cap(benchmark, record, files, job, suffix):
     small, large = files[suffix]
     assert large.stat().st_size > 4 * CAP
     found = [
-        in_a_fresh_process(job, small, CAP),
-        benchmark.pedantic(in_a_fresh_process, (job, large, CAP)),
+        on_file(job, small, CAP),
+        benchmark.pedantic(on_file, (job, large, CAP)),
     ]
-    assert found[1][2] == in_a_fresh_process(job, files[".npy"][1], None)[2]
+    assert found[1][2] == on_file(job, files[".npy"][1], None)[2]
     figures = {"Job": job, "File": suffix}
     for times, (seconds, peak, _) in zip((1, 10), found, strict=True):
         figures[f"{ROWS * times // 10**6}M rows"] = (
