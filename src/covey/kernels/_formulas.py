@@ -55,6 +55,8 @@ class Pair(Protocol):
     def entry(self) -> Value:
         """The first row's value in the column that the second row names."""
 
+    def power(self, base: Value, exponent: Value) -> Value: ...
+
     def replace(self, value: Value, where: Value, by: Callable[[], Value]) -> Value:
         """``where(where, by(), value)``, skipping `by` if no pair needs it."""
 
@@ -113,14 +115,14 @@ def minkowski(pair: Pair) -> Value:
 
     def power(base: Value) -> Value:
         if not pair.formula.whole_power:
-            return base**p
+            return pair.power(base, p)
         result = base
         for _ in range(pair.formula.whole_power - 1):
             result = result * base
         return result
 
     def norm(difference: Term) -> Value:
-        return pair.sum(lambda x, y: power(difference(x, y))) ** (1.0 / p)
+        return pair.power(pair.sum(lambda x, y: power(difference(x, y))), 1.0 / p)
 
     def rescaled() -> Value:
         unit = pair.xp.where(extreme, largest, 1.0)

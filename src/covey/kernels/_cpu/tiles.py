@@ -24,6 +24,7 @@ from covey.kernels import _formulas
 from covey.kernels._cpu import vectors
 from covey.kernels._cpu.jit import frozen
 from covey.kernels._cpu.lanes import ROWS, Lanes, element_type, panel_lanes
+from covey.kernels._cpu.power import power
 from covey.kernels._cpu.vectors import F64, I1, I16, I32, I64, Vectors
 from covey.kernels._metric import ONE, WEIGHTS, Formula, Metric
 from covey.kernels._rows import Rows
@@ -158,6 +159,7 @@ class Pair:
     """`_formulas.Pair`, emitting instructions."""
 
     xp: Any = vectors
+    power = staticmethod(power)
 
     def __init__(self, context: Any, kind: Any, metric: Any, x: Side, y: Side, rows: int) -> None:
         self.builder = b = x.builder

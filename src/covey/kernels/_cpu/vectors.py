@@ -81,9 +81,6 @@ class Vectors:
     def __rtruediv__(self, other: float) -> "Vectors":
         return self.like(other) / self
 
-    def __pow__(self, other: Any) -> "Vectors":
-        return self.call("pow", other)
-
     def __abs__(self) -> "Vectors":
         return self.call("fabs")
 

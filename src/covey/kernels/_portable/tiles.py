@@ -72,6 +72,9 @@ class _Pair:
             largest = self.xp.maximum(largest, value)
         return largest
 
+    def power(self, base: Array, exponent: float) -> Array:
+        return base**exponent
+
     def replace(self, value: Array, where: Array, by: Callable[[], Array]) -> Array:
         return self.xp.where(where, by(), value) if self.xp.any(where) else value
 
