@@ -2,18 +2,20 @@
 
 A screen draws up a shortlist a little longer than k, and float64 differences decide within it. The
 answer stands if the screen proves that every point off the list is farther than the k-th. Queries
-without that proof go on to a longer list, then to a finer screen, and at last to the definition.
+without that proof go on to a longer list, to `_ties`, to a finer screen, and at last to the
+definition.
 """
 
 import math
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from covey._backend.arrays import HOST, Array, DType, blocks, namespace, place_of
 from covey._backend.memory import check_result_fits, rows_within_budget
 from covey._backend.operations import sample_median, set_rows
 from covey._backend.parameters import as_count
 from covey._backend.threads import parallel_map
+from covey.kernels import _ties
 from covey.kernels._encoding import Encoding, Screened
 from covey.kernels._pairwise import distance_matrix
 from covey.kernels._prepare import round_up
@@ -142,33 +144,36 @@ def neighbors(
         _from_all_distances(queries, points, wanted, record)
         return distances, indices
 
-    def attempt(numbers: Array, encoding: Encoding, length: int) -> Array:
+    def attempt(numbers: Array, encoding: Encoding, rung: _Rung) -> Array:
         """Answer these queries. Returns those whose answer is not proven."""
-        found, ids, proven = _search(queries[numbers], encoding, wanted, length)
+        found, ids, proven = _search(queries[numbers], encoding, wanted, rung)
         record(numbers, found, ids)
         return numbers[:0] if proven is None else numbers[~proven]
 
-    def attempt_all(numbers: Array, encoding: Encoding, length: int) -> Array:
+    def attempt_all(numbers: Array, encoding: Encoding, rung: _Rung) -> Array:
         count = numbers.shape[0]
         workers = tier.workers(count * work / 8) if count > _FEW_QUERIES else 1
-        row_bytes = workers * (tier.shortlist_bytes(encoding, length) + 8 * width)
+        row_bytes = workers * (tier.shortlist_bytes(encoding, rung.length) + 8 * width)
         # Among few points a query is quick, and it takes more of them to repay a call.
         most = tier.BLOCK_QUERIES * max(1, min(8, _FEW_VALUES // work))
         block = rows_within_budget(place, row_bytes, min(most, -(-count // workers)))
         tasks = (numbers[part] for part in blocks(count, block))
-        return xp.concat(parallel_map(lambda n: attempt(n, encoding, length), tasks, workers))
+        return xp.concat(parallel_map(lambda n: attempt(n, encoding, rung), tasks, workers))
 
     pending = place.arange(m)
-    for screen, length in _ladder(points, wanted, 0 if once and m <= _FEW_QUERIES else m * work):
-        count = pending.shape[0]
+    for rung in _ladder(points, wanted, 0 if once and m <= _FEW_QUERIES else m * work):
+        screen, count = rung.screen, pending.shape[0]
         reused = not once and (count == m or count > _FEW_QUERIES)
         encoding = points.encoding(screen, keep=reused or count > 2 * _PROBE_QUERIES)
         encoding.fill()
-        if not screen.exact and count >= 16 * _PROBE_QUERIES:
-            probe = pending[0 : count : count // _PROBE_QUERIES]
-            if 2 * attempt_all(probe, encoding, length).shape[0] > probe.shape[0]:
+        failed = pending[:0]
+        if not screen.exact and count >= 16 * (_FEW_QUERIES if place is HOST else _PROBE_QUERIES):
+            probed = place.arange(count) % max(count // _PROBE_QUERIES, 16) == 0
+            failed = attempt_all(probe := pending[probed], encoding, rung)
+            if 2 * failed.shape[0] > probe.shape[0]:
                 continue
-        pending = attempt_all(pending, encoding, length)
+            pending = pending[~probed]
+        pending = xp.concat([failed, attempt_all(pending, encoding, rung)])
         if pending.shape[0] == 0:
             break
     return distances, indices
@@ -223,24 +228,31 @@ def _walk(tree: Tree, queries: Rows, k: int, record: Callable[..., None], own: b
     parallel_map(search, blocks(count, rows_within_budget(place, 80 * k * workers, most)), workers)
 
 
-def _ladder(points: Screened, k: int, work: float) -> Iterator[tuple[Screen, int]]:
-    """The screens to try in turn, each with the length of its shortlist."""
-    short = k + max(6, k // 4)
+class _Rung(NamedTuple):
+    screen: Screen
+    length: int  # of the shortlist
+    settles_ties: bool = False
+
+
+def _ladder(points: Screened, k: int, work: float) -> Iterator[_Rung]:
+    """The ways to try in turn."""
+    short, ties = k + max(6, k // 4), _ties.suits(points.rows)
     # Deciding a candidate costs as much as screening dozens, so the list must be a small share.
     if 16 * short <= len(points.rows):
         for position, screen in enumerate(points.screens(work)[:-1]):
-            yield screen, short
-            if position == 0 and 256 * short <= len(points.rows):
-                yield screen, 4 * short + 32
-    yield points.exact, k
+            longer = position == 0 and 256 * short <= len(points.rows)
+            if longer:
+                yield _Rung(screen, short)
+            yield _Rung(screen, 4 * short + 32 if longer else short, ties)
+    yield _Rung(points.exact, k)
 
 
 def _search(
-    queries: Rows, points: Encoding, k: int, length: int
+    queries: Rows, points: Encoding, k: int, rung: _Rung
 ) -> tuple[Array, Array, Array | None]:
     xp, tier, screen, n = queries.xp, points.tier, points.screen, len(points)
     encoded = tier.encode(screen, queries)
-    ids, floor = tier.shortlist(screen, encoded, points, length)
+    ids, floor = tier.shortlist(screen, encoded, points, rung.length)
     real = ids < n
     first = xp.broadcast_to(queries.place.arange(len(queries))[:, None], ids.shape)
     pairs = xp.reshape(first, (-1,)), xp.reshape(xp.where(real, ids, 0), (-1,))
@@ -251,7 +263,10 @@ def _search(
     distances, ids = (xp.take_along_axis(array, order, axis=1) for array in (distances, ids))
     if screen.exact:
         return distances, ids, None
-    return distances, ids, distances[:, -1] < screen.bounds(encoded, points.error).floor(floor)
+    proven = distances[:, -1] < screen.bounds(encoded, points.error).floor(floor)
+    if rung.settles_ties and not proven.all():
+        _ties.settle(queries, points, distances, ids, proven)
+    return distances, ids, proven
 
 
 def without_self(own: Array, distances: Array, ids: Array) -> tuple[Array, Array]:

@@ -16,7 +16,7 @@ from covey.kernels._prepare import round_up
 from covey.kernels._rows import Rows
 from covey.kernels._tree import Tree
 
-_BYTES_PER_PAIR = 64
+BYTES_PER_PAIR = 64
 _Pairs: TypeAlias = tuple[Array, Array, Array]  # queries, points and distances
 
 
@@ -50,7 +50,7 @@ def within_radius(
             sizes.append(part[0].shape[0])
             what = f"Joining the {sum(sizes):,} neighbours found so far"
             check_result_fits(
-                place, _BYTES_PER_PAIR * sum(sizes), what, "Use a smaller radius or fewer queries."
+                place, BYTES_PER_PAIR * sum(sizes), what, "Use a smaller radius or fewer queries."
             )
             yield part
 
@@ -102,7 +102,7 @@ def _pairs(
             crowded.append(numbers[~complete])
         pending = xp.concat(crowded)
 
-    row_bytes = workers * _BYTES_PER_PAIR * points.spans[0].stop
+    row_bytes = workers * BYTES_PER_PAIR * points.spans[0].stop
     for block in blocks(pending.shape[0], rows_within_budget(place, row_bytes, tier.BLOCK_QUERIES)):
         encoded = tier.encode(screen, queries[pending[block]])
         for span in points.spans:
