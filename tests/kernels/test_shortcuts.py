@@ -18,6 +18,7 @@ from covey.kernels import (
     _encoding,
     _knn,
     _savings,
+    _ties,
     _wide_sums,
     knn,
     linear_map,
@@ -92,7 +93,11 @@ def test_selection_is_a_stable_sort_s_beginning(seed, width, count, values):
 
 @settings(max_examples=40)
 @given(
-    seed=SEEDS, kind=KINDS, dtype=DTYPES, columns=st.sampled_from([14, 32, 45]), k=st.integers(2, 7)
+    seed=SEEDS,
+    kind=KINDS,
+    dtype=DTYPES,
+    columns=st.sampled_from([2, 14, 32, 45]),
+    k=st.integers(2, 32),
 )
 def test_labels_from_rows_as_they_are_stored(seed, kind, dtype, columns, k):
     X = HARD[kind](np.random.default_rng(seed), 1100, columns).astype(dtype)
@@ -103,6 +108,33 @@ def test_labels_from_rows_as_they_are_stored(seed, kind, dtype, columns, k):
         1 + np.random.default_rng(seed).normal(size=(k, 1)) * 1e-8
     )
     assert_array_equal(model.predict(X), knn(X, wider, 1)[1][:, 0])
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "sqeuclidean", "manhattan", "cosine"])
+@pytest.mark.parametrize("memory", [None, "3MB"])
+def test_many_ties_for_the_last_place_go_to_the_lowest_index(rng, monkeypatch, metric, memory):
+    monkeypatch.setattr(_ties, "_candidates", spy := mock.Mock(wraps=_ties._candidates))
+    distinct = rng.integers(4, size=(60, 53)).astype("f4")
+    # Most rows have some 30 copies, and one has too many to list.
+    X = distinct[np.maximum(rng.integers(-12, 60, size=2200), 0)]
+    X[5], Q = 0, np.concatenate([distinct, distinct + rng.normal(size=distinct.shape).astype("f4")])
+    with covey.config(**{"memory": memory} if memory else {}):
+        distances, indices = knn(Q, X, 7, metric=metric)
+    assert spy.called or memory  # so little of it leaves the ties to the definition
+    expected = oracle.distances(Q, X, metric)
+    assert_array_equal(indices, expected.round(9).argsort(stable=True)[:, :7])
+    assert_allclose(distances, np.sort(expected)[:, :7], rtol=1e-6, atol=1e-15)
+
+
+@settings(max_examples=30)
+@given(seed=SEEDS, kind=KINDS, dtype=DTYPES, k=st.integers(1, 9), own=st.booleans())
+def test_long_rows_have_the_neighbours_that_the_definition_gives(seed, kind, dtype, k, own):
+    rng = np.random.default_rng(seed)
+    X = HARD[kind](rng, 300, 50).astype(dtype)[rng.integers(rng.integers(20, 300), size=700)]
+    found = knn(X, None, k, exclude_self=own)
+    with mock.patch.object(_encoding.Screened, "screens", lambda self, _: [self.exact]):
+        expected = knn(X, None, k, exclude_self=own)
+    assert_array_equal(found, expected)
 
 
 @pytest.mark.parametrize("value", [np.nan, np.inf, 1e200])

@@ -16,7 +16,7 @@ from covey._backend.threads import parallel_map
 from covey.kernels._copies import first_copies
 from covey.kernels._encoding import Screened
 from covey.kernels._knn import nearest_in_matrices, neighbors
-from covey.kernels._prepare import distances_to, round_up
+from covey.kernels._prepare import distances_to, is_narrow, round_up
 from covey.kernels._problems import Problems
 from covey.kernels._rows import Rows
 from covey.kernels._screens import Encoded, Screen
@@ -75,8 +75,8 @@ def _unencoded_labels(values: Array, centers: Rows) -> tuple[Array, Array] | Non
         and metric.weights is None
         and not is_sparse(values)
     )
-    few = 2 <= len(centers) <= min(_FEW_CENTERS, centers.columns // 2)
-    if not (quick and plain and few and values.shape[0] >= _MANY_ROWS):
+    most = _FEW_CENTERS * (2 if is_narrow(values) else 1)
+    if not (quick and plain and 2 <= len(centers) <= most and values.shape[0] >= _MANY_ROWS):
         return None
     labels = quick(values, centers.values)
     (pending,) = centers.xp.nonzero(labels < 0)

@@ -14,6 +14,7 @@ from covey.kernels._cpu.lanes import (
     convert_like,
     load,
     pack_halves,
+    prefetch,
     store,
     to_float64,
     to_int32,
@@ -103,13 +104,18 @@ def rows_of(encoded: Encoded) -> tuple[HostArray, HostArray]:
 
 
 @helper
-def _transpose(values: HostArray, first: int, out: HostArray) -> None:
+def transpose(values: HostArray, first: int, out: HostArray) -> None:
+    """The panel of rows from `first` on."""
     (count, columns), lanes = values.shape, out.shape[1]
     whole = min(lanes, (count - first) // SQUARE * SQUARE)
     done = columns - columns % SQUARE
     for column in range(0, done, SQUARE):
         for lane in range(0, whole, SQUARE):
             transpose_square(values, (first + lane) * columns + column, out, column * lanes + lane)
+            # The processor cannot follow so many rows at once, so ask for the next panel in order.
+            ahead = (first + lanes) * columns + column * lanes + lane * SQUARE
+            for cell in range(0, SQUARE * SQUARE, 64 // values.itemsize):
+                prefetch(values, ahead + cell)
     for column in range(np.uint64(done if whole == lanes else 0), np.uint64(columns)):
         for lane in range(np.uint64(whole if column < done else 0), np.uint64(lanes)):
             out[column, lane] = values[np.uint64(min(first + np.int64(lane), count - 1)), column]
@@ -118,7 +124,7 @@ def _transpose(values: HostArray, first: int, out: HostArray) -> None:
 @kernel
 def _copy_panels(values: HostArray, panels: HostArray) -> None:
     for panel in range(panels.shape[0]):
-        _transpose(values, panel * panels.shape[2], panels[panel])
+        transpose(values, panel * panels.shape[2], panels[panel])
 
 
 @helper
@@ -127,7 +133,7 @@ def _embed(source: Any, first: int, scratch: HostArray, panels: HostArray) -> in
     cosine: they have no place on the sphere, so only their lower bounds hold."""
     values, factors, center, scale = source
     zero, columns, lanes = to_float64(zeros_for(panels)), values.shape[1], scratch.shape[1]
-    _transpose(values, first, scratch)
+    transpose(values, first, scratch)
     factor = zero + 1.0
     if factors.size:
         for lane in range(lanes):

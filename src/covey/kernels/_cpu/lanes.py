@@ -153,14 +153,7 @@ def transpose_square(_: Any, source: Any, start: Any, target: Any, offset: Any) 
             vectors.load(b, line(source, 0, i), element_type(source.dtype), SQUARE)
             for i in range(SQUARE)
         ]
-        half, order = SQUARE // 2, ir.VectorType(vectors.I32, SQUARE)
-        zips = [
-            order([i + side for i in range(at, at + half) for side in (0, SQUARE)])
-            for at in (0, half)
-        ]
-        for _ in range(half.bit_length()):  # so many perfect shuffles make a transposition
-            rows = [b.shuffle_vector(rows[i], rows[i + half], z) for i in range(half) for z in zips]
-        for number, row in enumerate(rows):
+        for number, row in enumerate(vectors.transposed(b, rows)):
             row = vectors.convert(b, row, element_type(target.dtype))
             b.store(row, b.bitcast(line(target, 2, number), row.type.as_pointer()), align=4)
 

@@ -7,7 +7,7 @@ import numpy as np
 from covey._backend.arrays import HostArray
 from covey.kernels._cpu.bounds import greatest_length, least_length
 from covey.kernels._cpu.encode import rows_of
-from covey.kernels._cpu.jit import kernel
+from covey.kernels._cpu.jit import inline, kernel
 from covey.kernels._cpu.lanes import ROWS, store, to_int32, zeros_for
 from covey.kernels._cpu.store import paired
 from covey.kernels._cpu.tiles import (
@@ -40,6 +40,26 @@ def nearest(
             out[undecided] = paired(rows.rows, centers.rows, *pairs).reshape(-1, k).argmin(axis=1)
 
 
+@inline
+def two_best(metric: Any, centers: Any, count: int, rows: Any, panel: int, worst: float) -> Any:
+    """For each row of a panel: the first centre with the best score, that score, and the next."""
+    best = second = zeros_for(rows[0]) + worst
+    label = to_int32(zeros_for(rows[0]))
+    for center in range(0, count, ROWS):
+        tile = score_tile(metric, centers, center, rows, panel)
+        for r in range(ROWS):
+            if center + r < count:
+                label = where(tile[r] < best, center + r, label)
+                second = minimum(second, maximum(best, tile[r]))
+                best = minimum(best, tile[r])
+    return label, best, second
+
+
+@inline
+def if_certain(label: Any, best: Any, second: Any, bounds: Any) -> Any:
+    return where(greatest_length(best, bounds) < least_length(second, bounds), label, -1)
+
+
 @kernel
 def _nearest(
     metric: Any,
@@ -56,21 +76,10 @@ def _nearest(
     panels, _, lanes = rows[0].shape
     loose_rows, loose_centers, any_loose_center = loose
     for panel in range(panels):
-        best = second = zeros_for(rows[0]) + worst
-        label = to_int32(zeros_for(rows[0]))
-        for center in range(0, count, ROWS):
-            tile = score_tile(metric, centers, center, rows, panel)
-            for r in range(ROWS):
-                if center + r < count:
-                    label = where(tile[r] < best, center + r, label)
-                    second = minimum(second, maximum(best, tile[r]))
-                    best = minimum(best, tile[r])
-
+        label, best, second = two_best(metric, centers, count, rows, panel, worst)
         doubtful = 0
         if not exact:
-            certain = greatest_length(best, bounds) < least_length(second, bounds)
-            label = where(certain, label, -1)
-            doubtful = loose_rows[panel]
+            label, doubtful = if_certain(label, best, second, bounds), loose_rows[panel]
         first = panel * lanes
         if first + lanes <= out.size and not doubtful and not any_loose_center:
             store(out, first, label)

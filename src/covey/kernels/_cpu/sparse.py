@@ -180,7 +180,7 @@ class _MergedPair(Pair):
                 b, [vectors.collect(b, [b.icmp_signed("==", number, b.load(current))])]
             )
             set_total(total() + vectors.where(goes_on, 0.0, run()))
-            set_run(self._added(term, vectors.where(goes_on, run(), 0.0), index))
+            set_run(self._added(term, vectors.where(goes_on, run(), 0.0), self._cells(index)))
             b.store(number, current)
 
         self._each_column(visit)
@@ -188,7 +188,7 @@ class _MergedPair(Pair):
 
     def max(self, term: _formulas.Term) -> Vectors:
         largest, write = self._variable(self.zero)
-        self._each_column(lambda index: write(self._larger(term, largest(), index)))
+        self._each_column(lambda index: write(self._larger(term, largest(), self._cells(index))))
         return largest()
 
 

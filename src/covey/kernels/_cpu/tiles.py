@@ -11,7 +11,7 @@ a type of our own, and none to recognise this.)
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
@@ -31,6 +31,8 @@ from covey.kernels._rows import Rows
 
 PAIRS = 4  # how many unrelated pairs `pair_distances` takes at once
 NO_EXTRA = np.empty(0)
+# Under these, fetching a listed pair's cells one by one would take longer than the arithmetic.
+_LIGHT = ("sqeuclidean", "euclidean", "manhattan", "chebyshev", "cosine")
 
 
 @functools.cache
@@ -151,8 +153,23 @@ class _GatheredSide(Side):
     def column(self, index: Any) -> Vectors:
         return self.entries([index] * self.count)
 
+    def square_from(self, column: Any) -> list[Vectors]:
+        """As many neighbouring columns as there are lanes, in a tile of one row."""
+        b, (rows,) = self.builder, self.rows
+        starts = (
+            b.gep(self.values.data, [b.add(b.mul(row, self.columns), column)]) for row in rows
+        )
+        runs = [vectors.load(b, start, self.stored, self.count) for start in starts]
+        return [Vectors(b, [part]).astype(self.element) for part in vectors.transposed(b, runs)]
+
     def extra(self) -> Vectors:
         return self._gather(self.extras, lambda row, _: row)
+
+
+class _Cells(NamedTuple):
+    column: Any
+    x: Vectors
+    y: Vectors
 
 
 class Pair:
@@ -214,31 +231,57 @@ class Pair:
             write(step(read(), index))
         return read()
 
-    def _term(self, term: _formulas.Term, index: Any) -> tuple[Vectors, Vectors | None]:
+    def _cells(self, index: Any) -> _Cells:
+        return _Cells(index, self.x.column(index), self.y.column(index))
+
+    def _fold(self, start: Any, end: Any, step: Callable[[Vectors, _Cells], Vectors]) -> Vectors:
+        """`step` through these columns in order, from zero."""
+        b, x, y, total = self.builder, self.x, self.y, self.zero
+        if (
+            isinstance(x, _GatheredSide)
+            and isinstance(y, _GatheredSide)
+            and self.formula.name in _LIGHT
+        ):
+
+            def square(total: Vectors, index: Any) -> Vectors:
+                indices = [b.add(index, I64(offset)) for offset in range(y.count)]
+                cells = map(_Cells, indices, x.square_from(index), y.square_from(index))
+                return functools.reduce(step, cells, total)
+
+            whole = b.and_(end, I64(-y.count))
+            start, total = whole, self._loop(total, (start, whole, y.count), square)
+        return self._loop(total, (start, end, 1), lambda total, i: step(total, self._cells(i)))
+
+    def _term(self, term: _formulas.Term, cells: _Cells) -> tuple[Vectors, Vectors | None]:
         b, own = self.builder, []
         for row in range(3 if self.formula.name == "gower" else 0):
             start = b.add(b.mul(self.y.columns, I64(row)), I64(WEIGHTS))
-            own.append(self.parameter(b.add(start, index)))
-        value = term(self.x.column(index), self.y.column(index), *own)
+            own.append(self.parameter(b.add(start, cells.column)))
+        value = term(cells.x, cells.y, *own)
         if value.type.element == I1:
             value = vectors.where(value, self.zero.like(1.0), 0.0)
         if not self.formula.weighted:
             return value, None
-        return value, self.parameter(self.builder.add(index, I64(WEIGHTS)))
+        return value, self.parameter(b.add(cells.column, I64(WEIGHTS)))
 
-    def _added(self, term: _formulas.Term, total: Vectors, index: Any) -> Vectors:
+    def _added(self, term: _formulas.Term, total: Vectors, cells: _Cells) -> Vectors:
         if self.formula.name == "fused":
-            return self.x.column(index).call("fmuladd", self.y.column(index), total)
-        value, weight = self._term(term, index)
+            return cells.x.call("fmuladd", cells.y, total)
+        value, weight = self._term(term, cells)
         if weight is None and self.formula.name == "manhattan":
             # Times a 1 that the compiler cannot see, the addition goes to the idle multipliers.
             return value.call("fmuladd", self.parameter(ONE), total)
+        if weight is None and "euclidean" in self.formula.name and value.type.element == F64:
+            # Here the multipliers have the squares to do, and can take half of the additions.
+            plain, moved = total + value, value.call("fmuladd", self.parameter(ONE), total)
+            half = len(plain.parts) // 2
+            return Vectors(self.builder, moved.parts[:half] + plain.parts[half:])
         if weight is not None and self.formula.name == "minkowski":
             value = vectors.where(weight > 0.0, value, 0.0)  # it may have overflowed
         return total + (value if weight is None else weight * value)
 
-    def _larger(self, term: _formulas.Term, largest: Vectors, index: Any) -> Vectors:
-        value, weight = self._term(term, index)
+    def _larger(self, term: _formulas.Term, largest: Vectors, cells: _Cells) -> Vectors:
+        value, weight = self._term(term, cells)
         if weight is not None:
             value = vectors.where(weight > 0.0, value, 0.0)
         return vectors.maximum(largest, value)
@@ -249,13 +292,12 @@ class Pair:
         def add_run(total: Vectors, start: Any) -> Vectors:
             end = b.add(start, I64(_formulas.RUN))
             end = b.select(b.icmp_signed("<", end, columns), end, columns)
-            return total + self._loop(self.zero, (start, end, 1), add_column)
+            return total + self._fold(start, end, add_column)
 
         return self._loop(self.zero, (I64(0), columns, _formulas.RUN), add_run)
 
     def max(self, term: _formulas.Term) -> Vectors:
-        step = functools.partial(self._larger, term)
-        return self._loop(self.zero, (I64(0), self.y.columns, 1), step)
+        return self._fold(I64(0), self.y.columns, functools.partial(self._larger, term))
 
     def replace(self, value: Vectors, where: Vectors, by: Callable[[], Vectors]) -> Vectors:
         b = self.builder

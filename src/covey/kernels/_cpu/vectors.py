@@ -125,6 +125,20 @@ def shuffle(builder: Any, vector: Any, lanes: Sequence[int]) -> Any:
     return builder.shuffle_vector(vector, vector, order)
 
 
+def transposed(builder: Any, rows: Sequence[Any]) -> Sequence[Any]:
+    """The columns of a square of vectors, whose side is a power of two."""
+    side, half = len(rows), len(rows) // 2
+    zips = [
+        ir.VectorType(I32, side)([i + start for i in range(at, at + half) for start in (0, side)])
+        for at in (0, half)
+    ]
+    for _ in range(half.bit_length()):  # so many perfect shuffles make a transposition
+        rows = [
+            builder.shuffle_vector(rows[i], rows[i + half], z) for i in range(half) for z in zips
+        ]
+    return rows
+
+
 def collect(builder: Any, scalars: Sequence[Any]) -> Any:
     vector = ir.VectorType(scalars[0].type, len(scalars))(None)
     for lane, scalar in enumerate(scalars):
