@@ -100,6 +100,24 @@ def test_all_tiers_grow_the_same_tree(backend, rng, criterion, multiway):
     assert_allclose(backend.get(there.to_rules().predict(backend(X))), here.predict(X))
 
 
+@pytest.mark.backends(*QUICK[1:])
+@pytest.mark.parametrize("criterion", [*RISKS, "gain_ratio", "squared_error"])
+@pytest.mark.parametrize("weighting", ["none", "mild", "light zeros"])
+def test_long_runs_of_one_value_change_no_split(backend, rng, criterion, weighting):
+    X = rng.integers(-1, 3, (400, 8)) * (rng.random((400, 8)) < np.linspace(0.05, 0.6, 8)) * 1.0
+    X[:, :4], X[:, 3] = np.abs(X[:, :4]), -np.abs(X[:, 3])
+    y = (X @ rng.normal(size=8) + rng.normal(size=400) / 2 > 0) + (X[:, 1] > 0).astype(int)
+    X[rng.random(X.shape) < 0.03] = np.nan
+    weights = None if weighting == "none" else rng.uniform(0.5, 2, 400)
+    if weighting == "light zeros":
+        weights[X[:, 2] == 0] *= 1e-4
+    here, there = (
+        model_for(criterion, max_depth=4, min_samples_leaf=3).fit(rows, y, weights)
+        for rows in (X, backend(X))
+    )
+    assert there.to_text(surrogates=True) == here.to_text(surrogates=True)
+
+
 def test_threads_and_budget_change_nothing(rng):
     X = rng.normal(size=(30_000, 6)).astype("f4")
     y, texts = X[:, 0] * X[:, 1] + rng.normal(size=len(X)), set()

@@ -1,7 +1,8 @@
 """Searching and regrouping sorted columns.
 
 A scan moves one row at a time from above the cut to below it, and updates the score in a time that
-does not depend on the number of classes.
+does not depend on the number of classes. It leaves out a long run of equal values at either end, so
+a column that is mostly 0 costs only as much as its other cells.
 """
 
 import functools
@@ -24,7 +25,7 @@ from covey.kernels._criteria import (
 )
 from covey.kernels._splits import Block, Search
 
-_FIRST_PART = PARTS.start
+_FIRST_PART, _SHORT_RUN = PARTS.start, 8
 _GINI, _ENTROPY, _ERROR, _VARIANCE, _AGREEMENT, _FOIL = map(int, Criterion)
 _NO_CODES, _NO_AMOUNTS, _NONE = np.empty(0, np.int32), np.empty((0, 0)), np.empty(0)
 
@@ -111,7 +112,7 @@ def search(
     criterion, least, floor, width, table = settings
     wanted, origins, slack, baseline, sums = per_group
     scores, cuts, ends, reverse = found
-    whole, below = scratch[0, : _FIRST_PART + width], scratch[1, :width]
+    whole, passed = scratch[0, : _FIRST_PART + width], scratch[1, : _FIRST_PART + width]
     for column in range(values.shape[0]):
         for group in range(starts.size - 1):
             start, end = starts[group], starts[group + 1]
@@ -119,21 +120,62 @@ def search(
             while end > start and values[column, end - 1] == np.inf:
                 end -= 1
             if wanted[group] and end > start and values[column, start] < values[column, end - 1]:
-                run = values[column, start:end], rows[column, start:end], least, floor, slack[group]
+                own = values[column, start:end], rows[column, start:end]
                 for part in range(whole.size):
-                    whole[part], scratch[1, part] = sums[group, part], 0.0
+                    whole[part], passed[part] = sums[group, part], 0.0
                 if end < starts[group + 1]:
-                    add_up(run[1], target, origins[group], whole)
+                    add_up(own[1], target, origins[group], whole)
+                first, stop = 0, end - start - least
+                if end - start > 4 * _SHORT_RUN:
+                    first = _pass_lowest(own, target, origins[group], whole, passed)
+                    stop = min(_start_of_highest(own[0]), stop)
+                run = *own, least, floor, slack[group], first, stop
                 if criterion == _VARIANCE:
-                    best = _scan_amounts(run, target, origins[group], whole, below)
+                    best = _scan_amounts(run, target, origins[group], whole, passed)
                 elif criterion in (_AGREEMENT, _FOIL):
-                    best = _scan_directed(run, target, whole, criterion == _FOIL, baseline[group])
+                    foil = criterion == _FOIL
+                    best = _scan_directed(run, target, whole, passed, foil, baseline[group])
                 elif criterion == _ENTROPY:
-                    best = _scan_entropy(run, target, whole, below, table)
+                    best = _scan_entropy(run, target, whole, passed, table)
                 else:
-                    best = _scan_gini(run, target, whole, below, criterion == _ERROR)
+                    best = _scan_gini(run, target, whole, passed, criterion == _ERROR)
             scores[column, group], cuts[column, group] = best[0], start + best[1]
             ends[column, group], reverse[column, group] = end, best[2]
+
+
+@helper
+def _pass_lowest(
+    own: Any, target: Any, origin: HostArray, whole: HostArray, passed: HostArray
+) -> int:
+    """Where a scan may begin, with the sums of the rows before that in `passed`."""
+    values, rows = own
+    if values[values.size // 2] == values[0]:
+        first = _end_of_run(values, 0, values.size - 1)
+        add_up(rows[first:], target, origin, passed)
+        for part in range(whole.size):
+            passed[part] = whole[part] - passed[part]
+        if 4 * passed[WEIGHT] >= whole[WEIGHT]:  # or the subtraction may have left only rounding
+            return first
+        passed[:] = 0.0
+    return 0
+
+
+@inline
+def _start_of_highest(values: HostArray) -> int:
+    last = values.size - 1
+    return _end_of_run(values, last, 0) if values[last - _SHORT_RUN] == values[last] else last
+
+
+@inline
+def _end_of_run(values: HostArray, inside: int, outside: int) -> int:
+    """The last position with the value at `inside`, on the way to `outside`."""
+    value = values[inside]
+    while abs(outside - inside) > 1:
+        middle = (inside + outside) // 2
+        inside, outside = (
+            (middle, outside) if values[np.uint64(middle)] == value else (inside, middle)
+        )
+    return inside
 
 
 @inline
@@ -142,16 +184,19 @@ def _class_and_weight(target: Any, row: int) -> Any:
     return np.uint32(codes[np.uint32(row)]), weights[np.uint32(row)] if weights.size else 1.0
 
 
-@helper
-def _scan_gini(run: Any, target: Any, whole: HostArray, below: HostArray, by_error: bool) -> Any:
-    _, rows, least, _, slack = run
+@inline
+def _scan_gini(run: Any, target: Any, whole: HostArray, passed: HostArray, by_error: bool) -> Any:
+    _, rows, _, _, slack, first, stop = run
     classes, total = whole[_FIRST_PART:], whole[WEIGHT]
-    light, low, high, most = 0.0, 0.0, 0.0, 0.0
+    below, light = passed[_FIRST_PART:], passed[WEIGHT]
+    squares, low, high, most, most_below = 0.0, 0.0, 0.0, 0.0, 0.0
     for code in range(classes.size):
-        high, most = high + classes[code] ** 2, max(most, classes[code])
-    before, best, cut, most_below = high / total, -np.inf, 0, 0.0
-    for position in range(rows.size - least):
-        code, weight = _class_and_weight(target, rows[position])
+        squares, most = squares + classes[code] ** 2, max(most, classes[code])
+        low, high = low + below[code] ** 2, high + (classes[code] - below[code]) ** 2
+        most_below = max(most_below, below[code])
+    before, best, cut = squares / total, -np.inf, 0
+    for position in range(first, stop):
+        code, weight = _class_and_weight(target, rows[np.uint64(position)])
         had = below[code]
         below[code], light = had + weight, light + weight
         low += weight * (2 * had + weight)
@@ -174,7 +219,7 @@ def _scan_gini(run: Any, target: Any, whole: HostArray, below: HostArray, by_err
 
 @inline
 def _can_cut(run: Any, position: int, light: float, total: float) -> Any:
-    values, _, least, floor, _ = run
+    values, _, least, floor = run[:4]
     distinct = values[np.uint64(position)] != values[np.uint64(position + 1)]
     return distinct & (position + 1 >= least) & (min(light, total - light) > floor)
 
@@ -186,15 +231,19 @@ def _information(weight: float, table: HostArray) -> float:
     return table[np.uint32(weight)] if weight < table.size else weight * math.log2(weight)
 
 
-@helper
+@inline
 def _scan_entropy(
-    run: Any, target: Any, whole: HostArray, below: HostArray, table: HostArray
+    run: Any, target: Any, whole: HostArray, passed: HostArray, table: HostArray
 ) -> Any:
-    _, rows, least, _, slack = run
+    _, rows, _, _, slack, first, stop = run
     classes, total = whole[_FIRST_PART:], whole[WEIGHT]
-    within, light, best, cut = _information(total, table), 0.0, -np.inf, 0
-    for position in range(rows.size - least):
-        code, weight = _class_and_weight(target, rows[position])
+    below, light = passed[_FIRST_PART:], passed[WEIGHT]
+    within, best, cut = _information(total, table), -np.inf, 0
+    for code in range(classes.size if first else 0):
+        apart = _information(below[code], table) + _information(classes[code] - below[code], table)
+        within += apart - _information(classes[code], table)
+    for position in range(first, stop):
+        code, weight = _class_and_weight(target, rows[np.uint64(position)])
         had, left = below[code], classes[code] - below[code]
         below[code], light = had + weight, light + weight
         within += (_information(had + weight, table) - _information(had, table)) + (
@@ -206,22 +255,24 @@ def _scan_entropy(
     return best, cut, False
 
 
-@helper
+@inline
 def _scan_amounts(
-    run: Any, target: Any, origin: HostArray, whole: HostArray, below: HostArray
+    run: Any, target: Any, origin: HostArray, whole: HostArray, passed: HostArray
 ) -> Any:
-    _, rows, least, _, slack = run
+    _, rows, _, _, slack, first, stop = run
     _, amounts, weights = target
     means, total = whole[_FIRST_PART:], whole[WEIGHT]
+    below, light = passed[_FIRST_PART:], passed[WEIGHT]
     for part in range(means.size):
         means[part] /= total
-    light, first, best, cut = 0.0, 0.0, -np.inf, 0
-    for position in range(rows.size - least):
-        row = np.uint32(rows[position])
+        below[part] -= light * means[part]
+    leading, best, cut = below[0], -np.inf, 0
+    for position in range(first, stop):
+        row = np.uint32(rows[np.uint64(position)])
         weight = weights[row] if weights.size else 1.0
         # Most targets have one amount, and its sum stays in a register.
-        first += weight * (amounts[row, 0] - origin[0] - means[0])
-        light, squares = light + weight, first * first
+        leading += weight * (amounts[row, 0] - origin[0] - means[0])
+        light, squares = light + weight, leading * leading
         for part in range(1, means.size):
             below[part] += weight * (amounts[row, part] - origin[part] - means[part])
             squares += below[part] ** 2
@@ -239,15 +290,17 @@ def _foil(hits: float, weight: float, baseline: float, odds: float, bar: float) 
     return hits * (math.log2((hits + 1) / (weight + 1)) - baseline)
 
 
-@helper
-def _scan_directed(run: Any, target: Any, whole: HostArray, foil: bool, baseline: float) -> Any:
-    _, rows, least, _, slack = run
+@inline
+def _scan_directed(
+    run: Any, target: Any, whole: HostArray, passed: HostArray, foil: bool, baseline: float
+) -> Any:
+    _, rows, least, _, slack, first, stop = run
     codes, _, weights = target
     total, all_hits, most = whole[WEIGHT], whole[_FIRST_PART + 1], int(whole[ROWS]) - least
-    count, light, hits, odds = 0, 0.0, 0.0, 2.0**-baseline
-    best, cut, reverse = -np.inf, 0, False
-    for position in range(rows.size - 1):
-        row = np.uint32(rows[position])
+    count, light, hits = int(passed[ROWS]), passed[WEIGHT], passed[_FIRST_PART + 1]
+    best, cut, reverse, odds = -np.inf, 0, False, 2.0**-baseline
+    for position in range(first, stop):
+        row = np.uint32(rows[np.uint64(position)])
         code, weight = codes[row], weights[row] if weights.size else 1.0
         count += code >= 0
         light, hits = light + weight * (code >= 0), hits + weight * (code > 0)
