@@ -137,3 +137,29 @@ def test_stopping_early_and_bad_input_are_reported(rng, kind):
         kind().fit(X, ["a"] * 100)
     with pytest.raises(ValueError, match="C must be a positive number"):
         kind(C=0).fit(X, y)
+
+
+@pytest.mark.parametrize("loss", ["squared_hinge", "hinge"])
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_both_solvers_reach_one_objective_on_more_columns_than_rows(
+    rng, monkeypatch, loss, intercept, dtype
+):
+    X, y = (rng.random((260, 2003)) < 0.05).astype(dtype), rng.integers(3, size=260)
+    X[7], weights = 0, rng.uniform(0.5, 2, 260) * (rng.random(260) < 0.9)
+    model = LinearSVC(loss=loss, fit_intercept=intercept)
+    with monkeypatch.context() as patch:
+        patch.setattr("covey.svm._linear.solve", None)
+        found, coef, shift = model.fit(X, y, weights).objective_, model.coef_, model.intercept_
+    losses = np.maximum(1 - np.where(y[:, None] == range(3), 1, -1) * (X @ coef.T + shift), 0)
+    penalties = weights @ losses ** (1 if loss == "hinge" else 2)
+    assert_allclose(found, ((coef**2).sum(axis=1) + shift**2) / 2 + penalties, rtol=1e-12)
+    monkeypatch.setattr("covey.svm._linear.try_coordinates", lambda *_: None)
+    assert_allclose(found, model.set_params(tol=1e-9).fit(X, y, weights).objective_, rtol=1e-6)
+
+
+def test_rows_that_are_all_but_parallel_are_left_to_newton_s_method(rng):
+    X, y = rng.normal(size=(150, 400)) + 1e3, rng.integers(2, size=150)
+    model = LinearSVC().fit(X, y)
+    assert model.n_iter_ < 20
+    assert_array_equal(model.predict(X), y)

@@ -12,6 +12,7 @@ from covey._backend.progress import STARTS, report
 from covey._blocks import rowwise
 from covey._estimator import DistanceEstimator, check_target_count
 from covey._supervised import Classifier, class_row_weights
+from covey.svm._coordinates import try_coordinates
 from covey.svm._newton import Fit, solve
 
 
@@ -34,9 +35,9 @@ class LinearSVC(Classifier, DistanceEstimator):
     class_weight : "balanced" or dict, optional
         Multiplies `C` for the rows of each class.
     max_iter : int
-        The most Newton steps.
+        The most Newton steps, or passes over the rows where they are fewer than the columns.
     random_state
-        Has no effect: the solver uses no random numbers.
+        Has no effect: a fit is the same every time.
     device : {None, "cpu", "cuda", "auto"}
 
     Attributes
@@ -89,12 +90,14 @@ class LinearSVC(Classifier, DistanceEstimator):
             check_target_count(codes.shape, len(rows))
             place, count, fits = rows.place, classes.shape[0], list[Fit]()
             costs = place.put(row_costs(self, classes, codes, sample_weight))
+            hopeful = True
             for code in range(count) if count > 2 else [1]:
                 report(STARTS, len(fits), count if count > 2 else 1)
                 signs = place.put(np.where(codes == code, 1.0, -1.0))
-                fits.append(
-                    solve(rows.values, signs, costs, constant, self.loss != "hinge", *limits)
-                )
+                problem = rows.values, signs, costs, constant, self.loss != "hinge", *limits
+                found = try_coordinates(*problem) if hopeful else None
+                fits.append(found or solve(*problem))
+                hopeful = found is not None
             weights, objectives, steps, converged = map(np.array, zip(*fits, strict=True))
             warn_unless(converged.all())
         home = place_of(X)
