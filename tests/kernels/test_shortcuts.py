@@ -78,11 +78,11 @@ def test_silhouettes_of_wide_rows(rng, monkeypatch, groups):
         assert_array_equal(silhouette_samples(X, labels), found)
 
 
-@settings(max_examples=80)
+@settings(max_examples=300)
 @given(
     seed=SEEDS,
     width=st.integers(1, 700),
-    count=st.integers(1, 40),
+    count=st.integers(1, 90),
     values=st.sampled_from([2, 30, 10**9]),
 )
 def test_selection_is_a_stable_sort_s_beginning(seed, width, count, values):

@@ -13,11 +13,11 @@ from covey.kernels._cpu.lanes import bits, count_bits, load, lowest_bit, packet_
 from covey.kernels._cpu.vectors import minimum
 from covey.kernels._tree import PACKET
 
-_MOST_BY_COUNTING = 20
+_MOST_FOR_ONE_PACKET, _MOST_BY_COUNTING = 16, 44  # the nearer to the lanes, the looser the cut
 
 
 def smallest(values: HostArray, count: int) -> HostArray:
-    if count > _MOST_BY_COUNTING and values.shape[1] > PACKET:
+    if count > _MOST_BY_COUNTING and values.shape[1] > 2 * PACKET:
         return _by_sorting(values, count)
     order, width = np.empty((len(values), count), np.int64), values.shape[1]
     kept, positions = np.empty(width + 2 * PACKET), np.empty(width + PACKET, np.int64)
@@ -38,32 +38,52 @@ def _by_sorting(values: HostArray, count: int) -> HostArray:
         order = np.argsort(values, axis=1)[:, : count + 1]
     ranked = np.take_along_axis(values, order, axis=1)
     tied = np.flatnonzero((ranked[:, 1:] == ranked[:, :-1]).any(axis=1))
-    if values.shape[1] < 512:
-        order[tied] = np.argsort(values[tied], axis=1, stable=True)[:, : count + 1]
-        return order[:, :count]
-    for row in tied:
-        (within,) = np.nonzero(values[row] <= ranked[row, count - 1])
-        order[row, :count] = within[np.argsort(values[row, within], stable=True)[:count]]
+    firsts = np.empty((len(tied), count), np.int64)
+    _first_within(frozen(values), tied, ranked[tied, count - 1], firsts)
+    by_value = np.argsort(values[tied[:, None], firsts], axis=1, stable=True)
+    order[tied, :count] = np.take_along_axis(firsts, by_value, axis=1)
     return order[:, :count]
 
 
 @kernel
+def _first_within(values: HostArray, rows: HostArray, limits: HostArray, out: HostArray) -> None:
+    """The positions of the values below each row's limit, and then of the first ones at it."""
+    for number in range(rows.size):
+        line, found = values[rows[number]], 0
+        for position in range(line.size):
+            out[number, found] = position
+            found += line[position] < limits[number]
+        for position in range(line.size):
+            out[number, found] = position
+            found += line[position] == limits[number]
+            if found == out.shape[1]:
+                break
+
+
+@kernel
 def _select(values: HostArray, kept: HostArray, positions: HostArray, order: HostArray) -> None:
-    """A row with too many ties to count gets -1."""
+    """A row that leaves too many values to count gets -1."""
     (width, count), zero = (values.shape[1], order.shape[1]), packet_zeros()
     whole = width - width % PACKET
     for row in range(values.shape[0]):
         line, found, limit = values[row], 0, np.inf
         if whole:
-            least = zero + np.inf
-            for start in range(0, whole, PACKET):
-                least = minimum(least, load(line, start, zero))
+            least, other = zero + np.inf, zero + np.inf
+            for start in range(0, whole, PACKET):  # the two take turns
+                least, other = other, minimum(least, load(line, start, zero))
+            if count <= _MOST_FOR_ONE_PACKET:
+                least, other = minimum(least, other), zero + np.inf
             store(kept, 0, least)
-            for lane in range(PACKET):
-                enough = count_bits(bits(least <= kept[lane])) >= count
-                limit = min(limit, kept[lane] if enough else np.inf)
+            store(kept, PACKET, other)
+            for lane in range(PACKET if count <= _MOST_FOR_ONE_PACKET else 2 * PACKET):
+                within = count_bits(bits(least <= kept[lane])) + count_bits(
+                    bits(other <= kept[lane])
+                )
+                limit = min(limit, kept[lane] if within >= count else np.inf)
         for start in range(0, whole, PACKET):
-            mask = bits(load(line, start, zero) <= limit)
+            # Once there are enough, a later value that only equals the limit has no chance.
+            some = load(line, start, zero)
+            mask = bits(some <= limit) if found < count else bits(some < limit)
             while mask:
                 positions[found], found, mask = (
                     start + lowest_bit(mask),
