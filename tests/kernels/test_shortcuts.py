@@ -131,7 +131,8 @@ def test_many_ties_for_the_last_place_go_to_the_lowest_index(rng, monkeypatch, m
 def test_long_rows_have_the_neighbours_that_the_definition_gives(seed, kind, dtype, k, own):
     rng = np.random.default_rng(seed)
     X = HARD[kind](rng, 300, 50).astype(dtype)[rng.integers(rng.integers(20, 300), size=700)]
-    found = knn(X, None, k, exclude_self=own)
+    with mock.patch.object(_knn, "_rank_all", return_value=False):
+        found = knn(X, None, k, exclude_self=own)
     with mock.patch.object(_encoding.Screened, "screens", lambda self, _: [self.exact]):
         expected = knn(X, None, k, exclude_self=own)
     assert_array_equal(found, expected)

@@ -192,7 +192,7 @@ def _on_trial(queries: Rows, points: Screened, k: int) -> Tree | None:
 def _rank_all(n: int, columns: int, k: int) -> bool:
     """Whether a whole row of distances costs less than keeping a list of the best k, on the
     host."""
-    return 4 * k >= n or n * (columns + 30) <= k * (3000 + 7 * columns) + 4000
+    return 4 * k >= n or n * (columns + 20) <= k * (3500 + 7 * columns) + 50_000
 
 
 def _from_all_distances(
