@@ -31,6 +31,11 @@ def far_apart(n, d):
     return noise(n, d, "f8") + 1e6 * np.random.default_rng(0).integers(4, size=(n, 1))
 
 
+def mostly_zeros(n, d):
+    """As one-hot columns and counts of words are."""
+    return (np.random.default_rng(0).random((n, d)) < 0.03).astype("f4")
+
+
 def frame(n, d):
     return load("pandas.DataFrame")(blobs(n, d, "f8"), columns=[f"c{i}" for i in range(d)])
 
@@ -46,6 +51,7 @@ DATA = {
     "embedding": embedding,
     "copies": copies,
     "far apart": far_apart,
+    "mostly zeros": mostly_zeros,
     "frame": frame,
     "diamonds": diamonds,
     "sparse": documents,
@@ -224,3 +230,11 @@ for n, d in [(150, 4), (2000, 10), (1500, 500)]:
     fit("svm.SVC", n, d, "noise")
 for n in (1, 10_000):
     apply("svm.SVC", "predict", 2000, n, 10, "noise")
+
+for kind in ("copies", "far apart", "mostly zeros"):
+    apply(SEARCH, "kneighbors", 20_000, 1000, 500, kind)
+    apply(SEARCH, "kneighbors", 500, 20_000, 20, kind, n_neighbors=40)
+    fit("cluster.MiniBatchKMeans", 20_000, 700, kind, n_clusters=10, **SEEDED)
+    fit("tree.DecisionTreeClassifier", 20_000, 50, kind)
+    for name in ("linear.LinearRegression", "svm.LinearSVC"):
+        fit(name, 600, 1400, kind)

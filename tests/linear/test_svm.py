@@ -141,11 +141,12 @@ def test_stopping_early_and_bad_input_are_reported(rng, kind):
 
 @pytest.mark.parametrize("loss", ["squared_hinge", "hinge"])
 @pytest.mark.parametrize("intercept", [True, False])
-@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize(("dtype", "filled"), [("f4", 0.04), ("f8", 0.04), ("f4", 1), ("f8", 1)])
 def test_both_solvers_reach_one_objective_on_more_columns_than_rows(
-    rng, monkeypatch, loss, intercept, dtype
+    rng, monkeypatch, loss, intercept, dtype, filled
 ):
-    X, y = (rng.random((260, 2003)) < 0.05).astype(dtype), rng.integers(3, size=260)
+    X = (rng.normal(size=(260, 2003)) * (rng.random((260, 2003)) < filled)).astype(dtype)
+    y = rng.integers(3, size=260)
     X[7], weights = 0, rng.uniform(0.5, 2, 260) * (rng.random(260) < 0.9)
     model = LinearSVC(loss=loss, fit_intercept=intercept)
     with monkeypatch.context() as patch:

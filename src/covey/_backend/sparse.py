@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from covey._backend.arrays import Array, DType, Place, place_of, to_host
-from covey._backend.operations import count_labels, sparse_rows
+from covey._backend.operations import sparse_rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,11 +46,11 @@ class SparseMatrix:
 
     @classmethod
     def from_dense(cls, values: Array) -> "SparseMatrix":
-        xp = place_of(values).xp
-        present = values != 0
-        rows, columns = xp.nonzero(present)
-        starts = xp.cumulative_sum(count_labels(rows, values.shape[0]), include_initial=True)
-        return cls(values[present], xp.astype(columns, xp.int32), starts, values.shape[1])
+        place, (count, columns) = place_of(values), values.shape
+        xp, cells = place.xp, place.xp.reshape(values, (-1,))
+        (present,) = xp.nonzero(cells != 0)
+        starts = xp.searchsorted(present, columns * place.arange(count + 1))
+        return cls(xp.take(cells, present), xp.astype(present % columns, xp.int32), starts, columns)
 
     @property
     def shape(self) -> tuple[int, int]:

@@ -251,7 +251,7 @@ def optimise_pairs(
 
 
 def ascend_duals(
-    values: HostArray,
+    values: Array,
     constant: float,
     terms: HostArray,
     order: HostArray,
@@ -260,7 +260,7 @@ def ascend_duals(
 ) -> float:
     """Move each row's dual in `order` to its best value, and `weights` with it, in place. The four
     `terms` of a row are its sign, its squared norm, its loss's curvature and its dual's cap.
-    Returns what the dual objective gained. It runs on the host."""
+    Returns what the dual objective gained. It runs on the host, on dense or sparse rows."""
     from covey.kernels._cpu import coordinates
 
     return coordinates.ascend(values, constant, terms, order, duals, weights)

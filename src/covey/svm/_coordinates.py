@@ -5,16 +5,20 @@ as multiplied them together. Elsewhere it crawls, which its first passes show, a
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
-from covey._backend.arrays import Array, to_host
+from covey._backend.arrays import HOST, Array, HostArray, to_host
+from covey._backend.operations import owners
+from covey._backend.sparse import SparseMatrix
 from covey._backend.threads import serial_blas
-from covey.kernels import ascend_duals, linear_map
+from covey.kernels import ascend_duals, linear_map, tier_at
 from covey.svm._newton import Fit
 
 _LEAST_ROWS, _MOST_CELLS = 128, 1 << 26  # the most that is worth bringing to the host
 _TRIAL_PASSES, _ROWS_PER_PASS = 4, 6  # it may take a pass for so many rows, and still be ahead
+_MOST_FILLED, _SPARSE_GAIN = 0.1, 3  # passes over such rows are at least so many times as quick
 
 
 def try_coordinates(
@@ -24,30 +28,49 @@ def try_coordinates(
     count, columns = values.shape
     if not _LEAST_ROWS <= count < columns or count * columns > _MOST_CELLS:
         return None
-    values, signs, costs = map(to_host, (values, signs, costs))
+    values, signs, costs = (np.ascontiguousarray(to_host(a)) for a in (values, signs, costs))
     (counted,), duals, weights = np.nonzero(costs), np.zeros(count), np.zeros(columns + 1)
-    squares = np.einsum("ij,ij->i", values, values, dtype=np.float64) + constant**2
+    rows, squares = _packed(values)
     softness = squared * 0.5 / np.where(costs > 0, costs, 1.0)
-    terms = np.stack([signs, squares, softness, np.full(count, np.inf) if squared else costs])
+    caps = np.full(count, np.inf) if squared else costs
+    terms = np.stack([signs, squares + constant**2, softness, caps])
     # One order, pass after pass, converges far more slowly. These orders are the same in every fit.
     orders, gains = np.random.default_rng(0), []
-    most = min(most, count // _ROWS_PER_PASS)
+    most = min(most, count // _ROWS_PER_PASS * (1 if rows is values else _SPARSE_GAIN))
     with serial_blas():
         for done in range(1, most + 1):
             order = orders.permutation(counted)
-            gains.append(ascend_duals(values, constant, terms, order, duals, weights))
+            gains.append(ascend_duals(rows, constant, terms, order, duals, weights))
             size = weights @ weights / 2
             least = duals.sum() - size - softness @ duals**2 / 2  # no objective is below this
-            if gains[-1] <= tol * least:
-                scores = linear_map(values, weights[:-1], float(constant * weights[-1]))
+            # The gap closes when a pass gains a hundredth of it or so, and costs a pass to measure.
+            small = tol * least / 30
+            if gains[-1] <= small:
+                scores = _times(rows, weights[:-1]) + constant * weights[-1]
                 losses = np.maximum(1 - signs * scores, 0.0)
                 objective = size + costs @ (losses * losses if squared else losses)
                 if objective - least <= tol * objective:
                     return Fit(weights, float(objective), done, True)
-            # The gap closes when a pass gains about a thousandth of it.
-            if done >= _TRIAL_PASSES and not _within_reach(gains, tol * least / 1000, most - done):
+            if done >= _TRIAL_PASSES and not _within_reach(gains, small / 30, most - done):
                 break
     return None
+
+
+def _packed(values: HostArray) -> tuple[Any, HostArray]:
+    """The rows, made sparse if they are mostly zeros; and their squared norms."""
+    sample = values[:: len(values) // 32]
+    if np.count_nonzero(sample) > _MOST_FILLED * sample.size:
+        return values, np.einsum("ij,ij->i", values, values, dtype=np.float64)
+    rows = SparseMatrix.from_dense(values)
+    return rows, np.bincount(
+        owners(rows.starts), np.square(rows.data, dtype=np.float64), len(values)
+    )
+
+
+def _times(rows: Any, weights: HostArray) -> HostArray:
+    if isinstance(rows, SparseMatrix):
+        return tier_at(HOST).sparse_dots(rows, weights[None, :], np.zeros(rows.shape[0], np.int64))
+    return linear_map(rows, weights, 0.0)
 
 
 def _within_reach(gains: list[float], small: float, passes: int) -> bool:
