@@ -78,8 +78,8 @@ def _regression(covey, X):
 
 
 FILE_JOBS = {
-    "`KMeans`, k=64, 10 iterations": lambda covey, X: (
-        covey.cluster.KMeans(64, max_iter=10, tol=0, random_state=0).fit(X).labels_
+    "`KMeans`, k=64, 5 iterations": lambda covey, X: (
+        covey.cluster.KMeans(64, max_iter=5, tol=0, random_state=0).fit(X).labels_
     ),
     "`FuzzyCMeans`, k=4, 2 iterations": lambda covey, X: (
         covey.cluster.FuzzyCMeans(4, max_iter=2, tol=0, random_state=0).fit(X).labels_

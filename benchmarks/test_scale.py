@@ -1,6 +1,7 @@
 """Files beyond a process's memory, and Dask beside dask-ml. The files take 6 GB of disk."""
 
 import functools
+import os
 import sys
 
 import pytest
@@ -23,6 +24,7 @@ def files(tmp_path_factory):
     for pair in paths.values():
         for path in pair:
             scale.write_blobs(path, ROWS * int(path.stem), COLUMNS)
+    os.sync()  # or the disk would still be busy during the first timings
     yield paths
     for path in folder.iterdir():
         path.unlink()
