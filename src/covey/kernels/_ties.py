@@ -42,16 +42,10 @@ def settle(
         kept = distances <= radii[first]
         pairs = first[kept], second[kept], distances[kept]
         near = in_order(pairs, (len(some), len(points)), np.float64, by_distance=True)
-        (settled,) = np.nonzero(near.counts)
-        best, numbers = (
-            (near.counts.cumsum() - near.counts)[settled, None] + np.arange(k),
-            numbers[settled],
-        )
-        found[numbers], ids[numbers], proven[numbers] = (
-            near.distances[best],
-            near.indices[best],
-            True,
-        )
+        (settled,), starts = np.nonzero(near.counts >= k), near.counts.cumsum() - near.counts
+        best, numbers = starts[settled, None] + np.arange(k), numbers[settled]
+        found[numbers], ids[numbers] = near.distances[best], near.indices[best]
+        proven[numbers] = True
 
 
 def _candidates(queries: Rows, points: Encoding, radius: float) -> tuple[HostArray, HostArray]:

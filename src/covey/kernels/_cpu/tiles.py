@@ -237,11 +237,8 @@ class Pair:
     def _fold(self, start: Any, end: Any, step: Callable[[Vectors, _Cells], Vectors]) -> Vectors:
         """`step` through these columns in order, from zero."""
         b, x, y, total = self.builder, self.x, self.y, self.zero
-        if (
-            isinstance(x, _GatheredSide)
-            and isinstance(y, _GatheredSide)
-            and self.formula.name in _LIGHT
-        ):
+        light = self.formula.name in _LIGHT
+        if light and isinstance(x, _GatheredSide) and isinstance(y, _GatheredSide):
 
             def square(total: Vectors, index: Any) -> Vectors:
                 indices = [b.add(index, I64(offset)) for offset in range(y.count)]
