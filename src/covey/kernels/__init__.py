@@ -74,8 +74,8 @@ from covey.kernels._swap import Swaps as Swaps
 from covey.kernels._swap import TwoNearest as TwoNearest
 from covey.kernels._swap import swap_costs
 from covey.kernels._swap import two_nearest as two_nearest
-from covey.kernels._tiers import ascend_duals as ascend_duals
 from covey.kernels._tiers import community_level as community_level
+from covey.kernels._tiers import dual_rows as dual_rows
 from covey.kernels._tiers import merge_table as merge_table
 from covey.kernels._tiers import merging_centroids as merging_centroids
 from covey.kernels._tiers import optimise_pairs as optimise_pairs

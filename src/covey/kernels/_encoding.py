@@ -1,6 +1,6 @@
 """Large sets of rows, encoded span by span and kept only while the budget allows."""
 
-from covey._backend.arrays import blocks
+from covey._backend.arrays import Array, blocks
 from covey._backend.memory import Allowance, budget
 from covey._backend.threads import parallel_map
 from covey.kernels._rows import Rows
@@ -36,6 +36,11 @@ class Encoding:
     def error(self) -> float:
         """The largest error among the spans encoded so far."""
         return max(self._errors.copy().values())
+
+    def may_be_within(self, queries: Encoded, some: Encoded, radius: float) -> tuple[Array, Array]:
+        """The pairs of `queries` and the rows of one span that the screen cannot exclude."""
+        limit = self.screen.bounds(queries, some.error).ceiling(radius)
+        return self.tier.within(self.screen, queries, some, limit)
 
     def fill(self) -> None:
         """Encode all spans that will be kept, so that threads need not race to do it."""

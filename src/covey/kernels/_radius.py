@@ -107,8 +107,7 @@ def _pairs(
         encoded = tier.encode(screen, queries[pending[block]])
         for span in points.spans:
             some = points[span]
-            limit = screen.bounds(encoded, some.error).ceiling(radius)
-            first, second = tier.within(screen, encoded, some, limit)
+            first, second = points.may_be_within(encoded, some, radius)
             distances = tier.paired(encoded.rows, some.rows, first, second)
             keep = distances <= radius
             yield xp.take(pending[block], first[keep]), second[keep] + span.start, distances[keep]

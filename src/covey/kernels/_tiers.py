@@ -250,20 +250,11 @@ def optimise_pairs(
     return dual.optimise_pairs(gram, bounds, duals, slopes, tol, most)
 
 
-def ascend_duals(
-    values: Array,
-    constant: float,
-    terms: HostArray,
-    order: HostArray,
-    duals: HostArray,
-    weights: HostArray,
-) -> float:
-    """Move each row's dual in `order` to its best value, and `weights` with it, in place. The four
-    `terms` of a row are its sign, its squared norm, its loss's curvature and its dual's cap.
-    Returns what the dual objective gained. It runs on the host, on dense or sparse rows."""
+def dual_rows(values: HostArray, constant: float) -> Any:
+    """See `_cpu.coordinates.DualRows`. Each step depends on the last, so it runs on the host."""
     from covey.kernels._cpu import coordinates
 
-    return coordinates.ascend(values, constant, terms, order, duals, weights)
+    return coordinates.DualRows(values, constant)
 
 
 def community_level(

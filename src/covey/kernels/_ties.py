@@ -50,13 +50,10 @@ def settle(
 
 def _candidates(queries: Rows, points: Encoding, radius: float) -> tuple[HostArray, HostArray]:
     """The pairs that may be within `radius`. A query with too many has none."""
-    screen, tier = points.screen, points.tier
-    encoded, counts = tier.encode(screen, queries), np.zeros(len(queries), np.int64)
+    encoded, counts = points.tier.encode(points.screen, queries), np.zeros(len(queries), np.int64)
     parts = []
     for span in points.spans:
-        some = points[span]
-        limit = screen.bounds(encoded, some.error).ceiling(radius)
-        first, second = tier.within(screen, encoded, some, limit)
+        first, second = points.may_be_within(encoded, points[span], radius)
         counts += np.bincount(first, minlength=len(queries))
         roomy = counts <= _MOST_SHARE * len(points)
         parts.append(np.stack([first, second + span.start])[:, roomy[first]])

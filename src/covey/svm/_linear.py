@@ -12,7 +12,7 @@ from covey._backend.progress import STARTS, report
 from covey._blocks import rowwise
 from covey._estimator import DistanceEstimator, check_target_count
 from covey._supervised import Classifier, class_row_weights
-from covey.svm._coordinates import try_coordinates
+from covey.svm._coordinates import packed_if_wide, try_coordinates
 from covey.svm._newton import Fit, solve
 
 
@@ -90,14 +90,13 @@ class LinearSVC(Classifier, DistanceEstimator):
             check_target_count(codes.shape, len(rows))
             place, count, fits = rows.place, classes.shape[0], list[Fit]()
             costs = place.put(row_costs(self, classes, codes, sample_weight))
-            hopeful = True
+            packed, squared = packed_if_wide(rows.values, constant), self.loss != "hinge"
             for code in range(count) if count > 2 else [1]:
                 report(STARTS, len(fits), count if count > 2 else 1)
                 signs = place.put(np.where(codes == code, 1.0, -1.0))
-                problem = rows.values, signs, costs, constant, self.loss != "hinge", *limits
-                found = try_coordinates(*problem) if hopeful else None
-                fits.append(found or solve(*problem))
-                hopeful = found is not None
+                found = packed and try_coordinates(packed, signs, costs, squared, *limits)
+                fits.append(found or solve(rows.values, signs, costs, constant, squared, *limits))
+                packed = packed if found else None  # the other classes would fare no better
             weights, objectives, steps, converged = map(np.array, zip(*fits, strict=True))
             warn_unless(converged.all())
         home = place_of(X)

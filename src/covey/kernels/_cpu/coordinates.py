@@ -5,26 +5,48 @@ from typing import Any
 import numpy as np
 
 from covey._backend.arrays import HostArray
+from covey._backend.operations import owners
 from covey._backend.sparse import SparseMatrix
 from covey.kernels._cpu.jit import frozen, inline, kernel
 from covey.kernels._cpu.lanes import PANEL_BYTES, lane_sum, load, to_float64, zeros_for
+from covey.kernels._cpu.products import row_products
+from covey.kernels._cpu.sparse import sparse_dots
 
 _LANES, _NO_COLUMNS = PANEL_BYTES // 8, np.empty(0, np.int32)
+_MOST_FILLED = 0.1  # rows with a smaller share of cells that are not 0 are made sparse
 
 
-def ascend(
-    values: HostArray | SparseMatrix,
-    constant: float,
-    terms: HostArray,
-    order: HostArray,
-    duals: HostArray,
-    weights: HostArray,
-) -> float:
-    if isinstance(values, SparseMatrix):
-        rows = values.data, values.indices, values.starts
-    else:  # a dense row lists no columns
-        rows = values.reshape(-1), _NO_COLUMNS, values.shape[1] * np.arange(len(values) + 1)
-    return _ascend(tuple(map(frozen, rows)), float(constant), terms, order, duals, weights)
+class DualRows:
+    """A table and a constant column, packed once for any number of passes."""
+
+    def __init__(self, values: HostArray, constant: float) -> None:
+        values, self._constant = frozen(values), float(constant)
+        self.shape = count, columns = values.shape
+        sample = values[:: max(1, count // 32)]
+        self.sparse = np.count_nonzero(sample) <= _MOST_FILLED * sample.size
+        self._rows: Any = values
+        if self.sparse:
+            self._rows = rows = SparseMatrix.from_dense(values)
+            cells = data, _, starts = rows.data, rows.indices, rows.starts
+            squares = np.bincount(owners(starts), np.square(data, dtype=np.float64), count)
+        else:  # a dense row lists no columns
+            cells = values.reshape(-1), _NO_COLUMNS, columns * np.arange(count + 1)
+            squares = np.einsum("ij,ij->i", values, values, dtype=np.float64)
+        self._cells, self._squares = tuple(map(frozen, cells)), squares + constant**2
+
+    def times(self, weights: HostArray) -> HostArray:
+        rows, slopes, shift = self._rows, weights[None, :-1], self._constant * weights[-1]
+        if self.sparse:
+            return sparse_dots(rows, slopes, np.zeros(rows.shape[0], np.int64)) + shift
+        return row_products(rows, slopes)[:, 0] + shift
+
+    def ascend(
+        self, terms: HostArray, order: HostArray, duals: HostArray, weights: HostArray
+    ) -> float:
+        """Move each row's dual in `order` to its best value, and `weights` with it, in place. A
+        row's `terms` are its sign, its loss's curvature and its dual's cap. Returns what the dual
+        objective gained."""
+        return _ascend(self._cells, self._squares, self._constant, terms, order, duals, weights)
 
 
 @inline
@@ -49,6 +71,7 @@ def _add(cells: HostArray, columns: HostArray, factor: float, weights: HostArray
 @kernel
 def _ascend(
     rows: Any,
+    squares: HostArray,
     constant: float,
     terms: HostArray,
     order: HostArray,
@@ -57,10 +80,10 @@ def _ascend(
 ) -> float:
     (data, indices, starts), gain = rows, 0.0
     for row in order:
-        sign, square, softness, cap = terms[0, row], terms[1, row], terms[2, row], terms[3, row]
+        sign, softness, cap = terms[0, row], terms[1, row], terms[2, row]
         cells, columns = data[starts[row] : starts[row + 1]], indices[starts[row] : starts[row + 1]]
         score = _score(cells, columns, weights) + constant * weights[-1]
-        slope, bend = 1.0 - sign * score - softness * duals[row], square + softness
+        slope, bend = 1.0 - sign * score - softness * duals[row], squares[row] + softness
         moved = min(max(duals[row] + slope / bend, 0.0), cap)  # a row of zeros goes to its cap
         step = moved - duals[row]
         if step != 0:

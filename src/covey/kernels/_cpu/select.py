@@ -38,6 +38,8 @@ def _by_sorting(values: HostArray, count: int) -> HostArray:
         order = np.argsort(values, axis=1)[:, : count + 1]
     ranked = np.take_along_axis(values, order, axis=1)
     tied = np.flatnonzero((ranked[:, 1:] == ranked[:, :-1]).any(axis=1))
+    if not len(tied):
+        return order[:, :count]
     firsts = np.empty((len(tied), count), np.int64)
     _first_within(frozen(values), tied, ranked[tied, count - 1], firsts)
     by_value = np.argsort(values[tied[:, None], firsts], axis=1, stable=True)
