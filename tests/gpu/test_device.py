@@ -61,6 +61,37 @@ def test_the_cpu_s_results_and_the_same_bits_run_after_run_on_any_budget(backend
         np.testing.assert_equal(everything(backend(sample())), first)
 
 
+LARGE = {
+    "cells": lambda X: KMeans(600, init=X[:600, :], max_iter=9).fit(X).labels_,
+    "cells-cosine": lambda X: (
+        KMeans(600, init=X[:600, :], max_iter=4, metric="cosine").fit(X).labels_
+    ),
+    "seeding": lambda X: KMeans(50, random_state=0).fit(X).labels_,
+    "knn": lambda X: knn(X[:2000, :], X, 100)[1],
+    "knn-long": lambda X: knn(X[:50, :], X, 700)[1],
+    "knn-manhattan": lambda X: knn(X[:2000, :], X, 9, metric="manhattan")[1],
+    "knn-narrow": lambda X: knn(X[:, :3], None, 10)[1],
+    "dbscan": lambda X: DBSCAN(0.95 * X.shape[1] ** 0.5).fit(X).labels_,
+    "dbscan-manhattan": lambda X: DBSCAN(0.75 * X.shape[1], metric="manhattan").fit(X).labels_,
+    "dbscan-narrow": lambda X: DBSCAN(0.05).fit(X[:, :2]).labels_,
+    "single": lambda X: linkage(X[:20_000, :], "single"),
+    "single-narrow": lambda X: linkage(X[:, :3], "single"),
+    "ward": lambda X: linkage(X[:12_000, :], "ward")[:, [0, 1, 3]],
+    "average": lambda X: linkage(X[:5000, :], "average")[:, [0, 1, 3]],
+    "complete": lambda X: linkage(X[:5000, :], "complete"),
+    "pam": lambda X: KMedoids(9, random_state=0).fit(X[:40_000, :]).medoid_indices_,
+}
+
+
+@on_a_gpu
+@pytest.mark.parametrize(("columns", "dtype"), [(24, "f4"), (131, "f8")])
+@pytest.mark.parametrize("name", LARGE)
+def test_at_sizes_that_take_the_quick_ways(backend, name, columns, dtype):
+    X = blobs(np.random.default_rng(1), 60_001, columns, centers=90).astype(dtype)
+    X[7] *= 1e4  # outside every screen's range
+    assert_array_equal(to_host(LARGE[name](backend(X))), LARGE[name](X))
+
+
 @on_any
 def test_strided_and_misaligned_views(backend):
     X, xp = sample(), backend.place.xp

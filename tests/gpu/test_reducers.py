@@ -20,7 +20,7 @@ def launched():
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
-@pytest.mark.parametrize(("twins", "settled"), [(3, True), (12, False)])
+@pytest.mark.parametrize(("twins", "settled"), [(3, True), (24, False)])
 def test_rows_undecided_among_a_few_centres_meet_only_those(screened, rng, metric, twins, settled):
     middles = rng.normal(size=(72 // twins, 5))
     centers = rng.permutation(middles.repeat(twins, 0) + rng.normal(size=(72, 5)) * 1e-6)
@@ -45,4 +45,5 @@ def test_silhouettes_are_summed_from_tiles_as_wide_as_the_rows(screened, rng, dt
     assert_allclose(
         found, silhouette_samples(oracle.distances(X, X), labels, metric="precomputed"), atol=error
     )
-    assert {dict(call.args[0].constants)["TILE"].bytes for call in run.call_args_list} == {width}
+    tiles = [dict(call.args[0].constants).get("TILE") for call in run.call_args_list]
+    assert {tile.bytes for tile in tiles if tile} == {width}

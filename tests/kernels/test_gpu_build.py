@@ -4,19 +4,21 @@ import importlib
 import json
 import os
 import pickle
+import re
 import subprocess
 import sys
-import types
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
 import pytest
 from support import backends
-from support.data import METRICS, ROOT, rows_for
+from support.data import METRICS, ROOT, blobs, rows_for
 
 from covey._backend.devices import why_no_gpu
-from covey.cluster import DBSCAN, KMeans, KMedoids, linkage
+from covey.cluster import DBSCAN, KMeans, KMedoids, _linkage, linkage
 from covey.kernels import _encoding, assign, knn, pairwise_distances
+from covey.metrics import silhouette_score
 from covey.neighbors import NearestNeighbors
 from covey.svm import SVC
 
@@ -45,7 +47,17 @@ def use_every_kernel(on, sizes=(160, 20)):
     DBSCAN(0.7).fit(X)
     pairwise_distances(X[:m, :], metric="gower")
     SVC(kernel="linear").fit(X[:m, :], np.arange(m) % 2)
-    linkage(X[:40, :], "ward")
+    linkage(X[:40, :], "average")
+    wide = on(rng.normal(size=(n, 12)), "f4")
+    DBSCAN(3.0).fit(wide)
+    linkage(wide[:70, :], "single")
+    with mock.patch.object(_linkage, "_WORK_FOR_ROUNDS", 0):
+        linkage(wide[:m, :], "ward")
+    with mock.patch("covey.kernels._gpu.cells._LEAST_CENTERS", 0):
+        rows = on(blobs(rng, 600, 12), "f4")
+        with mock.patch("covey.kernels._gpu.cells._WORTH", 0):
+            KMeans(3, init=rows[:3, :], max_iter=3).fit(rows)
+    silhouette_score(X, np.arange(n) % 2)
     with mock.patch.object(_encoding, "_ROWS_FOR_A_TREE", 0):
         knn(X[:m, :], X, 5)
     for metric, options in {**METRICS, "precomputed": {}, "minkowski": {"p": 1.5}}.items():
@@ -84,10 +96,9 @@ def test_every_kernel_compiles_within_the_chips_shared_memory(variants, capabili
     assert done.returncode == 0, done.stderr[-1500:]
 
     built = [json.loads(line) for line in done.stdout.splitlines()]
-    assert {facts["kernel"] for facts in built} == {
-        *("_encode", "_store", "_paired", "_minima", "_pick"),
-        *("_screen", "_mark", "_duel", "_decide", "_swap_sums", "_group_sums", "_walking"),
-    }
+    sources = (path.read_text() for path in Path(launch.__file__).parent.glob("*.py"))
+    launched = re.findall(r"launch\(\s*(_\w+)", "".join(sources))
+    assert {facts["kernel"] for facts in built} == set(launched)
     for facts in built:
         assert facts["cubin"] > 0
         assert facts["shared"] <= SHARED_MEMORY_KB[capability] * 1024, facts
@@ -98,18 +109,23 @@ def test_every_kernel_compiles_within_the_chips_shared_memory(variants, capabili
 
 
 def test_a_launch_flattens_and_converts_its_arguments(monkeypatch):
-    from covey.kernels._gpu.store import Listed
+    from covey.kernels._gpu.pieces import Pieces
 
-    runtime = types.SimpleNamespace(runtime=types.SimpleNamespace(getDevice=lambda: 0))
-    cupy = types.SimpleNamespace(ascontiguousarray=np.ascontiguousarray, cuda=runtime)
+    class OnDevice(np.ndarray):
+        pass
+
+    cuda = mock.Mock()
+    cupy = mock.Mock(ascontiguousarray=np.ascontiguousarray, asarray=np.array, cuda=cuda)
     function = mock.Mock()
     monkeypatch.setitem(sys.modules, "cupy", cupy)
     monkeypatch.setattr(launch, "_load", lambda variant, device: (function, 128, 512, 2))
 
-    strided = np.arange(6.0)[::2]
-    launch.launch(None, 70_000, Listed(strided, strided, 2**40, np.arange(3)), 0.1)
+    strided, small = np.arange(6.0)[::2].view(OnDevice), np.arange(3)
+    for _ in range(2):
+        launch.launch(None, 70_000, Pieces(strided, small, 2**40, 1, 2), 0.1)
     (grid, block, values), options = function.call_args
     assert (grid, block, options) == ((70_000,), (128,), {"shared_mem": 512})
-    assert [value.dtype.str[1:] for value in values] == ["f8", "f8", "i8", "i8", "f8", "u8", "u8"]
+    assert [value.dtype.str[1:] for value in values] == ["f8", *["i8"] * 4, "f8", "u8", "u8"]
     assert values[0].flags.c_contiguous
-    assert (values[2], values[4]) == (2**40, 0.1)
+    assert (values[1].tolist(), values[2], values[5]) == ([0, 1, 2], 2**40, 0.1)
+    assert values[1] is function.call_args_list[0].args[2][1]  # it was sent once

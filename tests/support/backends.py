@@ -64,6 +64,8 @@ def _interpreted_gpu_tier():
     load = _tiers._load
     with (
         mock.patch.object(launch, "run", interpreter.run),
+        mock.patch.object(launch, "shared_memory", return_value=99 << 10),
+        interpreter.mended(),
         mock.patch.object(encode, "half_floats", interpreter.HalfFloats),
         mock.patch.object(_tiers, "_load", lambda name: load(name.replace("_portable", "_gpu"))),
     ):

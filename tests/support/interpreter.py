@@ -1,27 +1,42 @@
 """Runs the GPU tier without a GPU: Triton's interpreter stands in for the launch."""
 
+from unittest import mock
+
 import numpy as np
 
 
-def run(variant, programs, arguments):
+def mended():
+    """The interpreter gives a comparison its operands' type, and a scalar one then broadcasts to
+    something that is no mask."""
+    import triton.language as tl
+    from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
+
+    binary_op = InterpreterBuilder.binary_op
+
+    def typed(*arguments):
+        found = binary_op(*arguments)
+        return TensorHandle(found.data, tl.int1) if found.data.dtype == bool else found
+
+    return mock.patch.object(InterpreterBuilder, "binary_op", typed)
+
+
+def run(variant, programs, leaves):
     import triton.language as tl
     from triton.runtime.interpreter import TensorHandle
 
-    from covey.kernels._gpu.launch import map_leaves, type_of
-
     alive = []
 
-    def handle(argument):
-        kind = tl.str_to_ty(type_of(argument), None)
-        if isinstance(argument, int | float):
-            value = np.array([argument])
+    def handle(name, leaf):
+        kind = tl.str_to_ty(name, None)
+        if isinstance(leaf, int | float):
+            value = np.array([leaf])
         else:
-            alive.append(np.ascontiguousarray(argument._array))
+            alive.append(np.ascontiguousarray(getattr(leaf, "_array", leaf)))
             value = np.array([alive[-1].ctypes.data], np.uint64)
         return tl.tensor(TensorHandle(value, kind), kind)
 
     with np.errstate(all="ignore"):  # a GPU raises no floating-point warnings
-        handles = (map_leaves(handle, argument) for argument in arguments)
+        handles = variant.gathered(map(handle, variant.types, leaves))
         variant.kernel[(programs,)](*handles, **dict(variant.constants))
 
 

@@ -1,5 +1,7 @@
 """Where arrays live, and moving them there."""
 
+import functools
+import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple, TypeAlias
@@ -67,6 +69,8 @@ class Place(NamedTuple):
         if is_sparse(values):
             return values.moved(self)
         source = place_of(values)
+        if dtype is None and self.is_cuda and source == self:
+            return values
         if self.is_cuda and source.is_torch and source.for_kernels == self:
             with self.active():  # DLPack orders the two libraries' streams
                 values = self.xp.from_dlpack(_plain_tensor(values))
@@ -109,11 +113,23 @@ def place_of(values: Any) -> Place:
     """Where `values` live. Lists, scalars, data frames and Dask's handles are on the host."""
     if isinstance(values, np.ndarray | np.generic):
         return HOST
+    if xp := _cupy_namespace(type(values)):
+        return Place(xp, values.device)
     if is_sparse(values):
         return place_of(getattr(values, "data", None))
     if not compat.is_array_api_obj(values) or is_dask(values):
         return HOST
     return Place(compat.array_namespace(values), compat.device(values))
+
+
+@functools.cache
+def _cupy_namespace(kind: type) -> Namespace:
+    """A GPU waits while Python asks where its arrays are, so it gets a short cut."""
+    if kind is not getattr(sys.modules.get("cupy"), "ndarray", None):
+        return None
+    import array_api_compat.cupy as xp
+
+    return xp
 
 
 def namespace(values: Array) -> Namespace:

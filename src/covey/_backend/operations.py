@@ -186,6 +186,8 @@ def count_labels(labels: Array, count: int, weights: Array | None = None) -> Arr
     if place is HOST:
         return np.bincount(labels, weights, count)
     xp = place.xp
+    if place.is_cuda and weights is None and labels.shape[0] and count:
+        return xp.bincount(labels, minlength=count)[:count]
     ordered = xp.sort(xp.astype(labels, xp.int64))
     edges = xp.searchsorted(ordered, place.arange(count + 1))
     if weights is None:

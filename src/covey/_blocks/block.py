@@ -106,9 +106,13 @@ class Block:
 
     def labels(self, centers: Array) -> Array:
         """Each row's nearest centre. Asking again about the same centres costs nothing."""
-        if (labels := self._labelling.recall(centers)) is None:
-            labels = self.assigner.labels(self.points(centers))
-            self._labelling.note(centers, labels)
+        labels = self._labelling.recall(centers)
+        return self.new_labels(centers) if labels is None else labels
+
+    def new_labels(self, centers: Array) -> Array:
+        """`labels`, for centres that are known to have moved."""
+        labels = self.assigner.labels(self.points(centers))
+        self._labelling.note(centers, labels)
         return labels
 
     def check(self, metric: Metric, names: list[str] | None) -> float:

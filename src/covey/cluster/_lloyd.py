@@ -68,12 +68,14 @@ def lloyd(
             break
 
         sums = step.sums if afresh else operator.iadd(sums, step.sums)
-        if not afresh and xp.any(sums[:, -1] < floor):
+        totals = np.array(to_host(sums[:, -1]))
+        if not afresh and (totals < floor).any():
             sums, afresh = data.fold(_sums, operator.add, assigned, origins), True
-        floor = sums[:, -1] / _SHRINKAGE if afresh else xp.maximum(floor, sums[:, -1] / _SHRINKAGE)
+            totals = np.array(to_host(sums[:, -1]))
+        floor = totals / _SHRINKAGE if afresh else np.maximum(floor, totals / _SHRINKAGE)
         centers, shift = moved_centers(sums, origins, assigned, spherical)
         afresh = _FEW_MOVES * step.moved > len(data)
-        if not xp.all(sums[:, -1] > 0):
+        if not (totals > 0).all():
             centers = _refined(data, assigned, centers)
             if (repaired := _repaired(data, assigned, centers, sums[:, -1] <= 0)) is not None:
                 centers, afresh = repaired, True
@@ -120,7 +122,7 @@ def _step(
     block: Block, centers: Array, assigned: Array, origins: Array, afresh: bool, measure: bool
 ) -> _Tally:
     earlier = None if assigned is None else block.labels(assigned)
-    labels, rows = block.labels(centers), block.rows
+    labels, rows = block.new_labels(centers), block.rows
     moved = len(block) if earlier is None else int(rows.xp.count_nonzero(labels != earlier))
     sums = group_sums(
         rows, labels, pulls(rows, block.weights), origins, None if afresh else earlier

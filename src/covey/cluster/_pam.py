@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from covey._backend.arrays import HostArray, to_host
+from covey._backend.arrays import HostArray, namespace, to_host
 from covey._backend.operations import set_rows
 from covey._backend.progress import report
 from covey.cluster._seeding import TIE, first_best
-from covey.kernels import Swaps, TwoNearest, distances_to, two_nearest
+from covey.kernels import Swaps, TwoNearest, distances_to, tier_at, two_nearest
 
 # Block sizes depend on the row count alone, so that every machine makes the same swaps.
 _BLOCKS, _LEAST_BLOCK, _LARGEST_BLOCK = 32, 256, 8192
@@ -40,11 +40,13 @@ class Medoids:
 
     def offers(self, candidates: HostArray, *, screen: bool = True) -> Offers:
         """Each candidate's best swap, where that is an improvement."""
-        k, xp, tie = len(self.indices), self.swaps.rows.xp, TIE * self.total
+        k, tie = len(self.indices), TIE * self.total
         if screen and tie:
             candidates = self.swaps.promising(self.nearest, k, self.total, candidates)
         costs, slots = np.empty(len(candidates)), np.empty(len(candidates), np.int64)
         for block, table in self.swaps.costs(self.nearest, k, candidates):
+            table = to_host(table) if table.shape[1] <= _LEAST_BLOCK else table
+            xp = namespace(table)
             least = xp.min(table, axis=0)
             costs[block] = to_host(least)
             slots[block] = to_host(xp.argmax(xp.astype(table <= least + tie, xp.int8), axis=0))
@@ -59,6 +61,9 @@ class Medoids:
     def swap(self, slot: int, candidate: int) -> None:
         rows, points, xp = self.swaps.rows, self.swaps.points, self.swaps.rows.xp
         labels, closest, runner_up = self.nearest
+        if len(rows) * len(self.indices) * points.columns < tier_at(rows.place).SMALL_WORK:
+            self.indices[slot] = candidate
+            return self._set(two_nearest(rows, points[self.indices]))
         leaving, arriving = (
             distances_to(rows, points[i : i + 1]) for i in (int(self.indices[slot]), candidate)
         )
@@ -74,7 +79,7 @@ class Medoids:
             found = two_nearest(rows, points[self.indices], orphans)
             for field, values in zip(nearest, found, strict=True):
                 set_rows(field, orphans, values)
-        self._set(nearest)
+        return self._set(nearest)
 
 
 def build(swaps: Swaps, k: int) -> HostArray:

@@ -10,7 +10,7 @@ from typing import Protocol, cast
 
 import numpy as np
 
-from covey._backend.arrays import HostArray, to_host
+from covey._backend.arrays import HOST, Array, HostArray, to_host
 from covey._backend.memory import check_working_matrix_fits
 from covey._backend.operations import lookup, set_rows
 from covey._backend.progress import report
@@ -20,6 +20,7 @@ from covey.kernels import (
     Metric,
     Rows,
     Screened,
+    WardSearch,
     distance_matrix,
     neighbors,
     tier_at,
@@ -119,12 +120,22 @@ def matrix_clusters(rows: Rows, method: str) -> Clusters:
     return tier.merge_matrix(distance_matrix(rows, rows.as_points(), float64), farthest)
 
 
+def _scan(weighted: Rows, own: Array) -> tuple[Array, Array]:
+    found = neighbors(weighted[own], Screened(weighted), 2, weighted.xp.float64, once=True)
+    distances, ids = without_self(own, *found)
+    return distances[:, 0], ids[:, 0]
+
+
 class WardClusters:
     """Centroids and sizes, with no matrix. Distances are squared heights."""
 
     def __init__(self, centroids: Rows, sizes: HostArray) -> None:
         self.centroids, self.sizes = centroids, sizes.astype(np.float64)
         self._lengths: tuple[int, ...] = (4, 16, 128) if centroids.columns <= FEW_AXES else (8,)
+        self._search: WardSearch | None = None
+        place = centroids.place
+        if place is not HOST and tier_at(place).SCREENS_WALKS and centroids.columns > FEW_AXES:
+            self._lengths, self._search = (), WardSearch(centroids)
 
     def nearest(self, slots: HostArray) -> tuple[HostArray, HostArray]:
         place, xp, (alive,) = self.centroids.place, self.centroids.xp, np.nonzero(self.sizes)
@@ -154,9 +165,8 @@ class WardClusters:
         if len(pending):
             weighted = Rows(plain.values, Metric("ward", plain.columns), shares)
             own = place.put(positions[pending])
-            found = neighbors(weighted[own], Screened(weighted), 2, xp.float64, once=True)
-            distance[pending], nearest[pending] = (
-                to_host(a[:, 0]) for a in without_self(own, *found)
+            distance[pending], nearest[pending] = map(
+                to_host, (self._search or _scan)(weighted, own)
             )
         return distance, alive[nearest]
 

@@ -56,6 +56,7 @@ from covey.kernels._prepare import result_dtype as result_dtype
 from covey.kernels._prepare import round_up as round_up
 from covey.kernels._prepare import symmetric as symmetric
 from covey.kernels._proximity import Proximity as Proximity
+from covey.kernels._proximity import WardSearch
 from covey.kernels._proximity import connected_components as connected_components
 from covey.kernels._radius import Neighborhoods as Neighborhoods
 from covey.kernels._radius import in_order as in_order
@@ -83,4 +84,4 @@ from covey.kernels._tiers import tier_at as tier_at
 from covey.kernels._tiers import why_no_triton as why_no_triton
 from covey.kernels._tree import FEW_AXES as FEW_AXES
 
-__all__ = ["METRICS", "assign", "knn", "pairwise_distances", "swap_costs"]
+__all__ = ["METRICS", "WardSearch", "assign", "knn", "pairwise_distances", "swap_costs"]

@@ -23,7 +23,8 @@ from covey.kernels._screens import Encoded, Screen
 from covey.kernels._tiers import tier_at
 
 _FEW_CENTERS = 16  # so few do not repay encoding the rows for a screen that is used once
-_MANY_ROWS = 1024
+_MANY_ROWS, _MOST_CENTERS = 1024, 1 << 19
+_ARRANGING_CALLS = (2, 8)  # by then the centres have found the clusters
 _REST_CALLS = 8  # how long a screen that decided little is left out
 
 
@@ -103,7 +104,7 @@ class Assigner:
     def __init__(
         self, rows: Rows, allowance: Allowance | None = None, *, once: bool = False
     ) -> None:
-        self.rows, self._once, self._used = rows, once, False
+        self.rows, self._once, self._calls = rows, once, 0
         self.screened = Screened(rows, allowance)
         self._resting: dict[Screen, int] = {}
 
@@ -111,15 +112,16 @@ class Assigner:
         """int32 labels."""
         rows, place, xp, k = self.rows, self.rows.place, self.rows.xp, len(centers)
         # The reducer wants many rows, and all the centres encoded at once.
-        many = k > 256 and (k > 4 * len(rows) or 32 * k * centers.columns > budget(place))
+        most = min(4 * len(rows), _MOST_CENTERS)
+        many = k > 256 and (k > most or 32 * k * centers.columns > budget(place))
         if (many and not rows.sparse) or rows.metric.precomputed:
             _, nearest = neighbors(rows, Screened(centers), 1, xp.float64, once=True)
             return xp.astype(nearest[:, 0], xp.int32)
 
         # Encoding the rows pays only if they are labelled again, and the encoding is kept till
         # then.
-        fleeting = self._once or not (self._used and self.screened.can_keep_encodings())
-        self._used = True
+        fleeting = self._once or not (self._calls and self.screened.can_keep_encodings())
+        self._calls += 1
         quick = _unencoded_labels(rows.values, centers) if fleeting else None
         labels, pending = quick or (place.empty(len(rows), xp.int32), None)
         row_work = k * (rows.columns + 4)
@@ -135,10 +137,10 @@ class Assigner:
             encoded = self.screened.tier.encode(screen, centers)
             workers = self.screened.tier.workers(count * row_work * screen.precision.value / 8)
             if pending is None:
-                self._label_all(screen, encoded, workers, labels)
+                settled = self._label_all(screen, encoded, workers, labels)
             else:
-                self._label_some(screen, encoded, workers, labels, pending)
-            if screen.exact:
+                settled = self._label_some(screen, encoded, workers, labels, pending)
+            if settled or screen.exact:
                 break
             (pending,) = xp.nonzero(labels < 0)
             if pending.shape[0] == 0:
@@ -150,28 +152,36 @@ class Assigner:
                 self._resting[screen] = _REST_CALLS
         return labels
 
-    def _label(self, screen: Screen, rows: Encoded, centers: Encoded, out: Array) -> None:
-        self.screened.tier.nearest(screen, rows, centers, screen.bounds(rows, centers.error), out)
+    def _label(self, screen: Screen, rows: Encoded, centers: Encoded, out: Array) -> bool | None:
+        bounds = screen.bounds(rows, centers.error)
+        return self.screened.tier.nearest(screen, rows, centers, bounds, out)
 
-    def _label_all(self, screen: Screen, centers: Encoded, workers: int, labels: Array) -> None:
+    def _label_all(self, screen: Screen, centers: Encoded, workers: int, labels: Array) -> bool:
         pieces = 1 if workers == 1 else 2 * workers
         encoding = self.screened.encoding(screen, pieces, keep=not self._once)
-        parallel_map(
+        settled = parallel_map(
             lambda span: self._label(screen, encoding[span], centers, labels[span]),
             encoding.spans,
             workers,
         )
+        arranged = getattr(self.screened.tier, "arranged", None)
+        if arranged and encoding.keep and self._calls in _ARRANGING_CALLS:
+            for span in encoding.spans:
+                bounds = screen.bounds(rows := encoding[span], centers.error)
+                encoding[span] = arranged(screen, rows, centers, bounds, labels[span])
+        return all(settled)
 
     def _label_some(
         self, screen: Screen, centers: Encoded, workers: int, labels: Array, pending: Array
-    ) -> None:
+    ) -> bool:
         rows, tier, count = self.rows, self.screened.tier, pending.shape[0]
 
-        def label(block: slice) -> None:
+        def label(block: slice) -> bool | None:
             out = rows.place.empty(block.stop - block.start, labels.dtype)
-            self._label(screen, tier.encode(screen, rows[pending[block]]), centers, out)
+            settled = self._label(screen, tier.encode(screen, rows[pending[block]]), centers, out)
             set_rows(labels, pending[block], out)
+            return settled
 
         most = min(tier.span_rows(screen, rows, 1), -(-count // workers))
         size = rows_within_budget(rows.place, 24 * rows.columns * workers, most)
-        parallel_map(label, blocks(count, size), workers)
+        return all(parallel_map(label, blocks(count, size), workers))

@@ -1,6 +1,6 @@
 """Large sets of rows, encoded span by span and kept only while the budget allows."""
 
-from covey._backend.arrays import Array, blocks
+from covey._backend.arrays import HOST, Array, blocks
 from covey._backend.memory import Allowance, budget
 from covey._backend.threads import parallel_map
 from covey.kernels._rows import Rows
@@ -31,6 +31,9 @@ class Encoding:
             if self.keep:
                 self._kept[span.start] = encoded
         return encoded
+
+    def __setitem__(self, span: slice, encoded: Encoded) -> None:
+        self._kept[span.start] = encoded
 
     @property
     def error(self) -> float:
@@ -88,9 +91,7 @@ class Screened:
         """Whether a tree is possible, and these queries bring enough work to look into it
         (again)."""
         rows, axes = self.rows, axes_of(self.rows.metric)
-        possible = (
-            self.tier.PRUNES and self.tier.SCREENS_WALKS and rows.metric.norm and axes > FEW_AXES
-        )
+        possible = self.tier.PRUNES and rows.place is HOST and rows.metric.norm and axes > FEW_AXES
         worth = (
             len(rows) >= 32 * WIDE_LEAF and queries >= 1024 and self._queries >= 4 * self._tried_at
         )

@@ -161,13 +161,16 @@ def neighbors(
         return xp.concat(parallel_map(lambda n: attempt(n, encoding, rung), tasks, workers))
 
     pending = place.arange(m)
-    for rung in _ladder(points, wanted, 0 if once and m <= _FEW_QUERIES else m * work):
+    rungs = _ladder(points, wanted, 0 if once and m <= _FEW_QUERIES else m * work)
+    for position, rung in enumerate(rungs):
         screen, count = rung.screen, pending.shape[0]
         reused = not once and (count == m or count > _FEW_QUERIES)
         encoding = points.encoding(screen, keep=reused or count > 2 * _PROBE_QUERIES)
         encoding.fill()
         failed = pending[:0]
-        if not screen.exact and count >= 16 * (_FEW_QUERIES if place is HOST else _PROBE_QUERIES):
+        # On a device, trying the first rung on a few takes as long as a good part of all would.
+        many = 16 * _FEW_QUERIES if place is HOST else 16 * _PROBE_QUERIES * (1 if position else 64)
+        if not screen.exact and count >= many:
             probed = place.arange(count) % max(count // _PROBE_QUERIES, 16) == 0
             failed = attempt_all(probe := pending[probed], encoding, rung)
             if 2 * failed.shape[0] > probe.shape[0]:

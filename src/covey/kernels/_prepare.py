@@ -23,9 +23,10 @@ from covey._backend.validation import (
 from covey.kernels._metric import Metric
 from covey.kernels._mixture import Mixture
 from covey.kernels._rows import Rows
-from covey.kernels._tiers import tier_for
+from covey.kernels._tiers import tier_at, tier_for
 
 _SQUARING = ("euclidean", "sqeuclidean", "cosine")
+_RESTRICTED = ("haversine", "precomputed")  # not every finite value will do for these
 
 
 def read_rows(
@@ -104,6 +105,11 @@ def largest_size(values: Array, metric: Metric, name: str, columns: Any) -> floa
     """The greatest magnitude among `values`, once each of them has been checked."""
     if metric.mixture:  # its encoding was the check
         return 0.0
+    magnitude = (
+        getattr(tier_at(place_of(values)), "magnitude", None) if _on_device(values) else None
+    )
+    if magnitude and metric.name not in _RESTRICTED and (size := magnitude(values)) < math.inf:
+        return float(size)
     low, high = finite_range(values, name, columns)
     if metric.precomputed and low < 0:
         raise ValueError(
@@ -113,6 +119,10 @@ def largest_size(values: Array, metric: Metric, name: str, columns: Any) -> floa
     if metric.name == "haversine":
         _check_coordinates(place_of(values).xp.reshape(values, (-1, 2)), metric, name)
     return max(-low, high)
+
+
+def _on_device(values: Array) -> bool:
+    return place_of(values) is not HOST and not isinstance(values, SparseMatrix)
 
 
 def check_scale(size: float, narrow: bool, metric: Metric, name: str) -> None:
@@ -170,7 +180,9 @@ def bind(values: Array, metric: Metric) -> Rows:
 def distances_to(rows: Rows, points: Rows, labels: Array | None = None) -> Array:
     """The float64 distance from each row to the point that its label names, or to the only one."""
     place, xp = rows.place, rows.xp
-    tier, out = tier_for(rows), place.empty(len(rows), xp.float64)
+    if to_labelled := getattr(tier := tier_for(rows), "to_labelled", None):
+        return to_labelled(rows, points, labels)
+    out = place.empty(len(rows), xp.float64)
     for block in blocks(
         len(rows), rows_within_budget(place, 24, 1 << (22 if place is HOST else 26))
     ):

@@ -23,6 +23,28 @@ def connected_components(count: int, first: Array, second: Array) -> Array:
     return tier_at(place_of(first)).components(count, first, second)
 
 
+def _spacing(rows: Rows) -> float:
+    """A typical row's distance to its nearest."""
+    sample = rows[0 : len(rows) : max(1, len(rows) // 16)]
+    distances, _ = neighbors(sample, Screened(rows.as_points()), 2, rows.xp.float64, once=True)
+    return float(sample_median(distances[:, 1]))
+
+
+class WardSearch:
+    """Nearest centroids under Ward's metric, for a GPU: its walks weigh each pair's score."""
+
+    def __init__(self, centroids: Rows) -> None:
+        """Later centroids lie among these, and so the same screen serves."""
+        self._screen = Screened(centroids).screen_resolving(_spacing(centroids), math.inf)
+
+    def __call__(self, weighted: Rows, own: Array) -> tuple[Array, Array]:
+        """The distance from each of the `own` rows to its nearest other, and which that is."""
+        tree, place = Tree(weighted), weighted.place
+        tree.screen, caps = self._screen, place.full(len(tree), math.inf, place.xp.float64)
+        found = tree.tier.walk_nearest(tree, tree.own(own)._replace(labels=own), 1, caps, tree.ids)
+        return found[0][:, 0], found[1][:, 0]
+
+
 class Proximity:
     """Arguments and results are in the rows' own order."""
 
@@ -46,11 +68,7 @@ class Proximity:
 
     @functools.cached_property
     def _spacing(self) -> float:
-        """A typical row's distance to its nearest."""
-        tree, n = self._tree, len(self._tree)
-        sample = tree.rows[0 : n : max(1, n // 16)]
-        distances, _ = neighbors(sample, Screened(tree.points), 2, self._xp.float64, once=True)
-        return float(sample_median(distances[:, 1]))
+        return _spacing(self._tree.rows)
 
     def _sorted(self, values: Array) -> Array:
         return self._xp.take(values, self._tree.ids)

@@ -41,6 +41,8 @@ class Savings:
 
     def _measure(self, candidates: HostArray, adopt: bool) -> HostArray:
         rows, screened, weights = self._rows, self._screened, self._weights
+        if direct := getattr(screened.tier, "savings_of", None):
+            return direct(rows, self._points, candidates, self._padded, weights, adopt)
         # A tier may fuse this reducer, to pass over the many rows that a candidate cannot win.
         fused = getattr(screened.tier, "savings", None)
         n, work = len(rows), 8 * len(rows) * (rows.columns + 4)

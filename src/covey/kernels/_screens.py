@@ -18,7 +18,7 @@ last "screen" is the float64 definition itself.
 import enum
 import math
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -50,6 +50,7 @@ class Encoded(NamedTuple):
     extra: Array  # half squared norms for a product, `Rows.extra` for the definition
     loose: Array = None  # per row: whether upper bounds fail for it
     error: float = 0.0
+    cells: Any = None  # what a tier has learnt about which rows lie together
 
 
 class Bounds(NamedTuple):

@@ -7,7 +7,7 @@ medoids (Schubert and Rousseeuw 2021, "Fast and eager k-medoids clustering").
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +22,7 @@ from covey.kernels._prepare import check_square
 from covey.kernels._problems import Problems
 from covey.kernels._rows import Rows
 from covey.kernels._screens import Precision, Screen
+from covey.kernels._tiers import tier_for
 from covey.kernels._wide_sums import are_wide, summed_tiles
 
 _ROWS_PER_PIECE = 2048
@@ -102,6 +103,9 @@ class TwoNearest(NamedTuple):
 def two_nearest(rows: Rows, medoids: Rows, numbers: Array | None = None) -> TwoNearest:
     """For the rows with these `numbers`, or for all."""
     place, xp, k = rows.place, rows.xp, len(medoids)
+    fused = getattr(tier_for(rows), "two_nearest", None)
+    if fused and not rows.metric.precomputed:
+        return TwoNearest(*fused(rows if numbers is None else rows[numbers], medoids))
     count, parts = len(rows) if numbers is None else numbers.shape[0], []
     row_bytes = 24 * k + 8 * medoids.columns
     for block in blocks(count, rows_within_budget(place, row_bytes, (1 << 24) // k)):
@@ -126,7 +130,7 @@ class Swaps:
         self._screened = Screened(rows)
 
     def _sums(
-        self, screen: Screen, nearest: TwoNearest, groups: int, candidates: HostArray
+        self, screen: Screen, nearest: Sequence[Array], groups: int, candidates: HostArray
     ) -> Iterator[tuple[slice, Array]]:
         tier, pieces = self._screened.tier, min(4, -(-len(self.rows) // _ROWS_PER_PIECE))
         encoding = self._screened.encoding(screen, pieces)
@@ -161,16 +165,14 @@ class Swaps:
         place, xp, n = self.rows.place, self.rows.xp, len(self.rows)
         if rough and are_wide(self.rows):
             return summed_tiles(self.rows, xp.astype(labels, xp.int32), groups)
+        tier, labels = self._screened.tier, xp.astype(labels, xp.int32)
+        if place is not HOST and tier.PRODUCT_ERROR:
+            # Most GPUs are dozens of times slower in float64.
+            narrow = rough and n * n >= tier.SMALL_WORK and suits_float32(self.rows)
+            screen = Screen(Precision.SINGLE, self.rows.metric) if narrow else self._screened.exact
+            return self._sums(screen, [labels], groups, np.arange(n))
         unclipped = (place.full(n, value, xp.float64) for value in (0.0, math.inf))
-        nearest, tier = TwoNearest(xp.astype(labels, xp.int32), *unclipped), self._screened.tier
-        # Most GPUs are dozens of times slower in float64.
-        narrow = place is not HOST and tier.PRODUCT_ERROR and n * n >= tier.SMALL_WORK
-        if rough and narrow and suits_float32(self.rows):
-            parts = self._sums(
-                Screen(Precision.SINGLE, self.rows.metric), nearest, groups, np.arange(n)
-            )
-            return ((block, sums[:groups, :]) for block, sums in parts)
-        return self.costs(nearest, groups, np.arange(n))
+        return self.costs(TwoNearest(labels, *unclipped), groups, np.arange(n))
 
     def _one_group(self) -> Array:
         return self.rows.place.full(len(self.rows), 0, self.rows.xp.int32)

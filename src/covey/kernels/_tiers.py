@@ -89,8 +89,9 @@ class Tier(Protocol):
 
     def nearest(
         self, screen: Screen, rows: Encoded, centers: Encoded, bounds: Bounds, out: Array
-    ) -> None:
-        """Write each row's nearest centre into `out`, or -1 where the screen cannot tell."""
+    ) -> bool | None:
+        """Write each row's nearest centre into `out`, or -1 where the screen cannot tell. True
+        spares the caller from looking for those: there are none."""
 
     def within(
         self, screen: Screen, queries: Encoded, points: Encoded, limit: float

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from covey._backend.arrays import Array, HostArray, blocks
+from covey._backend.arrays import HOST, Array, HostArray, blocks
 from covey._backend.operations import set_rows
 from covey._backend.threads import parallel_map
 from covey.kernels._metric import Metric, Norm
@@ -73,7 +73,7 @@ class Tree:
     def __init__(self, rows: Rows) -> None:
         place, metric = rows.place, rows.metric
         self.tier = tier = tier_at(place)
-        if metric.precomputed and not tier.SCREENS_WALKS:  # its tiles cannot keep a matrix's rows
+        if metric.precomputed and place is not HOST:  # its tiles cannot keep a matrix's rows
             self.tier = tier = portable_tier()
         self.axes = axes_of(metric) if tier.PRUNES else 0
         self.leaf = PACKET if 0 < self.axes <= FEW_AXES else WIDE_LEAF

@@ -6,19 +6,22 @@ only the array API, so tests can run all of it in Triton's interpreter.
 
 import triton
 
-from covey.kernels._gpu.encode import encode, span_rows
-from covey.kernels._gpu.nearest import nearest
-from covey.kernels._gpu.shortlist import shortlist, shortlist_bytes, smallest
-from covey.kernels._gpu.store import paired, store, within
-from covey.kernels._gpu.sums import group_sums, swap_sums
+from covey.kernels._gpu.cells import arranged
+from covey.kernels._gpu.encode import encode, magnitude, span_rows
+from covey.kernels._gpu.merging import merge_matrix
+from covey.kernels._gpu.nearest import nearest, two_nearest
+from covey.kernels._gpu.pairs import paired, savings_of, to_labelled
+from covey.kernels._gpu.selection import smallest
+from covey.kernels._gpu.shortlist import shortlist, shortlist_bytes
+from covey.kernels._gpu.store import store, within
+from covey.kernels._gpu.sums import group_sums, means, swap_sums
+from covey.kernels._gpu.tree import boxes, components, spatial_order
 from covey.kernels._gpu.walks import walk_count, walk_link, walk_nearest
-from covey.kernels._portable.merging import merge_matrix
 from covey.kernels._portable.paths import sources_at_once, traverse
-from covey.kernels._portable.reducers import means, row_products, shared_sums
+from covey.kernels._portable.reducers import row_products, shared_sums
 from covey.kernels._portable.spanning import frontier
 from covey.kernels._portable.sparse import sparse_dots, sparse_paired, sparse_products
 from covey.kernels._portable.splits import best_thresholds, descend, regroup, run_sums
-from covey.kernels._portable.walks import boxes, components, spatial_order
 
 NAME = f"tuned, by Triton {triton.__version__}"
 SMALL_WORK = 1e9
@@ -26,7 +29,7 @@ SMALL_WORK = 1e9
 # float32 for each column and for each block of four or more. This allows two for each column.
 PRODUCT_ERROR = 2.0**-22
 BLOCK_QUERIES = 1 << 16
-PRUNES, SCREENS_WALKS = True, False
+PRUNES = SCREENS_WALKS = True
 WALK_NEIGHBORS = 32  # a thread keeps them in registers
 
 
@@ -35,6 +38,7 @@ def workers(work: float) -> int:
 
 
 __all__ = [
+    "arranged",
     "best_thresholds",
     "boxes",
     "components",
@@ -42,6 +46,7 @@ __all__ = [
     "encode",
     "frontier",
     "group_sums",
+    "magnitude",
     "means",
     "merge_matrix",
     "nearest",
@@ -49,6 +54,7 @@ __all__ = [
     "regroup",
     "row_products",
     "run_sums",
+    "savings_of",
     "shared_sums",
     "shortlist",
     "shortlist_bytes",
@@ -61,7 +67,9 @@ __all__ = [
     "spatial_order",
     "store",
     "swap_sums",
+    "to_labelled",
     "traverse",
+    "two_nearest",
     "walk_count",
     "walk_link",
     "walk_nearest",

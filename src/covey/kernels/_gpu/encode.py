@@ -5,25 +5,46 @@ import math
 import triton
 import triton.language as tl
 
-from covey._backend.arrays import Array, Place
+from covey._backend.arrays import Array, Place, place_of, to_host
 from covey._backend.memory import rows_within_budget
 from covey.kernels import _screens
 from covey.kernels._gpu.launch import launch
-from covey.kernels._gpu.tiles import PRODUCT_ROWS, product_depth
+from covey.kernels._gpu.tiles import FAR, PRODUCT_ROWS, ceiling, product_depth
 from covey.kernels._rows import Rows
 from covey.kernels._screens import Encoded, Precision, Screen
 
 BALL, BOX = tl.constexpr(_screens.BALL), tl.constexpr(_screens.BOX)
-_ROWS, _COLUMNS = 64, 16
+_ROWS, _COLUMNS, _WARPS, _STAGES = 64, 16, 4, 1
+_SCANNED = 1 << 15  # values that a program looks through
+
+
+def magnitude(values: Array) -> float:
+    """The greatest among `values`, or infinity if any is not finite."""
+    place, count = place_of(values), math.prod(values.shape)
+    out = place.empty(ceiling(count, _SCANNED), place.xp.float64)
+    launch(_magnitude, out.shape[0], values, count, out, SCANNED=_SCANNED, BLOCK=2048)
+    return float(to_host(out).max(initial=0))
+
+
+@triton.jit
+def _magnitude(
+    values: tl.tensor, count: tl.tensor, out: tl.tensor, SCANNED: tl.constexpr, BLOCK: tl.constexpr
+) -> None:
+    first = tl.program_id(0).to(tl.int64) * SCANNED
+    largest = tl.zeros([BLOCK], values.dtype.element_ty)
+    for start in range(first, tl.minimum(first + SCANNED, count), BLOCK):
+        cells = start + tl.arange(0, BLOCK)
+        value = tl.load(values + cells, cells < count, 0.0)
+        largest = tl.maximum(largest, tl.where(value == value, tl.abs(value), float("inf")))
+    tl.store(out + tl.program_id(0), tl.max(largest).to(tl.float64))
 
 
 def span_rows(screen: Screen, rows: Rows, pieces: int) -> int:
+    most = min(len(rows), 1 << 30)  # kernels count a span's rows in 32 bits
     if screen.center is None:
-        return len(rows)  # nothing is copied, and so the budget has no say in the order of sums
-    row_bytes = 2 * screen.precision.value * (rows.columns + 16)
-    return PRODUCT_ROWS * triton.cdiv(
-        rows_within_budget(rows.place, row_bytes, len(rows)), PRODUCT_ROWS
-    )
+        return most  # nothing is copied, and so the budget has no say in the order of sums
+    row_bytes = 2 * screen.precision.value * (rows.columns + 16) + 160
+    return PRODUCT_ROWS * ceiling(rows_within_budget(rows.place, row_bytes, most), PRODUCT_ROWS)
 
 
 def encode(screen: Screen, rows: Rows) -> Encoded:
@@ -32,25 +53,27 @@ def encode(screen: Screen, rows: Rows) -> Encoded:
     place, xp, count = rows.place, rows.xp, len(rows)
     values, factors = rows.embedding()
     columns, product = values.shape[1], screen.precision is Precision.PRODUCT
-    padded = triton.cdiv(count, PRODUCT_ROWS) * PRODUCT_ROWS
+    padded = ceiling(count + 1, PRODUCT_ROWS) * PRODUCT_ROWS  # lists are filled with row `count`
     width = product_depth(columns)[1] if product else columns
     out = (
         half_floats(place, (padded, width)) if product else place.empty((padded, width), xp.float32)
     )
     halves, loose = place.empty(padded, xp.float32), place.empty(padded, xp.int8)
-    errors, center = place.empty(padded, xp.float64), place.put(screen.center)
-    source = values, center if factors is None else factors, center, place.put(screen.scale)
+    errors = place.empty(padded // _ROWS, xp.float64)
+    source = values, screen.center if factors is None else factors, screen.center, screen.scale
     launch(
         _encode,
         padded // _ROWS,
         *(*source, count, columns, width, out, halves, loose, errors),
+        warps=_WARPS,
+        STAGES=_STAGES,
         FACTORS=factors is not None,
         PRODUCT=product,
         ROWS=_ROWS,
         COLUMNS=_COLUMNS,
     )
     # That is the error's Euclidean length, which bounds its other norms.
-    error = math.sqrt(float(xp.max(errors)) * (columns if screen.order == 1 else 1))
+    error = math.sqrt(to_host(errors).max() * (columns if screen.order == 1 else 1))
     if product:
         return Encoded(rows, out, halves, loose, error)
     return Encoded(rows, out[:count, :], None, loose, error)
@@ -73,6 +96,33 @@ def _moved(source: tl.tuple, rows: tl.tensor, factor: tl.tensor, column: tl.tens
 
 
 @triton.jit
+def _round(
+    source: tl.tuple,
+    rows: tl.tensor,
+    factor: tl.tensor,
+    shrink: tl.tensor,
+    cells: tl.tensor,
+    width: tl.tensor,
+    COLUMNS: tl.constexpr,
+    STAGES: tl.constexpr,
+) -> tl.tuple:
+    """Writes the rounded rows. Returns the squared lengths of the moved rows, of the rounded ones
+    and of their differences; and each row's largest value."""
+    zero = tl.zeros([rows.shape[0], COLUMNS], tl.float64)
+    norm, rounded_norm, error, reach = zero, zero, zero, zero.to(tl.float32)
+    for start in tl.range(0, width, COLUMNS, num_stages=STAGES):
+        column = start + tl.arange(0, COLUMNS)[None, :]
+        moved = _moved(source, rows, factor[:, None], column) * shrink[:, None]
+        single = moved.to(tl.float32)
+        rounded = single.to(cells.dtype.element_ty)
+        tl.store(cells + column, rounded, column < width)
+        kept = rounded.to(tl.float32).to(tl.float64)
+        norm, rounded_norm = tl.fma(moved, moved, norm), tl.fma(kept, kept, rounded_norm)
+        error, reach = tl.fma(moved - kept, moved - kept, error), tl.maximum(reach, tl.abs(single))
+    return tl.sum(norm, 1), tl.sum(rounded_norm, 1), tl.sum(error, 1), tl.max(reach, 1)
+
+
+@triton.jit
 def _encode(
     values: tl.tensor,
     factors: tl.tensor,
@@ -89,32 +139,24 @@ def _encode(
     PRODUCT: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
+    STAGES: tl.constexpr,
 ) -> None:
     slots = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
     rows, source = tl.minimum(slots, count - 1), (values, center, scale, columns)
-    offsets, zero = tl.arange(0, COLUMNS)[None, :], tl.zeros([ROWS, COLUMNS], tl.float64)
-    factor = tl.load(factors + rows) if FACTORS else tl.full([ROWS], 1.0, tl.float64)
-    shrink = tl.full([ROWS], 1.0, tl.float64)
-    if PRODUCT:
-        norm = zero
-        for start in range(0, columns, COLUMNS):
-            value = _moved(source, rows, factor[:, None], start + offsets)
-            norm += value * value
-        length = tl.sqrt(tl.sum(norm, 1))
-        shrink = BALL / tl.where(length > BALL, length, BALL)
-
-    error, rounded_norm, reach = zero, zero, zero
-    for start in range(0, width, COLUMNS):
-        column = start + offsets
-        moved = _moved(source, rows, factor[:, None], column) * shrink[:, None]
-        rounded = moved.to(tl.float32).to(out.dtype.element_ty)
-        tl.store(out + slots[:, None] * width + column, rounded, column < width)
-        kept = rounded.to(tl.float32).to(tl.float64)
-        error += (moved - kept) * (moved - kept)
-        rounded_norm += kept * kept
-        reach = tl.maximum(reach, tl.abs(moved))
-    tl.store(halves + slots, (0.5 * tl.sum(rounded_norm, 1)).to(tl.float32))
-    tl.store(errors + slots, tl.sum(error, 1))
+    shrink, cells = tl.full([ROWS], 1.0, tl.float64), out + slots[:, None] * width
+    factor = tl.load(factors + rows) if FACTORS else shrink
+    norm, rounded_norm, error, reach = _round(
+        source, rows, factor, shrink, cells, width, COLUMNS, STAGES
+    )
+    if PRODUCT:  # noqa: SIM102 - this test is made at compile time
+        if tl.max(norm) > BALL * BALL:
+            shrink = BALL / tl.maximum(tl.sqrt(norm), BALL)
+            tl.debug_barrier()
+            _, rounded_norm, error, _ = _round(
+                source, rows, factor, shrink, cells, width, COLUMNS, STAGES
+            )
+    tl.store(halves + slots, tl.where(slots < count, (0.5 * rounded_norm).to(tl.float32), FAR))
+    tl.store(errors + tl.program_id(0), tl.max(error))
     # A zero row under cosine has no place on the sphere.
-    pulled = (shrink < 1) | (tl.max(reach, 1) > 0.99 * BOX) | (factor == 0)
+    pulled = (shrink < 1) | (reach > 0.99 * BOX) | (factor == 0)
     tl.store(loose + slots, pulled.to(tl.int8))

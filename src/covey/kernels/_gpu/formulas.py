@@ -68,6 +68,40 @@ def _term(
 
 
 @triton.jit
+def _two_halves(first: tl.tensor, WIDTH: tl.constexpr) -> tl.tuple:
+    """The 16 bytes at each pointer, as its even values and its odd ones."""
+    cells = tl.multiple_of(first[:, None] + tl.arange(0, WIDTH)[None, :], [1, 16])
+    values = tl.load(cells)
+    return tl.split(values if WIDTH == 2 else tl.reshape(values, [first.shape[0], 2, 2]))
+
+
+@triton.jit
+def _four_columns(side: tl.tuple, index: tl.tensor) -> tl.tuple:
+    """Each thread reads its own row, and a load takes as long for 16 bytes as for 4."""
+    first = side[0] + index
+    if first.dtype.element_ty == tl.float32:
+        even, odd = _two_halves(first, 4)
+        a, c = tl.split(even)
+        b, d = tl.split(odd)
+    else:
+        a, b = _two_halves(first, 2)
+        c, d = _two_halves(first + 2, 2)
+    return a.to(tl.float64), b.to(tl.float64), c.to(tl.float64), d.to(tl.float64)
+
+
+@triton.jit
+def _weighted(
+    value: tl.tensor, weight: tl.tensor, TERM: tl.constexpr, TILE: tl.constexpr
+) -> tl.tensor:
+    if TILE.weighted:
+        factor = tl.load(weight).to(value.dtype)
+        if TERM == "power":
+            value = tl.where(factor > 0, value, 0.0)
+        value = factor * value
+    return value
+
+
+@triton.jit
 def _run_sum(
     pair: tl.tuple,
     a: tl.tensor,
@@ -79,15 +113,18 @@ def _run_sum(
 ) -> tl.tensor:
     x, y, _, parameters, zero = pair
     total = zero
-    for index in range(start, stop):
-        left, right = _column(x, index, zero), _column(y, index, zero)
-        value = _term(left, right, a, b, parameters, TERM, TILE)
-        if TILE.weighted:
-            weight = tl.load(parameters + WEIGHTS + index).to(zero.dtype)
-            if TERM == "power":
-                value = tl.where(weight > 0, value, 0.0)
-            value = weight * value
-        total += value
+    if TILE.in_fours:
+        for index in tl.range(start, stop, 4, num_stages=1, loop_unroll_factor=4):
+            lefts, rights = _four_columns(x, index), _four_columns(y, index)
+            for step in tl.static_range(4):
+                value = _term(lefts[step], rights[step], a, b, parameters, TERM, TILE)
+                total += _weighted(value, parameters + WEIGHTS + index + step, TERM, TILE)
+    else:
+        # Unrolled, the loads take their offsets as constants.
+        for index in tl.range(start, stop, num_stages=1, loop_unroll_factor=TILE.unroll):
+            left, right = _column(x, index, zero), _column(y, index, zero)
+            value = _term(left, right, a, b, parameters, TERM, TILE)
+            total += _weighted(value, parameters + WEIGHTS + index, TERM, TILE)
     return total
 
 

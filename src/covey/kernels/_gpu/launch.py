@@ -5,9 +5,10 @@ is the only module that uses Triton's compiler API.
 """
 
 import functools
+import itertools
 import re
 import tempfile
-from collections.abc import Callable
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
 _POINTERS = {
+    "bool": "*i1",
     "float16": "*fp16",
     "float32": "*fp32",
     "float64": "*fp64",
@@ -24,58 +26,88 @@ _POINTERS = {
     "int32": "*i32",
     "int64": "*i64",
 }
+_SCALARS = {"i64": np.int64, "fp64": np.float64}
 
 
 class Variant(NamedTuple):
     """All that a compiled kernel depends on. Sizes are not part of it."""
 
     kernel: Any
-    types: tuple[Any, ...]
+    forms: tuple[Any, ...]  # for each argument, its class if it is a named tuple, or else None
+    types: tuple[str, ...]  # of the arguments, with the tuples spread out
     constants: tuple[tuple[str, Any], ...]
     warps: int
     stages: int
 
-
-def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
-    """Kernels take named tuples as well as single values."""
-    if isinstance(value, tuple):
-        return type(value)(*map(function, value))
-    return function(value)
-
-
-def _leaves(values: tuple[Any, ...]) -> list[Any]:
-    return [leaf for value in values for leaf in (value if isinstance(value, tuple) else [value])]
+    def gathered(self, leaves: Iterable[Any]) -> list[Any]:
+        """One item for each of `types`, put back into the arguments' tuples."""
+        rest = iter(leaves)
+        return [
+            form(*itertools.islice(rest, len(form._fields))) if form else next(rest)
+            for form in self.forms
+        ]
 
 
-def type_of(argument: Any) -> str:
-    if isinstance(argument, int | float):
-        return "i64" if isinstance(argument, int) else "fp64"
-    return _POINTERS[str(argument.dtype).rpartition(".")[2]]
+@functools.cache
+def _type(kind: type, dtype: Any) -> str:
+    if issubclass(kind, int | float):
+        return "i64" if issubclass(kind, int) else "fp64"
+    return _POINTERS[str(dtype).rpartition(".")[2]]
 
 
 def launch(
     kernel: Any, programs: int, *arguments: Any, warps: int = 4, stages: int = 1, **constants: Any
 ) -> None:
-    """Run `programs` copies of `kernel` on the current stream. Outputs must be contiguous.
+    """Run `programs` copies of `kernel` on the current stream. Outputs must be contiguous. NumPy
+    arrays are for short lists that the kernel only reads.
 
     The grid has one axis, because only the first may exceed 65,535.
     """
     if programs:
-        types = tuple(map_leaves(type_of, argument) for argument in arguments)
-        run(Variant(kernel, types, tuple(constants.items()), warps, stages), programs, arguments)
+        forms = tuple([type(each) if isinstance(each, tuple) else None for each in arguments])
+        leaves: list[Any] = []
+        for form, argument in zip(forms, arguments, strict=True):
+            leaves += argument if form else [argument]
+        types = tuple([_type(type(leaf), getattr(leaf, "dtype", None)) for leaf in leaves])
+        run(Variant(kernel, forms, types, (*constants.items(),), warps, stages), programs, leaves)
 
 
-def run(variant: Variant, programs: int, arguments: tuple[Any, ...]) -> None:
+def run(variant: Variant, programs: int, leaves: list[Any]) -> None:
     import cupy
 
-    function, threads, shared, unused = _load(variant, cupy.cuda.runtime.getDevice())
-    convert = {"i64": np.int64, "fp64": np.float64}
-    # A raw launch ignores strides.
-    values = [
-        convert.get(kind, cupy.ascontiguousarray)(argument)
-        for kind, argument in zip(_leaves(variant.types), _leaves(arguments), strict=True)
-    ]
+    device, values = cupy.cuda.runtime.getDevice(), []
+    function, threads, shared, unused = _load(variant, device)
+    for kind, leaf in zip(variant.types, leaves, strict=True):
+        if scalar := _SCALARS.get(kind):
+            values.append(scalar(leaf))
+        elif type(leaf) is np.ndarray:
+            stream = cupy.cuda.get_current_stream().ptr
+            values.append(_resident(leaf.tobytes(), leaf.dtype, device, stream))
+        else:
+            values.append(cupy.ascontiguousarray(leaf))  # a raw launch ignores strides
     function((programs,), (threads,), (*values, *[np.uint64(0)] * unused), shared_mem=shared)
+
+
+@functools.lru_cache(maxsize=32)
+def _resident(content: bytes, dtype: Any, _device: int, _stream: int) -> Any:
+    """Sending the same few numbers with each launch would take as long as the launch does."""
+    import cupy
+
+    return cupy.asarray(np.frombuffer(content, dtype))
+
+
+def shared_memory() -> int:
+    """The bytes that a program may have on the current device."""
+    import cupy
+
+    return _shared_memory(cupy.cuda.runtime.getDevice())
+
+
+@functools.cache
+def _shared_memory(device: int) -> int:
+    import cupy
+
+    return cupy.cuda.Device(device).attributes["MaxSharedMemoryPerBlockOptin"]
 
 
 @functools.cache
@@ -93,24 +125,25 @@ def _load(variant: Variant, device: int) -> tuple[Any, int, int, int]:
 
 def build(variant: Variant, capability: int) -> Any:
     constants = {
-        name: map_leaves(tl.constexpr, value) if isinstance(value, tuple) else value
+        name: type(value)(*map(tl.constexpr, value)) if isinstance(value, tuple) else value
         for name, value in variant.constants
     }
-    signature = dict(zip(variant.kernel.arg_names, variant.types, strict=False))
+    types = variant.gathered(variant.types)
+    signature = dict(zip(variant.kernel.arg_names, types, strict=False))
     signature |= dict.fromkeys(constants, "constexpr")
     # Alignment buys 16-byte loads. Only fp16 arrays are sure to have it: covey allocates them all.
     aligned = {
-        (position, field) if isinstance(kinds, tuple) else (position,): [["tt.divisibility", 16]]
-        for position, kinds in enumerate(variant.types)
-        for field, kind in enumerate(_leaves((kinds,)))
+        (position, field) if form else (position,): [["tt.divisibility", 16]]
+        for position, (form, kinds) in enumerate(zip(variant.forms, types, strict=True))
+        for field, kind in enumerate(kinds if form else [kinds])
         if kind == "*fp16"
     }
-    tile = dict(variant.constants).get("TILE")
+    sizes = [value.bytes for _, value in variant.constants if isinstance(value, tuple)]
     options = {
         "num_warps": variant.warps,
         "num_stages": variant.stages,
         # Fusing changes the rounding, which float64 may not do: it is the definition.
-        "enable_fp_fusion": tile is not None and tile.bytes < 8,
+        "enable_fp_fusion": max(sizes, default=8) < 8,
     }
     source = ASTSource(variant.kernel, signature, constants, aligned)
     return triton.compile(source, target=GPUTarget("cuda", capability, 32), options=options)
@@ -120,4 +153,4 @@ def scratch_pointers(variant: Variant, compiled: Any) -> int:
     """How many pointers Triton appended to the parameters. These kernels use none of them."""
     header = re.search(r"\.entry \w+\((.*?)\)", compiled.asm["ptx"], re.DOTALL)
     assert header is not None
-    return header[1].count(".param") - len(_leaves(variant.types))
+    return header[1].count(".param") - len(variant.types)

@@ -1,188 +1,251 @@
-"""The nearest-centre reducer: each row's two best scores.
+"""The nearest-centre reducer.
 
-fp16 leaves many rows undecided between a few centres. Those rows are scored once more to mark their
-*contenders*, and are measured against these alone.
+A screen leaves many rows undecided between a few centres. So its one pass notes each row's
+*contenders*: the centres that it cannot prove worse than the best. A row with one is done, and a
+row with a few is measured against these alone.
+
+A *mark* is the number of a group of 16 centres, above a bit for each contender in it. Each thread
+keeps the last four marks that were within reach of its best score, which needs no shuffles.
 """
+
+from typing import NamedTuple
 
 import triton
 import triton.language as tl
 
-from covey._backend.arrays import Array, blocks
+from covey._backend.arrays import Array, blocks, to_host
 from covey._backend.memory import rows_within_budget
-from covey.kernels._formulas import RUN
+from covey.kernels._gpu.cells import Lists, lists_for, on_list
 from covey.kernels._gpu.encode import encode
-from covey.kernels._gpu.formulas import distance
 from covey.kernels._gpu.launch import launch
-from covey.kernels._gpu.store import listed, side
+from covey.kernels._gpu.pairs import measure, pairing
+from covey.kernels._gpu.pieces import claim
 from covey.kernels._gpu.tiles import (
-    Tile,
+    FAR,
+    GROUP,
+    LEAN,
+    Shape,
+    ceiling,
     greatest_length,
+    greatest_score,
+    group_members,
+    group_offsets,
+    group_tile,
+    hold,
     kept_rows,
-    least_length,
     reduction,
     score_tile,
 )
-from covey.kernels._screens import Bounds, Encoded, Precision, Screen
+from covey.kernels._rows import Rows
+from covey.kernels._screens import Bounds, Encoded, Screen, exact_screen
 
-_WORD, _MOST_CONTENDERS = tl.constexpr(32), tl.constexpr(8)
-_DUEL_ROWS = 128
-
-
-def nearest(screen: Screen, rows: Encoded, centers: Encoded, bounds: Bounds, out: Array) -> None:
-    if not screen.exact:
-        job = reduction(screen, rows, centers, heavy=screen.precision.value == 4)
-        # Packing a column number into a score costs it that many units in the last place.
-        bounds = bounds._replace(relative=bounds.relative + job.tile.width * 2.0**-23)
-        reach = rows.rows.place.empty(len(rows.rows), rows.rows.xp.float32)
-        job.launch(_screen, 1, bounds, rows.loose, centers.loose, out, reach)
-        if screen.precision is Precision.PRODUCT:
-            _settle_contenders(screen, rows, centers, bounds, reach, out)
-        return
-    # The kept side is copied, and here that is the stored rows themselves.
-    size = rows_within_budget(rows.rows.place, 8 * rows.rows.columns, len(rows.rows))
-    for block in blocks(len(rows.rows), size):
-        reduction(screen, encode(screen, rows.rows[block]), centers).launch(_decide, 1, out[block])
+_SHAPE = Shape(128, 64, 4, 2)
+_MARKS, _BITS = tl.constexpr(4), tl.constexpr(0xFFFF)
+_MOST_CONTENDERS = tl.constexpr(16)  # for more, a finer screen is quicker
+_DUEL_ROWS = 32
+_BUSY_PROGRAMS = 1024
 
 
-def _settle_contenders(
-    screen: Screen, rows: Encoded, centers: Encoded, bounds: Bounds, reach: Array, out: Array
-) -> None:
-    place, xp = rows.rows.place, rows.rows.xp
-    (undecided,) = xp.nonzero(out < 0)
-    job, metric = reduction(screen, rows, centers, heavy=True), rows.rows.metric
-    words, parameters = triton.cdiv(len(centers.rows), job.tile.width), place.put(metric.parameters)
-    exact = Tile(*metric.formula, wide=rows.rows.columns > RUN, height=_DUEL_ROWS)
-    for block in blocks(undecided.shape[0], rows_within_budget(place, 4 * words, len(rows.rows))):
-        numbers, count = undecided[block], block.stop - block.start
-        marks = place.empty((words, count), xp.int32)
-        sets = job.sets._replace(kept_count=count, kept_blocks=triton.cdiv(count, job.tile.height))
-        job._replace(sets=sets).launch(_mark, 1, bounds, numbers, reach, marks)
-        sides = (listed(side.rows, numbers, parameters) for side in (rows, centers))
-        launch(
-            _duel,
-            triton.cdiv(count, _DUEL_ROWS),
-            *sides,
-            parameters,
-            count,
-            words,
-            marks,
-            out,
-            TILE=exact,
-        )
+class _Open(NamedTuple):
+    """The rows that have a few contenders."""
+
+    tallies: Array  # how many they are, and how many rows are left for a finer screen
+    rows: Array
+    cells: Array
+    marks: Array  # a column for each row, so that each thread gets its own row's
+    room: int
+
+
+def nearest(screen: Screen, rows: Encoded, centers: Encoded, bounds: Bounds, out: Array) -> bool:
+    if screen.exact:
+        out[...] = two_nearest(rows.rows, centers.rows, second=False)[0]
+        return True
+    place, xp, count, cells = rows.rows.place, rows.rows.xp, len(rows.rows), bool(rows.cells)
+    job = reduction(screen, rows, centers, LEAN if cells else _SHAPE, height=256)
+    lists = lists_for(screen, rows, centers, bounds) if cells else Lists(out, out, out, out)
+    job = job.keeping(count, lists.lengths.shape[0]) if cells else job
+    marks = job.tile.width // GROUP.value * _MARKS.value
+    shapes = count, count, (marks, count)
+    tables = (place.empty(shape, xp.int32) for shape in shapes)
+    left = _Open(place.full(2, 0, xp.int64), *tables, count)
+    job.launch(_screen, 1, bounds, lists, rows.loose, centers.loose, out, left, CELLS=cells)
+
+    sets, tile = pairing(rows.rows, centers.rows)
+    arguments = sets, lists, len(centers.rows), centers.loose, out, left
+    constants = {"TILE": tile._replace(height=_DUEL_ROWS), "CELLS": cells, "MARKS": marks}
+    launch(_duel, ceiling(count, _DUEL_ROWS), *arguments, warps=1, **constants)
+    return not to_host(left.tallies)[1]
+
+
+@triton.jit
+def _bit_count(mark: tl.tensor) -> tl.tensor:
+    bits = (mark & 0x5555) + (mark >> 1 & 0x5555)
+    bits = (bits & 0x3333) + (bits >> 2 & 0x3333)
+    bits = (bits + (bits >> 4)) & 0x0F0F
+    return (bits + (bits >> 8)) & 31
+
+
+@triton.jit
+def _first_marked(mark: tl.tensor) -> tl.tensor:
+    return (mark >> 16) * GROUP + _bit_count((mark & (0 - mark)) - 1) % GROUP
 
 
 @triton.jit
 def _screen(
     sets: tl.tuple,
     bounds: tl.tuple,
+    lists: tl.tuple,
     loose_rows: tl.tensor,
     loose_centers: tl.tensor,
     out: tl.tensor,
-    reach: tl.tensor,
+    left: tl.tuple,
     TILE: tl.constexpr,
+    CELLS: tl.constexpr,
 ) -> None:
-    """`reach` gets a length that the nearest centre is within, or -1 if there is no such bound."""
-    kept, _ = kept_rows(sets, TILE)
-    offsets, infinity = tl.arange(0, TILE.width), 0x7F800000
-    best = tl.full([TILE.height], infinity, tl.int32)
-    second, best_tile = best, tl.zeros([TILE.height], tl.int32)
-    for start in range(0, sets.streamed_count.to(tl.int32), TILE.width):
-        scores = tl.maximum(score_tile(sets, kept, start + offsets, TILE), 0.0)
-        # Non-negative floats order as their bits do. With the column in the lowest bits, a plain
-        # minimum finds it too.
-        packed = (scores.to(tl.int32, bitcast=True) & -TILE.width) | offsets[None, :]
-        packed = tl.where(start + offsets[None, :] < sets.streamed_count, packed, infinity)
-        low = tl.min(packed, 1)
-        next_low = tl.min(tl.where(packed == low[:, None], infinity, packed), 1)
-        best_tile = tl.where(low < best, start, best_tile)
-        second = tl.minimum(tl.minimum(second, next_low), tl.maximum(best, low))
-        best = tl.minimum(best, low)
+    cell, k = tl.program_id(0).to(tl.int64), sets.streamed_count
+    if CELLS:
+        slots = tl.load(lists.edges + 2 * cell) + tl.arange(0, TILE.height)
+        real, length = slots < tl.load(lists.edges + 2 * cell + 1), tl.load(lists.lengths + cell)
+        kept = tl.load(lists.members + slots, real, 0) >> 1
+    else:
+        kept, _ = kept_rows(sets, TILE)
+        real, length = kept < sets.kept_count, k.to(tl.int32)
+    held, lanes = hold(sets, kept, TILE), tl.arange(0, TILE.width // GROUP)[None, :]
+    best = tl.full([TILE.height, TILE.width // GROUP], float("inf"), tl.float32)
+    reach, marked = best, tl.zeros(best.shape, tl.int32)
+    first, second, third, fourth = marked, marked, marked, marked
+    for start in range(0, length, TILE.width):
+        streamed, members = start + group_offsets(TILE), group_members(start, TILE)
+        if CELLS:
+            streamed = on_list(lists, cell, length, streamed, k)
+            members = on_list(lists, cell, length, members, k)
+        scores, shared = group_tile(sets, held, streamed, members, TILE)
+        if TILE.bytes != 2:
+            scores = tl.where(members < length, scores, FAR)
+        low = tl.min(scores, 2) + shared
+        edge = greatest_score(greatest_length(low, bounds), bounds)
+        bits = (1 << tl.arange(0, GROUP))[None, None, :]
+        mark = tl.sum(tl.where(scores <= (edge - shared)[:, :, None], bits, 0), 2)
+        joins = low <= reach
+        marked = tl.where(edge < best, 1, marked + joins.to(tl.int32))
+        fourth, third = tl.where(joins, third, fourth), tl.where(joins, second, third)
+        second = tl.where(joins, first, second)
+        first = tl.where(joins, mark + (start // GROUP + lanes << 16), first)
+        best, reach = tl.minimum(best, low), tl.minimum(reach, edge)
 
-    label, real = best_tile + (best & (TILE.width - 1)), kept < sets.kept_count
-    upper = greatest_length(best.to(tl.float32, bitcast=True), bounds)
-    lower = least_length(second.to(tl.float32, bitcast=True), bounds)
-    loose = tl.load(loose_rows + kept, real, 0) | tl.load(loose_centers + label, real, 0)
-    tl.store(out + kept, tl.where((upper < lower) & (loose == 0), label, -1), real)
-    tl.store(reach + kept, tl.where(loose == 0, upper, -1.0), real)
+    marked = tl.where(best <= tl.min(reach, 1)[:, None], marked, 0)
+    marks = tl.join(
+        tl.join(tl.where(marked > 0, first, 0), tl.where(marked > 1, second, 0)),
+        tl.join(tl.where(marked > 2, third, 0), tl.where(marked > 3, fourth, 0)),
+    )
+    marks = tl.reshape(marks, [TILE.height, TILE.width // GROUP * _MARKS])
+    contenders = tl.sum(_bit_count(marks), 1)
+    bounded = real & (tl.load(loose_rows + kept, real, 1) == 0) & (tl.max(marked, 1) <= _MARKS)
+    label = _first_marked(tl.max(marks, 1))
+    if CELLS:
+        label = on_list(lists, cell, length, label, k)
+    done = bounded & (contenders == 1)
+    done &= tl.load(loose_centers + label, done, 1) == 0
+    tl.store(out + kept, tl.where(done, label, -1), real)
+
+    few = bounded & (contenders > 1) & (contenders <= _MOST_CONTENDERS)
+    slot = claim(left.tallies, few)
+    tl.store(left.rows + slot, kept, few)
+    tl.store(left.cells + slot, cell, few)
+    cells = left.marks + tl.arange(0, marks.shape[1])[None, :] * left.room + slot[:, None]
+    tl.store(cells, marks, few[:, None])
+    _count_failures(left, real & ~done & ~few)
 
 
 @triton.jit
-def _mark(
-    sets: tl.tuple,
-    bounds: tl.tuple,
-    numbers: tl.tensor,
-    reach: tl.tensor,
-    marks: tl.tensor,
-    TILE: tl.constexpr,
-) -> None:
-    """A bit for each centre that could be within reach: a word for each tile."""
-    tl.static_assert(TILE.width == _WORD)
-    slots, _ = kept_rows(sets, TILE)
-    real, offsets = slots < sets.kept_count, tl.arange(0, _WORD)
-    kept = tl.load(numbers + slots, real, 0)
-    limit = tl.load(reach + kept)
-    for start in range(0, sets.streamed_count.to(tl.int32), _WORD):
-        scores = tl.maximum(score_tile(sets, kept, start + offsets, TILE), 0.0)
-        near = least_length(scores, bounds) <= limit[:, None]
-        near &= start + offsets[None, :] < sets.streamed_count
-        word = tl.sum(near.to(tl.int32) << offsets[None, :], 1)
-        tl.store(marks + start // _WORD * sets.kept_count + slots, word, real)
+def _count_failures(left: tl.tuple, failed: tl.tensor) -> None:
+    count = tl.sum(failed.to(tl.int32))
+    tl.atomic_add(left.tallies + 1, count.to(tl.int64), count > 0, sem="relaxed")
 
 
 @triton.jit
 def _duel(
-    rows: tl.tuple,
-    centers: tl.tuple,
-    parameters: tl.tensor,
-    count: tl.tensor,
-    words: tl.tensor,
-    marks: tl.tensor,
+    sets: tl.tuple,
+    lists: tl.tuple,
+    k: tl.tensor,
+    loose_centers: tl.tensor,
     out: tl.tensor,
+    left: tl.tuple,
     TILE: tl.constexpr,
+    CELLS: tl.constexpr,
+    MARKS: tl.constexpr,
 ) -> None:
-    """Each row meets its contenders in ascending order. One with too many stays undecided."""
-    slots = tl.program_id(0).to(tl.int64) * TILE.height + tl.arange(0, TILE.height)
-    read, zero = tl.minimum(slots, count - 1), tl.zeros([TILE.height], tl.float64)
-    number, ranks = tl.load(rows.numbers + read), tl.arange(0, _MOST_CONTENDERS)[None, :]
-    # Listing them first lets all rows measure their first at once, then their second, and so on.
-    found = tl.zeros([TILE.height], tl.int32)
-    chosen = tl.zeros([TILE.height, _MOST_CONTENDERS], tl.int32)
-    for position in range(0, words.to(tl.int32)):
-        word = tl.load(marks + position * count + read)
-        while tl.max((word != 0).to(tl.int32)) > 0:
-            lowest = word & (0 - word)
-            bit = (tl.abs(lowest.to(tl.float32)).to(tl.int32, bitcast=True) >> 23) - 127
-            here = (word != 0)[:, None] & (ranks == found[:, None])
-            chosen = tl.where(here, position * _WORD + bit[:, None], chosen)
-            found += (word != 0).to(tl.int32)
-            word = tl.where(found > _MOST_CONTENDERS, 0, word ^ lowest)
-    found = tl.where(found > _MOST_CONTENDERS, 0, found)
-    best, label = zero + float("inf"), tl.full([TILE.height], -1, tl.int32)
-    for rank in range(tl.max(found)):
-        center = tl.sum(tl.where(ranks == rank, chosen, 0), 1)
-        pair = (
-            side(rows, number),
-            side(centers, center.to(tl.int64)),
-            rows.columns,
-            parameters,
-            zero,
-        )
-        own = distance(pair, TILE)
-        better = (rank < found) & (own < best)
-        best, label = tl.where(better, own, best), tl.where(better, center, label)
-    tl.store(out + number, label, slots < count)
+    """All rows measure one contender at once, then their next, and so on. There are programs enough
+    for all rows, so that the host need not wait to hear how many are open."""
+    start, count = tl.program_id(0).to(tl.int64) * TILE.height, tl.load(left.tallies)
+    if start < count:
+        slot = start + tl.arange(0, TILE.height)
+        real = slot < count
+        row, cell = tl.load(left.rows + slot, real, 0), tl.load(left.cells + slot, real, 0)
+        cells = left.marks + tl.arange(0, MARKS)[:, None] * left.room + slot[None, :]
+        marks = tl.load(cells, real[None, :], 0)
+        best, label = tl.full([TILE.height], float("inf"), tl.float64), tl.zeros_like(row)
+        mark, unbounded = tl.max(marks, 0), tl.zeros([TILE.height], tl.int8)
+        while tl.max(mark) > 0:
+            center, live = _first_marked(mark), mark > 0
+            if CELLS:
+                center = on_list(lists, cell.to(tl.int64), tl.load(lists.lengths + cell), center, k)
+            center = tl.where(live, center, 0)
+            own = measure(sets, tl.where(live, row, 0), center, TILE)
+            better = live & ((own < best) | ((own == best) & (center < label)))
+            best, label = tl.where(better, own, best), tl.where(better, center, label)
+            unbounded |= tl.load(loose_centers + center, live, 0)
+            rest = mark & (mark - 1)
+            marks = tl.where(marks == mark, tl.where(rest & _BITS == 0, 0, rest), marks)
+            mark = tl.max(marks, 0)
+        tl.store(out + row, label, real & (unbounded == 0))
+        _count_failures(left, unbounded != 0)
+
+
+def two_nearest(rows: Rows, centers: Rows, second: bool = True) -> tuple[Array, Array, Array]:
+    """By the definition: each row's label, its distance, and if wanted that to the `second`."""
+    place, xp, screen, found = rows.place, rows.xp, exact_screen(rows.metric), []
+    # The kept side is copied, and here that is the stored rows themselves.
+    for block in blocks(len(rows), rows_within_budget(place, 8 * rows.columns + 32, len(rows))):
+        job = reduction(screen, encode(screen, rows[block]), encode(screen, centers))
+        # A few rows would keep a few programs busy for long, so they share the centres out.
+        parts = 1 if second else ceiling(_BUSY_PROGRAMS, job.sets.kept_blocks)
+        length = max(4, ceiling(len(centers), parts * job.tile.width)) * job.tile.width
+        shape = ceiling(len(centers), length), block.stop - block.start
+        out = [place.empty(shape, dtype) for dtype in (xp.int32, xp.float64, xp.float64)]
+        job.launch(_decide, shape[0], length, *out)
+        if shape[0] > 1:
+            winners = xp.argmin(out[1], axis=0, keepdims=True)
+            out[:2] = [xp.take_along_axis(table, winners, axis=0) for table in out[:2]]
+        found.append([table[0, :] for table in out])
+    labels, closest, runner_up = map(xp.concat, zip(*found, strict=True)) if found[1:] else found[0]
+    return labels, closest, runner_up
 
 
 @triton.jit
-def _decide(sets: tl.tuple, out: tl.tensor, TILE: tl.constexpr) -> None:
-    kept, _ = kept_rows(sets, TILE)
-    offsets = tl.arange(0, TILE.width)
+def _decide(
+    sets: tl.tuple,
+    length: tl.tensor,
+    labels: tl.tensor,
+    closest: tl.tensor,
+    runner_up: tl.tensor,
+    TILE: tl.constexpr,
+) -> None:
+    kept, part = kept_rows(sets, TILE)
+    held, offsets = hold(sets, kept, TILE), tl.arange(0, TILE.width)
     best = tl.full([TILE.height], float("inf"), tl.float64)
-    label = tl.zeros([TILE.height], tl.int32)
-    for start in range(0, sets.streamed_count.to(tl.int32), TILE.width):
-        distances = score_tile(sets, kept, start + offsets, TILE)
+    second, label = best, tl.zeros([TILE.height], tl.int32)
+    stop = tl.minimum((part + 1) * length, sets.streamed_count).to(tl.int32)
+    for start in range((part * length).to(tl.int32), stop, TILE.width):
+        distances = score_tile(sets, held, start + offsets, TILE)
+        distances = tl.where(start + offsets[None, :] < stop, distances, float("inf"))
         low = tl.min(distances, 1)
         first = tl.min(tl.where(distances == low[:, None], offsets[None, :], TILE.width), 1)
+        next_low = tl.min(tl.where(offsets[None, :] == first[:, None], float("inf"), distances), 1)
         label = tl.where(low < best, start + first, label)
+        second = tl.minimum(tl.minimum(second, next_low), tl.maximum(best, low))
         best = tl.minimum(best, low)
-    tl.store(out + kept, label, kept < sets.kept_count)
+    cell, real = part * sets.kept_count + kept, kept < sets.kept_count
+    tl.store(labels + cell, label, real)
+    tl.store(closest + cell, best, real)
+    tl.store(runner_up + cell, second, real)

@@ -1,6 +1,12 @@
-"""The reducers that walk a `Tree`. One warp takes one packet of queries through it, in the order
-that ``_cpu/walking.py`` explains, and scores leaves with exact tiles."""
+"""The reducers that walk a `Tree`. One program takes one packet of queries through it, in the order
+that ``_cpu/walking.py`` explains.
 
+Small leaves are scored exactly. Large ones are scored by `Tree.screen`, and each query then
+measures the pairs that are left open, one at a time.
+"""
+
+import math
+from dataclasses import replace
 from typing import NamedTuple
 
 import triton
@@ -8,26 +14,66 @@ import triton.language as tl
 
 from covey._backend.arrays import Array
 from covey.kernels._gpu.encode import encode
-from covey.kernels._gpu.launch import launch
-from covey.kernels._gpu.tiles import kept_rows, reduction, score_tile
+from covey.kernels._gpu.pairs import measure, pairing
+from covey.kernels._gpu.tiles import (
+    Shape,
+    greatest_score,
+    hold,
+    kept_rows,
+    least_length,
+    reduction,
+    score_tile,
+)
 from covey.kernels._portable.walks import link_in_rounds
-from covey.kernels._screens import exact_screen
-from covey.kernels._tree import PACKET, Packets, Tree
+from covey.kernels._screens import Bounds, Screen, exact_screen
+from covey.kernels._tree import PACKET, WIDE_LEAF, Packets, Tree
+
+_SHAPE = Shape(64, 64, 4, 1)
+_NO_ID = tl.constexpr(2**31 - 1)
 
 
-class Nodes(NamedTuple):
-    """A `Tree`, the range of tags in each of its nodes, and the queries' places in it."""
+class _Nodes(NamedTuple):
+    """A `Tree`, the range of tags and the least id in each node, and the queries' places in it."""
 
     low: Array
     high: Array
     low_tag: Array
     high_tag: Array
+    low_id: Array
     stretch: Array
     axes: int
     depth: int
     leaf: int
     coordinates: Array
     homes: Array
+
+
+class _Question(NamedTuple):
+    tags: Array  # a float64 for each point
+    ids: Array
+    loose_points: Array
+    own: Array  # a float64 for each query
+    reach: Array
+    loose_queries: Array
+    possible: float  # for a fixed radius: the greatest score that may be within it
+    certain: float  # and the greatest that must be
+    enough: float
+    k: int
+
+
+def _scores_within(screen: Screen, bounds: Bounds, radius: float) -> tuple[float, float]:
+    """`_Question.possible` and `certain`."""
+    if not screen.exact:
+        length = (radius ** (1 / bounds.power) * bounds.unit - bounds.error) / (1 + bounds.relative)
+        length = min(length, 1e15)
+        certain = length**bounds.root - 2 * bounds.blur if length > 0 else -math.inf
+        return bounds.ceiling(radius), certain
+    if screen.order == 2:  # the greatest square whose root rounds to no more than the radius
+        square = math.nextafter(radius * radius * (1 + 2.0**-50), math.inf)
+        while math.sqrt(square) > radius:
+            square = math.nextafter(square, 0)
+        radius = square
+    return radius, radius
 
 
 def _walk(
@@ -38,30 +84,43 @@ def _walk(
     own: Array,
     reach: Array,
     k: int = 1,
+    radius: float | None = None,
     enough: float = 0.0,
 ) -> tuple[Array, Array]:
-    """`tags` has a float64 for each point, and `own` and `reach` one for each query."""
-    place, xp, screen = tree.rows.place, tree.rows.xp, exact_screen(tree.rows.metric)
-    job = reduction(
-        screen, encode(screen, queries.rows), encode(screen, tree.points), height=PACKET
+    place, xp, metric = tree.rows.place, tree.rows.xp, tree.rows.metric
+    screen = tree.screen
+    if screen.exact or tree.leaf < WIDE_LEAF:
+        screen = exact_screen(metric)
+        if radius is not None and metric.name == "euclidean":
+            screen = replace(screen, metric=replace(metric, name="sqeuclidean"), order=2)
+    points = encode(screen, tree.points) if screen.exact else tree.encoded
+    asking = points if queries.rows is tree.rows else encode(screen, queries.rows)
+    job, bounds = (
+        reduction(screen, asking, points, _SHAPE, PACKET),
+        screen.bounds(asking, points.error),
     )
-    # An array with no elements has no address.
+
+    # An array with no elements has no address, and so the tags stand in for those never read.
     low, high, stretch, coordinates = (
         array if tree.axes else tags
         for array in (tree.low, tree.high, tree.stretch, queries.coordinates)
     )
+    ranges = *tree.ranges(tags), tree.id_ranges[0] if k > 1 else tags
     sizes = tree.axes, tree.depth, tree.leaf
-    nodes = Nodes(low, high, *tree.ranges(tags), stretch, *sizes, coordinates, queries.homes)
-    shape = len(queries.rows), k
-    values, ids = place.empty(shape, xp.float64), place.empty(shape, xp.int64)
-    launch(
+    nodes = _Nodes(low, high, *ranges, stretch, *sizes, coordinates, queries.homes)
+    loose = (tags, tags) if screen.exact else (points.loose, asking.loose)
+    limits = (0.0, 0.0) if radius is None else _scores_within(screen, bounds, radius)
+    question = _Question(tags, tree.ids, loose[0], own, reach, loose[1], *limits, enough, k)
+    stored, exact = pairing(queries.rows, tree.points)
+    values, ids = (place.empty((len(queries.rows), k), dtype) for dtype in (xp.float64, xp.int64))
+    job.launch(
         _walking,
-        job.sets.kept_blocks,
-        *(job.sets, nodes, tree.geometry, tags, tree.ids, own, reach, enough, k, values, ids),
-        warps=1,
-        TILE=job.tile,
+        1,
+        *(stored, bounds, nodes, tree.geometry, question, values, ids),
+        EXACT=exact._replace(in_fours=False),
         REDUCER=reducer,
         SLOTS=1 if k == 1 else max(16, triton.next_power_of_2(k)),
+        AXES=tree.axes and max(2, triton.next_power_of_2(tree.axes)),
     )
     return values, ids
 
@@ -85,39 +144,44 @@ def walk_count(
     place, xp = tree.rows.place, tree.rows.xp
     weights = place.full(len(tree), 1.0, xp.float64) if weights is None else weights
     own, reach = (place.full(len(queries.rows), value, xp.float64) for value in (0.0, radius))
-    return (
-        _walk("count", tree, queries, weights, own, reach, enough=float(enough))[0][:, 0] >= enough
-    )
+    found, _ = _walk("count", tree, queries, weights, own, reach, 1, float(radius), float(enough))
+    return found[:, 0] >= enough
 
 
 def walk_link(tree: Tree, radius: float, members: Array) -> Array:
-    xp = tree.rows.xp
+    xp, reach = tree.rows.xp, tree.rows.place.full(len(tree), radius, tree.rows.xp.float64)
+    everyone = tree.own()
 
-    def least_nearby(labels: Array, positions: Array) -> Array:
-        own = xp.take(labels, positions)
-        return _walk("least", tree, tree.own(positions), labels, own, xp.full_like(own, radius))[0][
-            :, 0
-        ]
+    def least_nearby(labels: Array) -> Array:
+        own = xp.where(members, labels, -1.0)  # no tag is lower, so the others ask nothing
+        return _walk("least", tree, everyone, labels, own, reach, 1, float(radius))[0][:, 0]
 
     return link_in_rounds(members, least_nearby)
 
 
 @triton.jit
 def _within_reach(
-    nodes: tl.tuple, geometry: tl.tuple, node: tl.tensor, rows: tl.tensor, reach: tl.tensor
+    nodes: tl.tuple, geometry: tl.tuple, node: tl.tensor, places: tl.tuple, reach: tl.tensor
 ) -> tl.tensor:
-    total = tl.zeros_like(reach)
-    for axis in range(nodes.axes):
-        x = tl.load(nodes.coordinates + rows * nodes.axes + axis).to(tl.float64)
-        at = node * nodes.axes + axis
-        gap = tl.maximum(tl.maximum(tl.load(nodes.low + at) - x, x - tl.load(nodes.high + at)), 0.0)
-        gap *= tl.load(nodes.stretch + axis)
-        summed = total + tl.where(geometry.order == 2, gap * gap, gap)
-        total = tl.where(geometry.order > 2, tl.maximum(total, gap), summed)
+    x, axis, stretch = places
+    at = node * nodes.axes + axis
+    below, above = tl.load(nodes.low + at) - x, x - tl.load(nodes.high + at)
+    gap = tl.where(below > 0, below, tl.where(above > 0, above, 0.0)) * stretch
     if geometry.power == 2:
         reach = tl.sqrt(reach)
     limit = reach * geometry.factor + geometry.slack
-    return total <= tl.where(geometry.order == 2, limit * limit, limit)
+    if geometry.order == 2:
+        near = tl.sum(gap * gap, 0) <= limit * limit
+    elif geometry.order == 1:
+        near = tl.sum(gap, 0) <= limit
+    else:
+        near = tl.sum((gap > limit[None, :]).to(tl.int32), 0) == 0
+    return near
+
+
+@triton.jit
+def _any(flags: tl.tensor) -> tl.tensor:
+    return tl.max(flags.to(tl.int32)) > 0
 
 
 @triton.jit
@@ -128,80 +192,179 @@ def _last(distances: tl.tensor, ids: tl.tensor) -> tl.tuple:
 
 
 @triton.jit
-def _first(distances: tl.tensor, ids: tl.tensor) -> tl.tuple:
-    distance = tl.min(distances, 1)
-    return distance, tl.min(tl.where(distances == distance[:, None], ids, 2**62), 1)
+def _first(scores: tl.tensor, names: tl.tensor, among: tl.tensor) -> tl.tuple:
+    """Each row's least (score, name) `among` those; `_NO_ID` if there is none."""
+    score = tl.min(tl.where(among, scores, float("inf")), 1)
+    return score, tl.min(tl.where(among & (scores == score[:, None]), names, _NO_ID), 1)
+
+
+@triton.jit
+def _limit(
+    reach: tl.tensor, bounds: tl.tuple, TILE: tl.constexpr, EXACT: tl.constexpr
+) -> tl.tensor:
+    """The greatest score of a pair within reach."""
+    if TILE.bytes == 8:
+        limit = reach
+    elif EXACT.formula == "ward":
+        limit = (reach * bounds.unit * bounds.unit * (0.5 + 2.0**-19)).to(tl.float32)
+    else:
+        length = tl.where(bounds.power == 2, tl.sqrt(reach), reach) * bounds.unit
+        limit = greatest_score(length.to(tl.float32), bounds)
+    return limit
+
+
+@triton.jit
+def _tally(own: tl.tensor, near: tl.tensor, tags: tl.tensor, REDUCER: tl.constexpr) -> tl.tensor:
+    if REDUCER == "count":
+        own += tl.sum(tl.where(near, tags, 0.0), 1)
+    else:
+        own = tl.minimum(own, tl.min(tl.where(near, tags, float("inf")), 1))
+    return own
+
+
+@triton.jit
+def _meet_within(
+    tile: tl.tuple,
+    stored: tl.tuple,
+    question: tl.tuple,
+    own: tl.tensor,
+    reach: tl.tensor,
+    TILE: tl.constexpr,
+    EXACT: tl.constexpr,
+    REDUCER: tl.constexpr,
+) -> tl.tensor:
+    """`own` after a tile, for a fixed radius."""
+    scores, near, rows, points, tags = tile
+    if TILE.bytes == 8:
+        own = _tally(own, near, tags, REDUCER)
+    else:
+        loose = tl.load(question.loose_queries + rows)[:, None] | tl.load(
+            question.loose_points + points
+        )
+        certain = near & (scores <= question.certain.to(tl.float32)) & (loose == 0)
+        own, near = _tally(own, certain, tags, REDUCER), near & ~certain
+        near &= own[:, None] < question.enough if REDUCER == "count" else tags < own[:, None]
+        while _any(near):
+            point = _first(scores, points, near)[1]
+            asked = point != _NO_ID
+            inside = asked & (measure(stored, rows, tl.where(asked, point, 0), EXACT) <= reach)
+            own = _tally(
+                own, inside[:, None], tl.load(question.tags + point, asked, 0.0)[:, None], REDUCER
+            )
+            near &= points != point[:, None]
+            near &= own[:, None] < question.enough if REDUCER == "count" else tags < own[:, None]
+    return own
+
+
+@triton.jit
+def _meet_nearest(
+    tile: tl.tuple,
+    stored: tl.tuple,
+    bounds: tl.tuple,
+    question: tl.tuple,
+    best: tl.tensor,
+    best_ids: tl.tensor,
+    TILE: tl.constexpr,
+    EXACT: tl.constexpr,
+) -> tl.tuple:
+    """The best so far after a tile. Each query takes its open pairs in order of their scores."""
+    scores, near, rows, points, _ = tile
+    names = tl.load(question.ids + points).to(tl.int32) if TILE.bytes == 8 else points
+    worst, worst_id = _last(best, best_ids)
+    going = _any(near)
+    while going:
+        distance, name = _first(scores, names, near)
+        asked, point_id = name != _NO_ID, name
+        if TILE.bytes < 8:
+            distance = measure(stored, rows, tl.where(asked, name, 0), EXACT)
+            point_id = tl.load(question.ids + name, asked, 0).to(tl.int32)
+        better = asked & ((distance < worst) | ((distance == worst) & (point_id < worst_id)))
+        leaving = better[:, None] & (best_ids == worst_id[:, None])
+        best = tl.where(leaving, distance[:, None].to(tl.float64), best)
+        best_ids = tl.where(leaving, point_id[:, None], best_ids)
+        worst, worst_id = _last(best, best_ids)
+        near &= (names != name[:, None]) & (scores <= _limit(worst, bounds, TILE, EXACT)[:, None])
+        if TILE.bytes == 8:  # then the later ones are no better
+            near &= better[:, None]
+        going = _any(near)
+    return best, best_ids, worst, worst_id
 
 
 @triton.jit
 def _walking(
     sets: tl.tuple,
+    stored: tl.tuple,
+    bounds: tl.tuple,
     nodes: tl.tuple,
     geometry: tl.tuple,
-    tags: tl.tensor,
-    point_ids: tl.tensor,
-    own_values: tl.tensor,
-    reaches: tl.tensor,
-    enough: tl.tensor,
-    k: tl.tensor,
+    question: tl.tuple,
     out: tl.tensor,
     out_ids: tl.tensor,
     TILE: tl.constexpr,
+    EXACT: tl.constexpr,
     REDUCER: tl.constexpr,
     SLOTS: tl.constexpr,
+    AXES: tl.constexpr,
 ) -> None:
     """With "count", tags are weights and `own` adds them up. With "least", `own` is the least tag
     met. With "nearest", points tagged `own` are left out."""
     kept, _ = kept_rows(sets, TILE)
+    count, k, held = sets.streamed_count.to(tl.int32), question.k, hold(sets, kept, TILE)
     rows, real = tl.minimum(kept, sets.kept_count - 1), kept < sets.kept_count
-    own, reach = tl.load(own_values + rows), tl.load(reaches + rows)
+    own, reach = tl.load(question.own + rows), tl.load(question.reach + rows)
     # The best so far, in no order. Free slots hold ids past the last, and unused ones never lose.
     slots = tl.arange(0, SLOTS)[None, :]
     best = tl.where(slots < k, reach[:, None], -1.0)
-    best_ids = tl.zeros([TILE.height, SLOTS], tl.int64) + sets.streamed_count + slots
+    best_ids = tl.zeros([TILE.height, SLOTS], tl.int32) + count + slots
+    worst_id = tl.max(best_ids, 1)
+    limit = _limit(reach, bounds, TILE, EXACT)
+    if REDUCER != "nearest":
+        limit = tl.zeros_like(limit) + question.possible.to(limit.dtype)
+    if AXES > 0:
+        every = tl.arange(0, AXES)[:, None]
+        axis = tl.minimum(every, nodes.axes - 1)
+        x = tl.load(nodes.coordinates + rows[None, :] * nodes.axes + axis).to(tl.float64)
+        places = x, axis, tl.load(nodes.stretch + every, every < nodes.axes, 0.0)
 
-    home = tl.min(tl.load(nodes.homes + rows))
-    step, height = (home * 0 + 1) << nodes.depth, home * 0
-    leaves = step
+    home, depth = tl.min(tl.load(nodes.homes + rows)).to(tl.int32), nodes.depth.to(tl.int32)
+    step, height, leaf = (home * 0 + 1) << depth, home * 0, nodes.leaf.to(tl.int32)
     while step > 0:
         node = step ^ (home >> height)
         low_tag, high_tag = tl.load(nodes.low_tag + node), tl.load(nodes.high_tag + node)
         if REDUCER == "count":
-            wanted = own < tl.where(low_tag <= high_tag, enough, 0.0)
+            wanted = own < tl.where(low_tag <= high_tag, question.enough, 0.0)
         elif REDUCER == "least":
             wanted = low_tag < own
         else:
             wanted = (low_tag < own) | (high_tag > own)
-        wanted &= real & _within_reach(nodes, geometry, node, rows, reach)
-        enter = tl.max(wanted.to(tl.int32)) > 0
-        begin = (node - leaves) * nodes.leaf
-        end = tl.where(
-            enter & (height == 0), tl.minimum(begin + nodes.leaf, sets.streamed_count), begin
-        )
+        if SLOTS > 1:  # among many copies, only lower ids can do better
+            wanted &= (reach > 0) | (tl.load(nodes.low_id + node) < worst_id)
+        if AXES > 0:
+            wanted &= _within_reach(nodes, geometry, node, places, reach)
+        wanted &= real
+        enter, begin = _any(wanted), (node ^ 1 << depth) * leaf
+        end = tl.where(enter & (height == 0), tl.minimum(begin + leaf, count), begin)
         for start in range(begin, end, TILE.width):
-            points = tl.arange(0, TILE.width).to(tl.int64) + start
-            distances = score_tile(sets, kept, points, TILE)
-            near = (distances <= reach[:, None]) & (points[None, :] < end) & real[:, None]
-            tag = tl.load(tags + points, points < end, 0.0)[None, :]
-            if REDUCER == "count":
-                own += tl.sum(tl.where(near, tag, 0.0), 1)
-            elif REDUCER == "least":
-                own = tl.minimum(own, tl.min(tl.where(near, tag, float("inf")), 1))
-            else:
-                ids = tl.load(point_ids + points, points < end, 0)[None, :]
-                distances = tl.where(near & (tag != own[:, None]), distances, float("inf"))
-                going = tl.min(distances) < float("inf")
-                while going:
-                    distance, point = _first(distances, ids)
-                    worst, worst_id = _last(best, best_ids)
-                    better = (distance < worst) | ((distance == worst) & (point < worst_id))
-                    better &= distance < float("inf")
-                    leaving = better[:, None] & (best_ids == worst_id[:, None])
-                    best = tl.where(leaving, distance[:, None], best)
-                    best_ids = tl.where(leaving, point[:, None], best_ids)
-                    distances = tl.where(ids == point[:, None], float("inf"), distances)
-                    going = tl.max(better.to(tl.int32)) > 0
-                reach = tl.max(best, 1)
+            numbers = start + tl.arange(0, TILE.width)
+            scores, points = score_tile(sets, held, numbers, TILE), tl.minimum(numbers, end - 1)
+            if TILE.bytes < 8 and EXACT.formula == "ward":
+                share = tl.load(stored.query_extra + rows).to(tl.float32)[:, None]
+                length = least_length(scores, bounds)
+                scores = (
+                    length * length / (share + tl.load(stored.point_extra + points).to(tl.float32))
+                )
+            if _any(wanted & (tl.min(scores, 1) <= limit)):
+                tags = tl.load(question.tags + points)[None, :]
+                near = (scores <= limit[:, None]) & (numbers[None, :] < end) & wanted[:, None]
+                if REDUCER == "nearest":
+                    tile = scores, near & (tags != own[:, None]), rows, points[None, :], tags
+                    best, best_ids, reach, worst_id = _meet_nearest(
+                        tile, stored, bounds, question, best, best_ids, TILE, EXACT
+                    )
+                    limit = _limit(reach, bounds, TILE, EXACT)
+                else:
+                    tile = scores, near, rows, points[None, :], tags
+                    own = _meet_within(tile, stored, question, own, reach, TILE, EXACT, REDUCER)
         if enter & (height > 0):
             step, height = 2 * step, height - 1
         else:
@@ -212,10 +375,10 @@ def _walking(
 
     if REDUCER == "nearest":
         for rank in range(k):
-            worst, worst_id = _last(best, best_ids)
-            found, cell = worst_id < sets.streamed_count, kept * k + (k - 1 - rank)
+            worst, last_id = _last(best, best_ids)
+            found, cell = last_id < count, kept * k + (k - 1 - rank)
             tl.store(out + cell, tl.where(found, worst, float("inf")), real)
-            tl.store(out_ids + cell, tl.where(found, worst_id, -1), real)
-            best = tl.where(best_ids == worst_id[:, None], -1.0, best)
+            tl.store(out_ids + cell, tl.where(found, last_id, -1), real)
+            best = tl.where(best_ids == last_id[:, None], -1.0, best)
     else:
         tl.store(out + kept, own, real)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from covey._backend.arrays import Array, blocks, namespace, place_of
 from covey._backend.operations import group_minima
 from covey.kernels._portable.tiles import tile, tile_rows
+from covey.kernels._tiers import tier_at
 from covey.kernels._tree import Packets, Tree
 
 
@@ -97,26 +98,25 @@ def walk_count(
     return xp.concat(totals) >= enough
 
 
-def link_in_rounds(members: Array, least_nearby: Callable[[Array, Array], Array]) -> Array:
+def link_in_rounds(members: Array, least_nearby: Callable[[Array], Array]) -> Array:
     """`walk_link` from a reducer that needs no shared state. Given labels, infinite for
-    non-members, and the members' positions, it returns the least label within reach of each."""
-    place = place_of(members)
-    xp, roots, (positions,) = place.xp, place.arange(members.shape[0]), place.xp.nonzero(members)
-    while positions.shape[0]:
-        labels = xp.where(members, xp.astype(roots, xp.float64), math.inf)
-        own = xp.take(roots, positions)
-        least = xp.minimum(least_nearby(labels, positions), xp.take(labels, positions))
-        if xp.all(own == (least := xp.astype(least, xp.int64))):
-            break
-        roots = xp.take(components(members.shape[0], own, least), roots)
-    return roots
+    non-members, it returns the least label within reach of each member."""
+    place, count = place_of(members), members.shape[0]
+    xp, roots = place.xp, place.arange(count)
+    while True:
+        own = xp.astype(roots, xp.float64)
+        least = xp.minimum(least_nearby(xp.where(members, own, math.inf)), own)
+        least = xp.astype(xp.where(members, least, own), xp.int64)
+        if xp.all(least == roots):
+            return roots
+        roots = xp.take(tier_at(place).components(count, roots, least), roots)
 
 
 def walk_link(tree: Tree, radius: float, members: Array) -> Array:
     xp = tree.rows.xp
 
-    def least_nearby(labels: Array, positions: Array) -> Array:
-        parts = _distances(tree, tree.own(positions))
+    def least_nearby(labels: Array) -> Array:
+        parts = _distances(tree, tree.own())
         return xp.concat(
             [xp.min(xp.where(d <= radius, labels, math.inf), axis=1) for _, d in parts]
         )
