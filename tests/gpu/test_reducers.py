@@ -5,10 +5,15 @@ from unittest import mock
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.cluster import hierarchy
 from support import oracle
+from support.data import blobs
 
-from covey.kernels import assign
+from covey.cluster import _linkage, linkage
+from covey.kernels import Assigner, Metric, assign, prepare
 from covey.metrics import silhouette_samples
 
 pytestmark = pytest.mark.backends("interpreter", "cupy")
@@ -47,3 +52,91 @@ def test_silhouettes_are_summed_from_tiles_as_wide_as_the_rows(screened, rng, dt
     )
     tiles = [dict(call.args[0].constants).get("TILE") for call in run.call_args_list]
     assert {tile.bytes for tile in tiles if tile} == {width}
+
+
+def gpu(module):
+    return importlib.import_module(f"covey.kernels._gpu.{module}")
+
+
+@settings(max_examples=25)
+@given(
+    seed=st.integers(0, 2**32),
+    width=st.sampled_from([1, 30, 513, 1100]),
+    dtype=st.sampled_from(["f4", "f8"]),
+    ties=st.booleans(),
+)
+def test_the_lowest_values_go_by_value_and_then_position(backend, seed, width, dtype, ties):
+    rng = np.random.default_rng(seed)
+    choices = [-3, -0.0, 0.0, 1e-40, 2, np.inf]
+    table = (rng.choice(choices, (3, width)) if ties else rng.normal(size=(3, width))).astype(dtype)
+    count, order = int(rng.integers(1, min(width, 40) + 1)), table.argsort(axis=1, stable=True)
+    assert_array_equal(
+        backend.get(gpu("selection").smallest(backend(table), count)), order[:, :count]
+    )
+
+    count, floor = int(rng.integers(1, width + 1)), backend(np.full(3, np.inf))
+    positions, _ = backend.get(gpu("selection").lowest(backend(table), count, floor))
+    assert_array_equal(positions, np.sort(order[:, :count]))
+    assert_array_equal(backend.get(floor), np.sort(table)[:, count:].min(1, initial=np.inf))
+
+
+@settings(max_examples=12)
+@given(
+    seed=st.integers(0, 2**32), groups=st.sampled_from([1, 3, 40]), share=st.sampled_from([0, 0.3])
+)
+def test_sums_of_uneven_groups_and_of_the_rows_that_moved(backend, seed, groups, share):
+    rng = np.random.default_rng(seed)
+    X, weights = rng.integers(-9, 9, (700, 3)).astype("f4"), rng.integers(4, size=700) * 1.0
+    earlier = (groups * rng.random(700) ** 6).astype("i4")
+    labels = np.where(rng.random(700) < share, rng.integers(groups, size=700), earlier).astype("i4")
+    origins = rng.integers(3, size=(groups, 3)) * 1.0
+
+    def sums(own):
+        return np.eye(groups)[own].T @ (np.c_[X - origins[own], np.ones(700)] * weights[:, None])
+
+    arrays = list(map(backend, (X, labels, weights, origins)))
+    assert_array_equal(backend.get(gpu("sums").group_sums(*arrays, None)), sums(labels))
+    moves = backend.get(gpu("sums").group_sums(*arrays, backend(earlier)))
+    assert_array_equal(moves, sums(labels) - sums(earlier))
+
+
+@pytest.mark.parametrize("metric", ["sqeuclidean", "cosine"])
+def test_cells_serve_for_any_later_centres(screened, rng, monkeypatch, metric):
+    monkeypatch.setattr(gpu("cells"), "_LEAST_CENTERS", 0)
+    monkeypatch.setattr(gpu("cells"), "_WORTH", 0)
+    X = blobs(rng, 500, 6, centers=5, spread=30)
+    X[3] *= 1e5
+    parsed = Metric.parse(metric, 6)
+    assigner = Assigner(prepare(screened(X), parsed))
+    crowded = X[:300] + rng.normal(size=(300, 6)) * 1e-3
+    for centers in (X[5:15], X[5:15], X[:90], np.r_[crowded, X[9] + crowded / 1e4], X[20:22] * 1e3):
+        with launched() as run:
+            labels = screened.get(assigner.labels(prepare(screened(centers), parsed)))
+        assert_array_equal(labels, oracle.distances(X, centers, metric).argmin(1))
+    assert any(dict(call.args[0].constants).get("CELLS") for call in run.call_args_list)
+
+
+@pytest.mark.parametrize("spread", [3, 1e5])
+def test_ward_s_method_by_screened_walks(screened, rng, monkeypatch, spread):
+    monkeypatch.setattr(_linkage, "_WORK_FOR_ROUNDS", 0)
+    X = blobs(rng, 80, 9, spread=spread)
+    with launched() as run:
+        found = screened.get(linkage(screened(X), "ward"))
+    assert_allclose(found, hierarchy.linkage(X, "ward"), rtol=1e-9)
+    assert any(call.args[0].kernel.fn.__name__ == "_walking" for call in run.call_args_list)
+
+
+@pytest.mark.parametrize("method", ["average", "complete", "weighted"])
+def test_merging_in_a_matrix(backend, rng, method):
+    X = rng.normal(size=(25, 3))
+    assert_allclose(
+        backend.get(linkage(backend(X), method)), hierarchy.linkage(X, method), rtol=1e-12
+    )
+
+
+@pytest.mark.parametrize(("bad", "name"), [(np.nan, "NaN"), (-np.inf, "infinity")])
+def test_the_one_pass_check_misses_no_value(backend, bad, name):
+    X = np.ones((11_000, 3), "f4")
+    X[-1, -1] = bad
+    with pytest.raises(ValueError, match=f"{name} at row 10999"):
+        assign(backend(X), backend(X[:2]))

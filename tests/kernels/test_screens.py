@@ -1,6 +1,5 @@
 """Screens may only exclude what they can prove, on data built to defeat them."""
 
-import sys
 
 import numpy as np
 import pytest
@@ -130,8 +129,7 @@ def test_large_searches_with_a_probe_and_several_spans(screened, rng, kind):
 
 
 @pytest.mark.backends("interpreter")
-def test_group_minima_fold_through_several_levels(screened, rng, monkeypatch):
-    monkeypatch.setitem(vars(sys.modules["covey.kernels._gpu.shortlist"]), "_WIDEST_PICK", 64)
+def test_a_list_narrows_from_bundles_to_groups_to_points(screened, rng):
     X = rng.integers(0, 60, (5001, 2))
     for k in (1, 2):
         found = screened.get(knn(screened(X[-17:]), screened(X), k))

@@ -19,6 +19,7 @@ from covey.kernels import (
     knn,
     prepare,
 )
+from covey.kernels._tiers import portable_tier, tier_at
 from covey.kernels._tree import Tree
 
 
@@ -100,6 +101,27 @@ def test_other_metrics_and_weights(pruned, rng, metric):
 @pytest.mark.parametrize(("kind", "columns"), [("noise", 2), ("integers", 2), ("far clusters", 33)])
 def test_small_cases_on_the_slow_back_ends(pruned, rng, kind, columns):
     check_all_walks(pruned, HARD[kind](rng, 40 if columns > 2 else 101, columns).astype("f4"), rng)
+
+
+@pytest.mark.backends("interpreter")
+@pytest.mark.parametrize(
+    ("kind", "metric"),
+    [
+        ("outliers", "euclidean"),
+        ("lattice", "sqeuclidean"),
+        ("zero rows", "cosine"),
+        ("integers", "manhattan"),
+    ],
+)
+def test_screened_walks_in_the_interpreter(screened, rng, kind, metric):
+    check_all_walks(screened, HARD[kind](rng, 70, 9), rng, metric)
+
+
+@pytest.mark.backends(*TUNED)
+def test_boxes_of_more_leaves_than_one_launch_takes(backend, rng):
+    X, leaves = rng.normal(size=(1500, 2)), 1024
+    found = backend.get(tier_at(backend.place).boxes(backend(X), 2, leaves))
+    assert_array_equal(np.array(found)[:, 1:], np.array(portable_tier().boxes(X, 2, leaves))[:, 1:])
 
 
 @pytest.mark.backends(*TUNED)
