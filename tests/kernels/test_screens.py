@@ -1,6 +1,5 @@
 """Screens may only exclude what they can prove, on data built to defeat them."""
 
-
 import numpy as np
 import pytest
 from hypothesis import given, settings

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from support import reference
 from support.backends import QUICK
+from support.data import blobs
 
 import covey
 from covey.linear import LinearRegression, _least_squares
@@ -91,6 +92,32 @@ def test_more_columns_than_rows(rng):
         model.coef_, np.linalg.lstsq(X - X.mean(axis=0), y - y.mean(), 1e-10)[0], atol=1e-12
     )
     assert (model.rank_, model.df_residual_, model.r_squared_) == (19, 0, 1)
+
+
+WIDE = {
+    "noise": lambda rng, noise: noise,
+    "copies": lambda rng, noise: noise[rng.integers(9, size=len(noise))],
+    "one copy": lambda rng, noise: noise[np.maximum(np.arange(len(noise)), 1)],
+    "nearly copies": lambda rng, noise: noise[rng.integers(9, size=len(noise))] + 1e-7 * noise,
+    "far apart": lambda rng, noise: blobs(rng, *noise.shape, centers=9, spread=1e3),
+    "unlike scales": lambda rng, noise: noise * np.geomspace(1, 1e3, noise.shape[1]),
+}
+
+
+@pytest.mark.parametrize("shape", [(70, 200), (250, 620)])
+@pytest.mark.parametrize("kind", WIDE)
+def test_each_way_to_factor_a_wide_table_gives_the_shortest_solution(rng, kind, shape):
+    X, y = WIDE[kind](rng, rng.normal(size=shape)), rng.normal(size=shape[0])
+    centred, model = X - X.mean(axis=0), LinearRegression().fit(X, y)
+    expected, _, rank, _ = np.linalg.lstsq(centred, y - y.mean(), 1e-12)
+    assert model.rank_ == rank
+    error = 1e-5 if kind == "nearly copies" else 1e-9  # its condition number is near 1e8
+    assert_allclose(model.coef_, expected, atol=error * abs(expected).max())
+    singular = np.linalg.svd(centred / np.linalg.norm(centred, axis=0), compute_uv=False)
+    assert_allclose(model.singular_, singular[:-1], atol=1e-12)
+    assert np.isnan(model.standard_errors_).all()
+    with covey.config(threads=1):
+        assert (LinearRegression().fit(X, y).coef_ == model.coef_).all()
 
 
 def test_one_row_and_a_constant_target():

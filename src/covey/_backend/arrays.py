@@ -113,7 +113,7 @@ def place_of(values: Any) -> Place:
     """Where `values` live. Lists, scalars, data frames and Dask's handles are on the host."""
     if isinstance(values, np.ndarray | np.generic):
         return HOST
-    if xp := _cupy_namespace(type(values)):
+    if xp := _cupy_namespace(values.__class__):
         return Place(xp, values.device)
     if is_sparse(values):
         return place_of(getattr(values, "data", None))

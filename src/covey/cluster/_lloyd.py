@@ -55,8 +55,8 @@ def lloyd(
     """Stops when no row moves, or the centres' summed squared shift is at most `least_shift`."""
     xp, spherical = data.place.xp, data.metric.name == "cosine"
     history: list[Iteration] = []
-    assigned = sums = origins = floor = None  # `assigned` are the centres that the labels are for
-    afresh = True
+    assigned = sums = origins = None  # `assigned` are the centres that the labels are for
+    afresh, floor = True, np.zeros(0)
     for iteration in range(1, max_iter + 1):
         report("Moving the centres", iteration - 1, max_iter)
         origins = origins_for(data, centers, origins) if afresh else origins

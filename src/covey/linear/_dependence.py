@@ -13,6 +13,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from covey._backend.arrays import HostArray
+from covey.linear._factors import row_gram
 
 _ALIKE = 16.0  # the ratio of columns' lengths, up to which rounding in one harms no other
 
@@ -26,8 +27,8 @@ class Settled(NamedTuple):
 class Span(NamedTuple):
     """Of the rows, once the columns are centred and have length 1."""
 
-    directions: HostArray  # the right singular vectors that count, as columns
-    singular_values: HostArray
+    directions: HostArray  # an orthonormal basis, as columns
+    root: HostArray  # of the inverse Gram matrix, in the columns' own units
     noise: float  # the greatest singular value that rounding could give
     lengths: HostArray  # that the columns had
 
@@ -36,8 +37,9 @@ def settle(span: Span, slopes: HostArray, means: HostArray, weight: float) -> Se
     """Of all the solutions that fit as `slopes` do, the shortest in the columns' own units."""
     varies, slopes = span.lengths > 0, slopes.copy()
     determined, at_zero = varies.copy(), not means[~varies].any()
-    if len(span.singular_values) < np.count_nonzero(varies):
-        own = span._replace(directions=span.directions[varies], lengths=span.lengths[varies])
+    if span.directions.shape[1] < np.count_nonzero(varies):
+        some = slice(None) if varies.all() else varies
+        own = Span(span.directions[some], span.root[some], span.noise, span.lengths[some])
         sure = np.vecdot(own.directions, own.directions).max() < 1 - 1e-6
         alike = own.lengths.max() < _ALIKE * own.lengths.min()
         way = _all_together if sure and alike else _group_by_group
@@ -52,7 +54,7 @@ def _all_together(span: Span, slopes: HostArray, origin: HostArray) -> Settled:
     """The quick way, for the usual table with more columns than rows."""
     rows = span.directions * span.lengths[:, None]
     beyond = np.linalg.norm(origin - span.directions @ (span.directions.T @ origin))
-    slopes = rows @ np.linalg.solve(rows.T @ rows, rows.T @ slopes)
+    slopes = rows @ np.linalg.solve(row_gram(rows.T), rows.T @ slopes)
     return Settled(
         slopes, np.zeros(len(rows), bool), bool(beyond <= 1e-6 + 1e-10 * np.linalg.norm(origin))
     )
@@ -67,7 +69,8 @@ def _group_by_group(span: Span, slopes: HostArray, origin: HostArray) -> Settled
     terms = np.zeros((count, rank))  # each column in terms of the basic ones
     terms[basic], terms[spare] = np.eye(rank), solve_triangular(leading, triangle[:, rank:]).T
     on_basic = terms.T @ (slopes * lengths)
-    magnified = np.linalg.norm(solve_triangular(leading, turn.T / span.singular_values), axis=1)
+    inverse = turn.T @ (span.directions.T @ (span.root * lengths))
+    magnified = np.linalg.norm(solve_triangular(leading, inverse), axis=1)
     terms[spare] *= np.abs(terms[spare]) > np.minimum(span.noise * magnified, 1e-5)
 
     columns, of = np.nonzero(terms)

@@ -14,18 +14,16 @@ import numpy as np
 from scipy.linalg.lapack import dtrtri
 
 from covey._backend.arrays import HostArray
-from covey._backend.threads import parallel_map, serial_blas, thread_count
+from covey._backend.threads import serial_blas
 from covey._blocks import Dataset
 from covey.linear._dependence import Span, settle
 from covey.linear._design import Design
+from covey.linear._factors import HARMLESS, SMALL, factors, together
 from covey.linear._precise import Pair, power_of_two
 
 _EPS = np.finfo(np.float64).eps
-_SMALL = 10_000  # cells, up to which QR costs next to nothing
-_MANY_COLUMNS = 200
 _WELL_CONDITIONED = 1e-5  # the Gram matrix's least eigenvalue over its greatest
 _UNRESOLVED = 1e-13  # likewise: an eigenvalue that the Gram matrix cannot tell from 0
-_HARMLESS = 300.0  # the most that one pass may magnify rounding by, which leaves 13 digits
 
 
 class Solution(NamedTuple):
@@ -69,9 +67,9 @@ def _from_gram(design: Design, gram: HostArray) -> tuple[_Centred, HostArray] | 
     if not varies.any():
         return None
     correlations = (centred[:d, :d] / units / units.T)[np.ix_(varies, varies)]
-    workers = thread_count() if d >= _MANY_COLUMNS else 1
-    tasks: list[Callable[..., Any]] = [np.linalg.eigvalsh, _inverse_root]
-    values, inverse = parallel_map(lambda task: task(correlations), tasks, workers)
+    values, inverse = together(
+        4 * d**3, lambda: np.linalg.eigvalsh(correlations), lambda: _inverse_root(correlations)
+    )
     if inverse is not None and values[0] >= _WELL_CONDITIONED * values[-1]:
         singular, axes, noise = np.sqrt(values[::-1]), np.eye(d)[:, varies], 0.0
         root, rank = np.zeros(axes.shape), len(values)
@@ -106,6 +104,19 @@ def _measured(
     return np.sqrt(np.abs(squares[::-1])), directions @ turn[:, ::-1]
 
 
+def _stored_rounding(
+    design: Design, weight: float, means: HostArray, lengths: HostArray
+) -> HostArray:
+    """Of each column, once it has length 1."""
+    d = design.d
+    units = np.where(lengths[:d] > 0, lengths[:d], np.inf)
+    return design.eps * np.hypot(1, (design.origins[0] + means[:d]) * weight**0.5 / units)
+
+
+def _factor_rounding(design: Design, singular: HostArray) -> float:
+    return float(_EPS * (16 + design.d + design.rows**0.5) * singular.max(initial=0))
+
+
 def _above_rounding(
     design: Design,
     weight: float,
@@ -116,11 +127,9 @@ def _above_rounding(
 ) -> tuple[HostArray, float]:
     """Which directions stand above the rounding of the stored values and of the factor; and the
     greatest singular value that rounding could give."""
-    d = design.d
-    units = np.where(lengths[:d] > 0, lengths[:d], np.inf)
-    stored = design.eps * np.hypot(1, (design.origins[0] + means[:d]) * weight**0.5 / units)
+    stored = _stored_rounding(design, weight, means, lengths)
     noise = np.minimum(np.sqrt(stored**2 @ directions**2), 1e-3)
-    factored = _EPS * (16 + d + design.rows**0.5) * singular.max(initial=0)
+    factored = _factor_rounding(design, singular)
     real = singular > noise + factored
     return real, factored + singular[~real].max(initial=0)
 
@@ -141,26 +150,24 @@ def _from_triangle(design: Design) -> tuple[_Centred, HostArray]:
         weight, means, rest = triangle[0, 0] ** 2, triangle[0, 1:] / triangle[0, 0], rest[1:]
     lengths = np.linalg.norm(rest, axis=0)
     scaled = rest[:, :d] / np.where(lengths[:d] > 0, lengths[:d], 1)
-    directions, singular, left = _svd(scaled.T)
     units = np.where(lengths[:d] > 0, lengths[:d], np.inf)
-    real, dropped = _above_rounding(design, weight, means, lengths, singular, directions)
-    directions, projections = directions.compress(real, axis=1), left[real] @ rest[:, d:]
-    root = directions * (1 / singular[real])
+    stored = _stored_rounding(design, weight, means, lengths)
+
+    def resolved(values: HostArray) -> bool:
+        return bool(values[-1] > min(stored.max(), 1e-3) + _factor_rounding(design, values))
+
+    singular, directions, root, left = factors(scaled, resolved)
+    if root is None:
+        assert left is not None
+        counted = singular[: len(left)]
+        real, dropped = _above_rounding(design, weight, means, lengths, counted, directions)
+        directions, projections = directions.compress(real, axis=1), left[real] @ rest[:, d:]
+        root = directions * (1 / (counted := counted[real]))
+    else:
+        counted, dropped, projections = singular, _factor_rounding(design, singular), rest[:, d:]
     root *= 1 / units[:, None]
-    kept = _Centred(weight, means, lengths, singular[real], directions, root, projections, dropped)
+    kept = _Centred(weight, means, lengths, counted, directions, root, projections, dropped)
     return kept, singular
-
-
-def _svd(matrix: HostArray) -> tuple[HostArray, HostArray, HostArray]:
-    """If it is tall and well conditioned, its small Gram matrix gives this several times as
-    fast."""
-    if matrix.size > _SMALL and matrix.shape[0] > 2 * matrix.shape[1]:
-        values, vectors = np.linalg.eigh(matrix.T @ matrix)
-        if _HARMLESS * values[0] > values[-1]:
-            singular, vectors = np.sqrt(values[::-1]), vectors[:, ::-1]
-            return matrix @ (vectors / singular), singular, vectors.T
-    left, singular, right = np.linalg.svd(matrix, full_matrices=False)
-    return left, singular, right
 
 
 def least_squares(data: Dataset, intercept: bool, check: Callable[[], None]) -> Solution:
@@ -169,7 +176,7 @@ def least_squares(data: Dataset, intercept: bool, check: Callable[[], None]) -> 
     with serial_blas():
         with np.errstate(invalid="ignore", over="ignore"):
             design = Design(data, intercept)
-            gram = design.gram() if n > d and n * d > _SMALL else None
+            gram = design.gram() if n > d and n * d > SMALL else None
         if (
             gram is None
             or not 1e-200 < np.abs(gram[1 : d + 1, 1:]).max() <= np.abs(gram).max() < 1e200
@@ -178,7 +185,7 @@ def least_squares(data: Dataset, intercept: bool, check: Callable[[], None]) -> 
         quick = None if gram is None else _from_gram(design, gram)
         problem, singular = quick or _from_triangle(design)
         center, root = design.origins[0] + problem.means[:d], problem.root
-        span = Span(problem.directions, problem.singular_values, problem.noise, problem.lengths[:d])
+        span = Span(problem.directions, root, problem.noise, problem.lengths[:d])
         slopes, determined, at_zero = settle(
             span, root @ problem.projections, center, design.weight
         )
@@ -212,7 +219,7 @@ def _refined(
         # the way from the data to the intercept.
         remoteness = np.abs(design.origins[0] + means[:d]) * design.weight**0.5 / problem.units
         growth = (singular[0] / singular[-1]) ** 2 * max(1, remoteness.max() / 8)
-        if growth <= _HARMLESS and (growth * totals <= _HARMLESS * left).all():
+        if growth <= HARMLESS and (growth * totals <= HARMLESS * left).all():
             return Pair(solution.high, 0 * solution.high), left
     for _ in range(1 if problem.singular_values.min(initial=1) > 1e-4 else 3):
         products, squares = design.residual_sums(solution.high, sizes)

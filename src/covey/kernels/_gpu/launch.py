@@ -49,7 +49,7 @@ class Variant(NamedTuple):
 
 
 @functools.cache
-def _type(kind: type, dtype: Any) -> str:
+def _type(kind: Any, dtype: Any) -> str:
     if issubclass(kind, int | float):
         return "i64" if issubclass(kind, int) else "fp64"
     return _POINTERS[str(dtype).rpartition(".")[2]]
@@ -68,7 +68,7 @@ def launch(
         leaves: list[Any] = []
         for form, argument in zip(forms, arguments, strict=True):
             leaves += argument if form else [argument]
-        types = tuple([_type(type(leaf), getattr(leaf, "dtype", None)) for leaf in leaves])
+        types = tuple([_type(leaf.__class__, getattr(leaf, "dtype", None)) for leaf in leaves])
         run(Variant(kernel, forms, types, (*constants.items(),), warps, stages), programs, leaves)
 
 
@@ -138,7 +138,7 @@ def build(variant: Variant, capability: int) -> Any:
         for field, kind in enumerate(kinds if form else [kinds])
         if kind == "*fp16"
     }
-    sizes = [value.bytes for _, value in variant.constants if isinstance(value, tuple)]
+    sizes = [value.bytes for _, value in variant.constants if hasattr(value, "bytes")]
     options = {
         "num_warps": variant.warps,
         "num_stages": variant.stages,

@@ -65,9 +65,8 @@ def nearest(screen: Screen, rows: Encoded, centers: Encoded, bounds: Bounds, out
     lists = lists_for(screen, rows, centers, bounds) if cells else Lists(out, out, out, out)
     job = job.keeping(count, lists.lengths.shape[0]) if cells else job
     marks = job.tile.width // GROUP.value * _MARKS.value
-    shapes = count, count, (marks, count)
-    tables = (place.empty(shape, xp.int32) for shape in shapes)
-    left = _Open(place.full(2, 0, xp.int64), *tables, count)
+    numbers, of_cells, table = (place.empty(s, xp.int32) for s in (count, count, (marks, count)))
+    left = _Open(place.full(2, 0, xp.int64), numbers, of_cells, table, count)
     job.launch(_screen, 1, bounds, lists, rows.loose, centers.loose, out, left, CELLS=cells)
 
     sets, tile = pairing(rows.rows, centers.rows)

@@ -39,7 +39,7 @@ _QUERIES, _MEMBERS = 16, 64
 def shortlist(screen: Screen, queries: Encoded, points: Encoding, size: int) -> tuple[Array, Array]:
     place, xp, n = queries.rows.place, queries.rows.xp, len(points)
     floor = place.full(len(queries.rows), math.inf, xp.float64)
-    by_point, best = screen.precision is Precision.PRODUCT, []
+    by_point, best = screen.precision is Precision.PRODUCT, list[Array]()
     for span in points.spans:
         found, scores = _best_groups(screen, queries, some := points[span], size, floor)
         if by_point:

@@ -79,7 +79,7 @@ class Reduction(NamedTuple):
 
     def launch(self, kernel: Any, parts: int, *arguments: Any, **constants: Any) -> None:
         """Run `parts` programs for each block of kept rows."""
-        options = {"warps": self.warps, "stages": self.stages, "TILE": self.tile}
+        options: dict[str, Any] = {"warps": self.warps, "stages": self.stages, "TILE": self.tile}
         launch(kernel, self.sets.kept_blocks * parts, self.sets, *arguments, **options, **constants)
 
     def keeping(self, count: int, blocks: int = 0) -> "Reduction":
