@@ -235,7 +235,7 @@ class SortedColumns:
         parts, on_device = self.parts if consume else list(self.parts), self.place.put(starts)
 
         def move(index: int) -> None:
-            parts[index] = tier.regroup(parts[index], groups, on_device)
+            parts[index] = tier.regroup(parts[index], self.starts, groups, on_device)
 
         self._each(move)
         return SortedColumns(parts, starts)

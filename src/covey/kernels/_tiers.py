@@ -178,8 +178,9 @@ class Tier(Protocol):
         """Per column and group: the best score; the position of the first row above that cut; where
         the missing cells begin; and whether the cut is reversed."""
 
-    def regroup(self, block: "Block", groups: Array, starts: Array) -> "Block":
-        """The block stably sorted by ``groups[row]``, without the rows of group -1."""
+    def regroup(self, block: "Block", before: HostArray, groups: Array, starts: Array) -> "Block":
+        """The block stably sorted by ``groups[row]``, without the rows of group -1. Its groups
+        began at `before`, and the new ones do at `starts`."""
 
     def descend(self, values: Array, router: "Router", rows: Array | None, nodes: Array) -> Array:
         """Where each of `rows`, or else each row, stops when it sets out from its node."""

@@ -318,33 +318,54 @@ def _scan_directed(
     return best, cut, reverse
 
 
-def regroup(block: Block, groups: HostArray, starts: HostArray) -> Block:
+def regroup(block: Block, before: HostArray, groups: HostArray, starts: HostArray) -> Block:
     columns, count = len(block.columns), int(starts[-1])
     # Dropped rows are written to one spare cell, which is cheaper than a branch.
     values, rows = (np.empty(columns * count + 1, old.dtype) for old in (block.values, block.rows))
-    _regroup(block.values, block.rows, groups, starts, np.empty(len(starts) + 8, int), values, rows)
+    cursors = np.empty(len(starts) + 8, int)
+    _regroup((block.values, block.rows), before, groups, starts, cursors, (values, rows))
     shape = columns, count
     return block._replace(values=values[:-1].reshape(shape), rows=rows[:-1].reshape(shape))
 
 
 @kernel
 def _regroup(
-    values: HostArray,
-    rows: HostArray,
-    groups: HostArray,
-    starts: HostArray,
-    cursors: HostArray,
-    new_values: HostArray,
-    new_rows: HostArray,
+    old: Any, before: HostArray, groups: HostArray, starts: HostArray, cursors: HostArray, new: Any
 ) -> None:
-    for column in range(rows.shape[0]):
-        cursors[0] = new_rows.size - 1
-        for group in range(starts.size - 1):
-            cursors[group + 1] = column * starts[-1] + starts[group]
-        for position in range(rows.shape[1]):
-            row = rows[column, position]
-            slot = np.uint32(groups[np.uint32(row)] + 1)
-            cursor = cursors[slot]
-            new_values[np.uint64(cursor)] = values[column, position]
-            new_rows[np.uint64(cursor)] = row
-            cursors[slot] = cursor + (slot > 0)
+    values, rows = old
+    for parent in range(before.size - 1):
+        span, low, high, dropped = slice(before[parent], before[parent + 1]), starts.size, -1, False
+        for row in rows[0, span]:
+            group = groups[np.uint32(row)]
+            low, high = min(low, group if group >= 0 else low), max(high, group)
+            dropped |= group < 0
+        for column in range(rows.shape[0] if high >= 0 else 0):
+            own, offset = (values[column, span], rows[column, span]), column * starts[-1]
+            if high == low + 1 and not dropped:
+                _deal_in_two(own, groups, high, offset + starts[low], offset + starts[high], new)
+                continue
+            cursors[0] = new[1].size - 1
+            for child in range(low, high + 1):
+                cursors[child + 1] = offset + starts[child]
+            _deal(own, groups, cursors, new)
+
+
+@inline
+def _deal_in_two(own: Any, groups: HostArray, high: int, first: int, second: int, new: Any) -> None:
+    """With the cursors in registers, a row does not wait for the last one's to be stored."""
+    for position in range(own[1].size):
+        row = own[1][position]
+        later = groups[np.uint32(row)] == high
+        cursor = np.uint64(first + (second - first) * later)
+        new[0][cursor], new[1][cursor] = own[0][position], row
+        first, second = first + 1 - later, second + later
+
+
+@inline
+def _deal(own: Any, groups: HostArray, cursors: HostArray, new: Any) -> None:
+    for position in range(own[1].size):
+        row = own[1][position]
+        slot = np.uint32(groups[np.uint32(row)] + 1)
+        cursor = cursors[slot]
+        new[0][np.uint64(cursor)], new[1][np.uint64(cursor)] = own[0][position], row
+        cursors[slot] = cursor + (slot > 0)

@@ -1,6 +1,6 @@
 """Searching, regrouping and routing for trees and rules, in the array API."""
 
-from covey._backend.arrays import Array, blocks, place_of
+from covey._backend.arrays import Array, HostArray, blocks, place_of
 from covey._backend.memory import rows_within_budget
 from covey._backend.operations import group_minima, lookup, running_sums
 from covey.kernels._criteria import Target, cut_scores
@@ -74,7 +74,7 @@ def best_thresholds(block: Block, starts: Array, search: Search) -> tuple[Array,
     return best, cuts - offsets, ends - offsets, reverse
 
 
-def regroup(block: Block, groups: Array, starts: Array) -> Block:
+def regroup(block: Block, before: HostArray, groups: Array, starts: Array) -> Block:
     place, (columns, count) = place_of(starts), block.rows.shape
     xp, new = place.xp, lookup(groups, block.rows)
     keys = xp.where(new < 0, starts.shape[0], new)
