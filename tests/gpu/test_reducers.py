@@ -12,7 +12,7 @@ from scipy.cluster import hierarchy
 from support import oracle
 from support.data import blobs
 
-from covey.cluster import _linkage, linkage
+from covey.cluster import _linkage, _reciprocal, linkage
 from covey.kernels import Assigner, Metric, assign, prepare
 from covey.metrics import silhouette_samples
 
@@ -116,14 +116,16 @@ def test_cells_serve_for_any_later_centres(screened, rng, monkeypatch, metric):
     assert any(dict(call.args[0].constants).get("CELLS") for call in run.call_args_list)
 
 
-@pytest.mark.parametrize("spread", [3, 1e5])
-def test_ward_s_method_by_screened_walks(screened, rng, monkeypatch, spread):
+@pytest.mark.parametrize(("spread", "width"), [(3, 2), (1e3, 4), (1e7, 8)])
+def test_ward_s_method_by_screened_scans(screened, rng, monkeypatch, spread, width):
     monkeypatch.setattr(_linkage, "_WORK_FOR_ROUNDS", 0)
+    monkeypatch.setattr(_reciprocal, "_WORK_OF_LAST_MERGES", 999)
     X = blobs(rng, 80, 9, spread=spread)
     with launched() as run:
         found = screened.get(linkage(screened(X), "ward"))
     assert_allclose(found, hierarchy.linkage(X, "ward"), rtol=1e-9)
-    assert any(call.args[0].kernel.fn.__name__ == "_walking" for call in run.call_args_list)
+    constants = [dict(call.args[0].constants) for call in run.call_args_list]
+    assert next(each["TILE"].bytes for each in constants if each.get("TAGS")) == width
 
 
 @pytest.mark.parametrize("method", ["average", "complete", "weighted"])

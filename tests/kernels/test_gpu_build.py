@@ -51,6 +51,7 @@ def use_every_kernel(on, sizes=(160, 20)):
     wide = on(rng.normal(size=(n, 12)), "f4")
     DBSCAN(3.0).fit(wide)
     linkage(wide[:70, :], "single")
+    linkage(wide[:m, :], "single", "hamming")
     with mock.patch.object(_linkage, "_WORK_FOR_ROUNDS", 0):
         linkage(wide[:m, :], "ward")
     with mock.patch("covey.kernels._gpu.cells._LEAST_CENTERS", 0):
@@ -122,10 +123,10 @@ def test_a_launch_flattens_and_converts_its_arguments(monkeypatch):
 
     strided, small = np.arange(6.0)[::2].view(OnDevice), np.arange(3)
     for _ in range(2):
-        launch.launch(None, 70_000, Pieces(strided, small, 2**40, 1, 2), 0.1)
+        launch.launch(None, 70_000, Pieces(strided, small, 2**40, 1, 2, 3), 0.1)
     (grid, block, values), options = function.call_args
     assert (grid, block, options) == ((70_000,), (128,), {"shared_mem": 512})
-    assert [value.dtype.str[1:] for value in values] == ["f8", *["i8"] * 4, "f8", "u8", "u8"]
+    assert [value.dtype.str[1:] for value in values] == ["f8", *["i8"] * 5, "f8", "u8", "u8"]
     assert values[0].flags.c_contiguous
-    assert (values[1].tolist(), values[2], values[5]) == ([0, 1, 2], 2**40, 0.1)
+    assert (values[1].tolist(), values[2], values[6]) == ([0, 1, 2], 2**40, 0.1)
     assert values[1] is function.call_args_list[0].args[2][1]  # it was sent once

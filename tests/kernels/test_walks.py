@@ -18,6 +18,7 @@ from covey.kernels import (
     distance_matrix,
     knn,
     prepare,
+    scans,
 )
 from covey.kernels._tiers import portable_tier, tier_at
 from covey.kernels._tree import Tree
@@ -55,10 +56,11 @@ def check_all_walks(on, X, rng, metric="euclidean", **options):
     )
     assert_array_equal(on.get(near.nearest_member(radius, on(members))), expected)
 
-    first, second, lengths = on.get(near.spanning_tree())
-    assert_array_equal(lengths, D[first, second])
-    assert_array_equal(np.sort(lengths), prim(D))
-    assert_array_equal(connected_components(len(X), first, second), 0)
+    for finder in [near, *[Proximity(rows, by_radius=False)] * scans(rows)]:
+        first, second, lengths = on.get(finder.spanning_tree())
+        assert_array_equal(lengths, D[first, second])
+        assert_array_equal(np.sort(lengths), prim(D))
+        assert_array_equal(connected_components(len(X), first, second), 0)
 
 
 def prim(D):

@@ -23,7 +23,7 @@ def set_rows(array: Array, rows: Array, values: Array) -> None:
         xp, everyone = place.xp, place.arange(array.shape[0])
         order = xp.argsort(rows)
         rows = xp.take(rows, order)
-        slot = xp.clip(xp.searchsorted(rows, everyone), max=rows.shape[0] - 1)
+        slot = xp.minimum(xp.searchsorted(rows, everyone), rows.shape[0] - 1)
         array[xp.take(rows, slot) == everyone] = xp.take(values, order, axis=0)
 
 

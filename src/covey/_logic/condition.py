@@ -147,7 +147,7 @@ def _among(cells: Array, numbers: list[float]) -> Array:
         none = xp.zeros_like(cells, dtype=xp.bool)
         return functools.reduce(lambda found, number: found | (cells == number), known, none)
     table = place.put(np.array(known, np.float64))
-    return lookup(table, xp.clip(xp.searchsorted(table, cells), max=len(known) - 1)) == cells
+    return lookup(table, xp.minimum(xp.searchsorted(table, cells), len(known) - 1)) == cells
 
 
 def all_hold(conditions: Iterable[Condition], table: Table, rows: Array) -> Array:

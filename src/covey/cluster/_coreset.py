@@ -75,7 +75,7 @@ def _draw(
     xp, labels = block.place.xp, block.assigner.labels(rough)
     distances = distances_to(block.rows, rough, labels)
     with np.errstate(over="ignore"):
-        remoteness = xp.clip(distances / max(typical, 1e-300), max=1e12)
+        remoteness = xp.minimum(distances / max(typical, 1e-300), 1e12)
     importances = remoteness + xp.take(rarities, labels)
     importances = to_host(importances if block.weights is None else importances * block.weights)
     uniform = np.random.Generator(np.random.PCG64(seed).advance(block.start)).random(len(block))

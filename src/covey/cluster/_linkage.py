@@ -88,7 +88,7 @@ def _merges(rows: Rows, method: str, sizes: HostArray) -> Merges:
     if len(rows) == 1:
         return Merges.join()
     if method == "single":
-        first, second, heights = map(to_host, Proximity(rows).spanning_tree())
+        first, second, heights = map(to_host, Proximity(rows, by_radius=False).spanning_tree())
         return Merges(first, second, heights).by_height(first * len(rows) + second)
     by_size = method not in ("weighted", "median")
     if method not in _ON_CENTROIDS:

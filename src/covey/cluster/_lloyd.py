@@ -16,7 +16,15 @@ from covey._backend.operations import count_labels, set_rows
 from covey._backend.progress import report
 from covey._blocks import Block, Dataset
 from covey.cluster._centers import inertia_of
-from covey.kernels import Rows, distances_to, group_sums, means_from, origins_near, refined
+from covey.kernels import (
+    Rows,
+    distances_to,
+    group_sums,
+    means_from,
+    origins_near,
+    refined,
+    sums_and_moves,
+)
 
 # Sums are made afresh when over one row in this many moves, or a cluster shrinks by this factor:
 # what is left of it might then be no more than the rounding of what went.
@@ -123,10 +131,8 @@ def _step(
 ) -> _Tally:
     earlier = None if assigned is None else block.labels(assigned)
     labels, rows = block.new_labels(centers), block.rows
-    moved = len(block) if earlier is None else int(rows.xp.count_nonzero(labels != earlier))
-    sums = group_sums(
-        rows, labels, pulls(rows, block.weights), origins, None if afresh else earlier
-    )
+    weights = pulls(rows, block.weights)
+    sums, moved = sums_and_moves(rows, labels, weights, origins, earlier, afresh)
     return _Tally(sums, moved, inertia_of(block, centers) if measure else 0.0)
 
 
@@ -179,13 +185,22 @@ def _far_rows(
 ) -> tuple[HostArray, HostArray]:
     xp, weights = block.place.xp, pulls(block.rows, block.weights)
     distances = distances_to(block.rows, block.points(centers), block.labels(assigned))
-    distances = to_host(distances if weights is None else xp.where(weights > 0, distances, 0.0))
+    distances = distances if weights is None else xp.where(weights > 0, distances, 0.0)
     # Under cosine, a row is within rounding of its own unit form, however that is stored.
-    (far,) = np.nonzero(distances > 1e-13 * (block.metric.name == "cosine"))
-    if len(far) > 8 * count:
-        leading = far[distances[far] >= np.partition(distances[far], -8 * count)[-8 * count]]
-        far = leading if len(np.unique(distances[leading])) >= count else far
-    return _farthest(distances[far], far + block.start, count)
+    least, found = 1e-13 * (block.metric.name == "cosine"), None
+    for cut in (_highest(distances, 8 * count), least):  # all of them only if copies lead
+        (far,) = xp.nonzero((distances >= cut) & (distances > least))
+        found = _farthest(to_host(xp.take(distances, far)), to_host(far) + block.start, count)
+        if len(found[0]) == count:
+            break
+    assert found is not None
+    return found
+
+
+def _highest(values: Array, rank: int) -> Array:
+    position = max(0, values.shape[0] - rank)
+    xp = namespace(values)
+    return (np.partition(values, position) if xp is np else xp.sort(values))[position]
 
 
 def _farthest(distances: HostArray, rows: HostArray, count: int) -> tuple[HostArray, HostArray]:

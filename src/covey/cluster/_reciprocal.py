@@ -10,24 +10,27 @@ from typing import Protocol, cast
 
 import numpy as np
 
-from covey._backend.arrays import HOST, Array, HostArray, to_host
+from covey._backend.arrays import Array, HostArray, to_host
 from covey._backend.memory import check_working_matrix_fits
 from covey._backend.operations import lookup, set_rows
 from covey._backend.progress import report
+from covey.cluster._centroid import merge_closest
 from covey.cluster._dendrogram import Merges
 from covey.kernels import (
     FEW_AXES,
     Metric,
     Rows,
     Screened,
-    WardSearch,
+    WardScan,
     distance_matrix,
     neighbors,
+    scans,
     tier_at,
     without_self,
 )
 
 _LEAST_QUERIES = 64
+_WORK_OF_LAST_MERGES = 4e7  # for so few clusters, single merges are quicker than more rounds
 _MANY_ROWS, _MANY_COLUMNS = 4000, 64
 
 
@@ -74,7 +77,20 @@ def merge_reciprocals(clusters: Clusters, sizes: HostArray, by_size: bool) -> Me
             merged[kept] = merged[gone] = True
             alive = alive[sizes[alive] > 0]
             stale[alive] |= merged[alive] | merged[nearest[alive]]
+            if (
+                len(alive) > 1
+                and isinstance(clusters, WardClusters)
+                and (last := clusters.last_merges())
+            ):
+                rounds.append(_above_their_parts(last, height))
+                break
     return Merges.join(*rounds).by_height()
+
+
+def _above_their_parts(merges: Merges, height: HostArray) -> Merges:
+    """For merges in ascending order, of clusters that were made at this `height`."""
+    parts = np.maximum(height[merges.first], height[merges.second])
+    return merges._replace(heights=np.maximum.accumulate(np.maximum(merges.heights, parts)))
 
 
 def _pairs(fresh: HostArray, distance: HostArray, nearest: HostArray, stale: HostArray) -> Merges:
@@ -120,7 +136,7 @@ def matrix_clusters(rows: Rows, method: str) -> Clusters:
     return tier.merge_matrix(distance_matrix(rows, rows.as_points(), float64), farthest)
 
 
-def _scan(weighted: Rows, own: Array) -> tuple[Array, Array]:
+def _searched(weighted: Rows, own: Array) -> tuple[Array, Array]:
     found = neighbors(weighted[own], Screened(weighted), 2, weighted.xp.float64, once=True)
     distances, ids = without_self(own, *found)
     return distances[:, 0], ids[:, 0]
@@ -131,19 +147,19 @@ class WardClusters:
 
     def __init__(self, centroids: Rows, sizes: HostArray) -> None:
         self.centroids, self.sizes = centroids, sizes.astype(np.float64)
+        self._alive = np.arange(len(sizes))
         self._lengths: tuple[int, ...] = (4, 16, 128) if centroids.columns <= FEW_AXES else (8,)
-        self._search: WardSearch | None = None
-        place = centroids.place
-        if place is not HOST and tier_at(place).SCREENS_WALKS and centroids.columns > FEW_AXES:
-            self._lengths, self._search = (), WardSearch(centroids)
+        self._scan: WardScan | None = None
 
     def nearest(self, slots: HostArray) -> tuple[HostArray, HostArray]:
-        place, xp, (alive,) = self.centroids.place, self.centroids.xp, np.nonzero(self.sizes)
+        place, xp, alive = self.centroids.place, self.centroids.xp, self._alive
         plain, shares = self.centroids[alive], place.put(1 / self.sizes[alive])
         distance, nearest = np.empty(len(slots)), np.empty(len(slots), np.int64)
         pending = np.arange(len(slots))
         positions = alive.searchsorted(slots)
         points = Screened(plain)
+        if self._scan is None and scans(plain):
+            self._lengths, self._scan = (), WardScan(plain)
 
         # Plain neighbours are far quicker to find. The best of a few stands if even the smallest
         # cluster, placed at the last of them, would be worse.
@@ -166,14 +182,23 @@ class WardClusters:
             weighted = Rows(plain.values, Metric("ward", plain.columns), shares)
             own = place.put(positions[pending])
             distance[pending], nearest[pending] = map(
-                to_host, (self._search or _scan)(weighted, own)
+                to_host, (self._scan or _searched)(weighted, own)
             )
         return distance, alive[nearest]
 
     def merge(self, kept: HostArray, gone: HostArray, weights: tuple[HostArray, HostArray]) -> None:
         place = self.centroids.place
-        a, b = (self.centroids[slots].values for slots in (kept, gone))
-        share = place.put(weights[1] / (weights[0] + weights[1]))[:, None]
-        set_rows(self.centroids.values, place.put(kept), a + (b - a) * share)
+        values, pairs = self.centroids.values, place.put(np.stack([kept, gone]))
+        both = lookup(values, pairs)
+        a, share = both[0, ...], place.put(weights[1] / (weights[0] + weights[1]))[:, None]
+        set_rows(values, pairs[0, :], a + (both[1, ...] - a) * share)
         self.sizes[kept] += self.sizes[gone]
         self.sizes[gone] = 0
+        self._alive = self._alive[self.sizes[self._alive] > 0]
+
+    def last_merges(self) -> Merges | None:
+        alive = self._alive
+        if len(alive) ** 2 * (self.centroids.columns + 8) > _WORK_OF_LAST_MERGES:
+            return None
+        first, second, heights = merge_closest(self.centroids[alive], self.sizes[alive], "ward")
+        return Merges(alive[first], alive[second], heights)

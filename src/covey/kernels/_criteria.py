@@ -59,7 +59,7 @@ def total_impurity(criterion: Criterion, sums: Array) -> Array:
         shares = _share(parts, weight[..., None])
         return 0.0 - xp.sum(parts * xp.log2(xp.where(shares > 0, shares, 1.0)), axis=-1)
     whole = weight if criterion == Criterion.GINI else sums[..., SQUARES]
-    return xp.clip(whole - _share(xp.sum(parts * parts, axis=-1), weight), min=0.0)
+    return xp.maximum(whole - _share(xp.sum(parts * parts, axis=-1), weight), 0.0)
 
 
 def branch_gain(criterion: Criterion, branch: Array, whole: Array) -> Array:

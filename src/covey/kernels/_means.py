@@ -20,6 +20,16 @@ def group_sums(
     return tier_for(rows).group_sums(rows.values, labels, weights, origins, earlier)
 
 
+def sums_and_moves(
+    rows: Rows, labels: Array, weights: Array | None, origins: Array, earlier: Array, afresh: bool
+) -> tuple[Array, int]:
+    """`group_sums`, whole if `afresh`; and how many labels differ from any `earlier` ones."""
+    if not afresh and (fused := getattr(tier_for(rows), "sums_of_moves", None)):
+        return fused(rows.values, labels, weights, origins, earlier)
+    sums = group_sums(rows, labels, weights, origins, None if afresh else earlier)
+    return sums, len(rows) if earlier is None else int(rows.xp.count_nonzero(labels != earlier))
+
+
 def means_from(sums: Array, origins: Array, previous: Array) -> tuple[Array, float]:
     """See `Tier.means`."""
     return tier_at(place_of(sums)).means(sums, origins, previous)

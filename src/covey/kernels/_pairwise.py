@@ -7,6 +7,7 @@ from typing import Any
 from covey._backend.arrays import HOST, Array, DType, blocks, place_of
 from covey._backend.memory import check_result_fits, rows_within_budget
 from covey._backend.threads import parallel_map
+from covey.kernels._prepare import magnitudes
 from covey.kernels._problems import Problems
 from covey.kernels._rows import Rows
 from covey.kernels._screens import Precision, Screen, exact_screen, float32_error
@@ -107,6 +108,8 @@ def suits_float32(rows: Rows) -> bool:
 def _moderate(values: Array, limit: float) -> bool:
     """Whether all values but zeros are within a factor `limit` of 1. Then weighted squares of their
     differences neither overflow float32 nor fall below its full precision."""
+    if sizes := magnitudes(values):
+        return sizes[0] >= 1 / limit and sizes[1] <= limit
     place = place_of(values)
     xp, (count, columns) = place.xp, values.shape
     for block in blocks(

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from covey._backend.arrays import HOST, Array, DType, blocks, place_of
+from covey._backend.arrays import HOST, Array, DType, blocks, is_sparse, place_of
 from covey._backend.memory import rows_within_budget
 from covey._backend.sparse import SparseMatrix
 from covey._backend.validation import (
@@ -105,11 +105,9 @@ def largest_size(values: Array, metric: Metric, name: str, columns: Any) -> floa
     """The greatest magnitude among `values`, once each of them has been checked."""
     if metric.mixture:  # its encoding was the check
         return 0.0
-    magnitude = (
-        getattr(tier_at(place_of(values)), "magnitude", None) if _on_device(values) else None
-    )
-    if magnitude and metric.name not in _RESTRICTED and (size := magnitude(values)) < math.inf:
-        return float(size)
+    sizes = None if metric.name in _RESTRICTED else magnitudes(values)
+    if sizes and sizes[1] < math.inf:
+        return sizes[1]
     low, high = finite_range(values, name, columns)
     if metric.precomputed and low < 0:
         raise ValueError(
@@ -121,8 +119,11 @@ def largest_size(values: Array, metric: Metric, name: str, columns: Any) -> floa
     return max(-low, high)
 
 
-def _on_device(values: Array) -> bool:
-    return place_of(values) is not HOST and not isinstance(values, SparseMatrix)
+def magnitudes(values: Array) -> tuple[float, float] | None:
+    """The least that is not 0, and the greatest, if a tier finds both in one pass. NaN counts as
+    infinity."""
+    find = not is_sparse(values) and getattr(tier_at(place_of(values)), "magnitudes", None)
+    return find(values) if find else None
 
 
 def check_scale(size: float, narrow: bool, metric: Metric, name: str) -> None:

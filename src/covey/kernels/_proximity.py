@@ -3,17 +3,18 @@ chains of close rows join, and the shortest tree that joins them all."""
 
 import functools
 import math
+from typing import Any
 
-from covey._backend.arrays import Array, place_of
+from covey._backend.arrays import HOST, Array, place_of
 from covey._backend.operations import group_minima, sample_median, set_rows
 from covey._backend.progress import report
 from covey.kernels._encoding import Screened
 from covey.kernels._knn import neighbors
 from covey.kernels._prepare import symmetric
 from covey.kernels._rows import Rows
-from covey.kernels._screens import unrooted_screen
+from covey.kernels._screens import exact_screen, unrooted_screen
 from covey.kernels._tiers import tier_at
-from covey.kernels._tree import FEW_AXES, Tree
+from covey.kernels._tree import FEW_AXES, Tree, axes_of
 
 _SCOUT_STRIDE = 64
 
@@ -30,8 +31,17 @@ def _spacing(rows: Rows) -> float:
     return float(sample_median(distances[:, 1]))
 
 
-class WardSearch:
-    """Nearest centroids under Ward's metric, for a GPU: its walks weigh each pair's score."""
+def scans(rows: Rows) -> bool:
+    """Whether a search for each row's nearest other had better meet all the rows than walk a tree.
+    On a GPU a pass with no branches is several times as quick, which boxes of many axes do not
+    make up for."""
+    most = getattr(tier_at(rows.place), "MOST_SCANNED", 0)
+    few_axes = 0 < axes_of(rows.metric) <= FEW_AXES
+    return len(rows) <= most and not (few_axes or rows.metric.precomputed)
+
+
+class WardScan:
+    """Nearest centroids under Ward's metric, for rows that `scans` favours."""
 
     def __init__(self, centroids: Rows) -> None:
         """Later centroids lie among these, and so the same screen serves."""
@@ -39,19 +49,26 @@ class WardSearch:
 
     def __call__(self, weighted: Rows, own: Array) -> tuple[Array, Array]:
         """The distance from each of the `own` rows to its nearest other, and which that is."""
-        tree, place = Tree(weighted), weighted.place
-        tree.screen, caps = self._screen, place.full(len(tree), math.inf, place.xp.float64)
-        found = tree.tier.walk_nearest(tree, tree.own(own)._replace(labels=own), 1, caps, tree.ids)
-        return found[0][:, 0], found[1][:, 0]
+        place, int32 = weighted.place, weighted.xp.int32
+        screen = exact_screen(weighted.metric) if self._screen.exact else self._screen
+        tier: Any = tier_at(place)
+        tags = (
+            weighted.xp.astype(own, int32),
+            weighted.xp.astype(place.arange(len(weighted)), int32),
+        )
+        return tier.nearest_other(screen, weighted[own], tier.encode(screen, weighted), *tags)
 
 
 class Proximity:
     """Arguments and results are in the rows' own order."""
 
-    def __init__(self, rows: Rows) -> None:
-        self._tree, self._screened = Tree(symmetric(rows)), Screened(rows)
+    def __init__(self, rows: Rows, by_radius: bool = True) -> None:
+        """Without `by_radius`, only `separations` and `spanning_tree` will be asked for."""
+        self._scans = not by_radius and scans(rows)
+        self._tree, self._screened = Tree(symmetric(rows), not self._scans), Screened(rows)
         self._place, self._xp = rows.place, rows.xp
-        cheap_tiles = 0 < self._tree.axes <= FEW_AXES and rows.metric.name != "haversine"
+        cheap_tiles = 0 < self._tree.axes <= FEW_AXES
+        cheap_tiles &= rows.metric.name != "haversine" or rows.place is not HOST
         self._screens_pay = self._tree.tier.SCREENS_WALKS and not cheap_tiles
 
     def _tuned_to(self, radius: float) -> Tree:
@@ -60,6 +77,8 @@ class Proximity:
         tree = self._tree
         if self._screens_pay and len(tree) > 1:
             work = len(tree) ** 2 * tree.rows.columns
+            # Tensor cores are so quick that a GPU gains even if it must measure more pairs.
+            radius *= 1 if self._place is HOST else 4
             screen = self._screened.screen_resolving(radius, work)
             if screen is not self._screened.screens(work)[0]:
                 screen = self._screened.screen_resolving(max(radius, self._spacing), work)
@@ -104,6 +123,10 @@ class Proximity:
         """Each of these points' nearest with another label, unless its label's cap or a rival
         beats that. The caps fall to what is found."""
         xp, tree, count = self._xp, self._tree, caps.shape[0]
+        if self._scans:
+            distances, ids = self._scanned(positions, labels)
+            caps[...] = xp.minimum(caps, group_minima(xp.take(labels, positions), distances, count))
+            return distances, ids
         # A few scouts first find caps that spare the rest most of their search.
         if positions.shape[0] > _SCOUT_STRIDE * count:
             scouts = slice(0, positions.shape[0], _SCOUT_STRIDE)
@@ -123,6 +146,14 @@ class Proximity:
             if everyone
             else (distances, ids)
         )
+
+    def _scanned(self, positions: Array, labels: Array) -> tuple[Array, Array]:
+        tree, xp, tags = self._tree, self._xp, self._xp.astype(labels, self._xp.int32)
+        tier: Any = tree.tier
+        screen = exact_screen(tree.rows.metric) if tree.screen.exact else tree.screen
+        own = xp.take(tags, positions)
+        distances, ids = tier.nearest_other(screen, tree.rows[positions], tree.encoded, own, tags)
+        return distances, xp.astype(ids, xp.int64)
 
     def separations(self, labels: Array, count: int) -> Array:
         """For each of `count` groups, the least distance from one of its rows to any other's."""

@@ -160,7 +160,7 @@ class SortedColumns:
             part = self.parts[index]
             scores, cuts, ends, reverse = tier.best_thresholds(part, starts, search)
             values, offsets = xp.reshape(part.values, (-1,)), self._offsets(part)
-            lows = lookup(values, xp.clip(cuts + offsets - 1, min=0))
+            lows = lookup(values, xp.maximum(cuts + offsets - 1, 0))
             found = scores, lows, lookup(values, cuts + offsets), reverse
             sides = np.empty(0)
             if with_sides:

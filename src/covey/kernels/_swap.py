@@ -186,6 +186,9 @@ class Swaps:
         """
         xp, n = self.rows.xp, len(self.rows)
         work = n * len(candidates) * (self.points.columns + 8)
+        # On a device, a second call takes as long as a good deal of exact work.
+        if self.rows.place is not HOST and work < 4 * self._screened.tier.SMALL_WORK:
+            return candidates
         screen = self._screened.screen_resolving(float(sample_median(nearest.closest)) / 8, work)
         if screen.exact:
             return candidates

@@ -70,12 +70,12 @@ def stretch_of(metric: Metric, axes: int) -> HostArray:
 class Tree:
     """Everything but `ids` is in terms of *positions*: places in the sorted order."""
 
-    def __init__(self, rows: Rows) -> None:
+    def __init__(self, rows: Rows, boxes: bool = True) -> None:
         place, metric = rows.place, rows.metric
         self.tier = tier = tier_at(place)
         if metric.precomputed and place is not HOST:  # its tiles cannot keep a matrix's rows
             self.tier = tier = portable_tier()
-        self.axes = axes_of(metric) if tier.PRUNES else 0
+        self.axes = axes_of(metric) if tier.PRUNES and boxes else 0
         self.leaf = PACKET if 0 < self.axes <= FEW_AXES else WIDE_LEAF
         self.depth = (-(-len(rows) // self.leaf) - 1).bit_length()
 

@@ -30,7 +30,7 @@ def _exact_silhouettes(part: Partition) -> Array:
     sizes, own, other = place.put(part.sizes, xp.float64), [], []
     for block, sums in Swaps(part.rows).group_distance_sums(part.codes, k, rough=True):
         codes = xp.astype(part.codes[block], xp.int64)
-        fellows = xp.clip(xp.take(sizes, codes) - 1, min=1.0)
+        fellows = xp.maximum(xp.take(sizes, codes) - 1, 1.0)
         own.append(xp.take_along_axis(sums, codes[None, :], axis=0)[0, :] / fellows)
         means = xp.where(place.arange(k)[:, None] == codes, math.inf, sums / sizes[:, None])
         other.append(xp.min(means, axis=0))
@@ -92,7 +92,10 @@ def _extents(part: Partition) -> tuple[HostArray, HostArray]:
         [diameter(part.rows.subset(rows)) if len(rows) > 1 else 0.0 for rows in members]
     )
     labels = part.rows.xp.astype(part.codes, part.rows.xp.int64)
-    return diameters, to_host(Proximity(part.rows).separations(labels, len(members)))
+    if len(members) == 1:
+        return diameters, np.full(1, math.inf)
+    near = Proximity(part.rows, by_radius=False)
+    return diameters, to_host(near.separations(labels, len(members)))
 
 
 def cluster_distances(

@@ -57,7 +57,7 @@ def _information(counts: Any) -> tuple[Array, Array]:
     branches = _sums(counts, 2)
     xp = namespace(branches)
     gains = branch_gain(Criterion.ENTROPY, branches, xp.sum(branches, axis=-2, keepdims=True))
-    return xp.clip(xp.sum(gains, axis=-1), min=0.0), class_sums(branches[..., WEIGHT])
+    return xp.maximum(xp.sum(gains, axis=-1), 0.0), class_sums(branches[..., WEIGHT])
 
 
 def information_gain(counts: Any) -> Any:

@@ -7,14 +7,14 @@ only the array API, so tests can run all of it in Triton's interpreter.
 import triton
 
 from covey.kernels._gpu.cells import arranged
-from covey.kernels._gpu.encode import encode, magnitude, span_rows
+from covey.kernels._gpu.encode import encode, magnitudes, span_rows
 from covey.kernels._gpu.merging import merge_matrix
-from covey.kernels._gpu.nearest import nearest, two_nearest
+from covey.kernels._gpu.nearest import nearest, nearest_other, two_nearest
 from covey.kernels._gpu.pairs import paired, savings_of, to_labelled
 from covey.kernels._gpu.selection import smallest
 from covey.kernels._gpu.shortlist import shortlist, shortlist_bytes
 from covey.kernels._gpu.store import store, within
-from covey.kernels._gpu.sums import group_sums, means, swap_sums
+from covey.kernels._gpu.sums import group_sums, means, sums_of_moves, swap_sums
 from covey.kernels._gpu.tree import boxes, components, spatial_order
 from covey.kernels._gpu.walks import walk_count, walk_link, walk_nearest
 from covey.kernels._portable.paths import sources_at_once, traverse
@@ -30,6 +30,7 @@ SMALL_WORK = 1e9
 PRODUCT_ERROR = 2.0**-22
 BLOCK_QUERIES = 1 << 16
 PRUNES = SCREENS_WALKS = True
+MOST_SCANNED = 1 << 19  # points for `nearest_other`
 WALK_NEIGHBORS = 32  # a thread keeps them in registers
 
 
@@ -46,10 +47,11 @@ __all__ = [
     "encode",
     "frontier",
     "group_sums",
-    "magnitude",
+    "magnitudes",
     "means",
     "merge_matrix",
     "nearest",
+    "nearest_other",
     "paired",
     "regroup",
     "row_products",
@@ -66,6 +68,7 @@ __all__ = [
     "sparse_products",
     "spatial_order",
     "store",
+    "sums_of_moves",
     "swap_sums",
     "to_labelled",
     "traverse",

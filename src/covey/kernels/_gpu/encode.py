@@ -1,11 +1,13 @@
 """Moving and rounding rows for a screen. The definition reads rows as they are stored."""
 
+import functools
 import math
 
+import numpy as np
 import triton
 import triton.language as tl
 
-from covey._backend.arrays import Array, Place, place_of, to_host
+from covey._backend.arrays import Array, HostArray, Place, place_of, to_host
 from covey._backend.memory import rows_within_budget
 from covey.kernels import _screens
 from covey.kernels._gpu.launch import launch
@@ -14,29 +16,35 @@ from covey.kernels._rows import Rows
 from covey.kernels._screens import Encoded, Precision, Screen
 
 BALL, BOX = tl.constexpr(_screens.BALL), tl.constexpr(_screens.BOX)
-_ROWS, _COLUMNS, _WARPS, _STAGES = 64, 16, 4, 1
-_SCANNED = 1 << 15  # values that a program looks through
+_ROWS, _COLUMNS = 64, 16
+_SCANS, _SCANNED = 4096, 2048  # the most programs that look through values; and how many at once
 
 
-def magnitude(values: Array) -> float:
-    """The greatest among `values`, or infinity if any is not finite."""
+def magnitudes(values: Array) -> tuple[float, float]:
+    """The least among `values` that is not 0, and the greatest: infinity if any is not finite."""
     place, count = place_of(values), math.prod(values.shape)
-    out = place.empty(ceiling(count, _SCANNED), place.xp.float64)
-    launch(_magnitude, out.shape[0], values, count, out, SCANNED=_SCANNED, BLOCK=2048)
-    return float(to_host(out).max(initial=0))
+    each = ceiling(count, _SCANS * _SCANNED) * _SCANNED
+    out = place.empty((ceiling(count, each or 1), 2), place.xp.float64)
+    launch(_magnitudes, out.shape[0], values, count, each, out, BLOCK=_SCANNED)
+    least, most = to_host(out).T
+    return float(least.min(initial=math.inf)), float(most.max(initial=0))
 
 
 @triton.jit
-def _magnitude(
-    values: tl.tensor, count: tl.tensor, out: tl.tensor, SCANNED: tl.constexpr, BLOCK: tl.constexpr
+def _magnitudes(
+    values: tl.tensor, count: tl.tensor, each: tl.tensor, out: tl.tensor, BLOCK: tl.constexpr
 ) -> None:
-    first = tl.program_id(0).to(tl.int64) * SCANNED
-    largest = tl.zeros([BLOCK], values.dtype.element_ty)
-    for start in range(first, tl.minimum(first + SCANNED, count), BLOCK):
-        cells = start + tl.arange(0, BLOCK)
-        value = tl.load(values + cells, cells < count, 0.0)
-        largest = tl.maximum(largest, tl.where(value == value, tl.abs(value), float("inf")))
-    tl.store(out + tl.program_id(0), tl.max(largest).to(tl.float64))
+    first = tl.program_id(0).to(tl.int64) * each
+    most = tl.zeros([BLOCK], values.dtype.element_ty)
+    least = most + float("inf")
+    for start in range(first, tl.minimum(first + each, count), BLOCK):
+        offsets = tl.arange(0, BLOCK)
+        real = offsets < tl.minimum(count - start, BLOCK).to(tl.int32)
+        size = tl.abs(tl.load(values + start + offsets, real, 0.0))
+        most = tl.maximum(most, tl.where(size == size, size, float("inf")))
+        least = tl.minimum(least, tl.where(size > 0, size, float("inf")))
+    tl.store(out + 2 * tl.program_id(0), tl.min(least).to(tl.float64))
+    tl.store(out + 2 * tl.program_id(0) + 1, tl.max(most).to(tl.float64))
 
 
 def span_rows(screen: Screen, rows: Rows, pieces: int) -> int:
@@ -60,13 +68,13 @@ def encode(screen: Screen, rows: Rows) -> Encoded:
     )
     halves, loose = place.empty(padded, xp.float32), place.empty(padded, xp.int8)
     errors = place.empty(padded // _ROWS, xp.float64)
-    source = values, screen.center if factors is None else factors, screen.center, screen.scale
+    narrow = product and factors is None and values.dtype == xp.float32 and _narrow_frame(screen)
+    center, scale = narrow or (screen.center, screen.scale)
+    source = values, center if factors is None else factors, center, scale
     launch(
         _encode,
         padded // _ROWS,
         *(*source, count, columns, width, out, halves, loose, errors),
-        warps=_WARPS,
-        STAGES=_STAGES,
         FACTORS=factors is not None,
         PRODUCT=product,
         ROWS=_ROWS,
@@ -74,9 +82,22 @@ def encode(screen: Screen, rows: Rows) -> Encoded:
     )
     # That is the error's Euclidean length, which bounds its other norms.
     error = math.sqrt(to_host(errors).max() * (columns if screen.order == 1 else 1))
+    if narrow:  # that arithmetic had a few roundings, and more in the sums over the columns
+        rounding = (columns / _COLUMNS + 12) * 2.0**-24
+        error += rounding * (error + _screens.BALL)
     if product:
         return Encoded(rows, out, halves, loose, error)
     return Encoded(rows, out[:count, :], None, loose, error)
+
+
+@functools.lru_cache(maxsize=8)
+def _narrow_frame(screen: Screen) -> tuple[HostArray, HostArray] | None:
+    """The screen's centre and scale in float32, if that arithmetic would do for a product."""
+    assert screen.center is not None and screen.scale is not None  # noqa: PT018
+    with np.errstate(over="ignore", under="ignore"):
+        center, scale = screen.center.astype(np.float32), screen.scale.astype(np.float32)
+    moderate = (screen.scale == 0) | ((screen.scale > 1e-20) & (screen.scale < 1e20))
+    return (center, scale) if moderate.all() and (center == screen.center).all() else None
 
 
 def half_floats(place: Place, shape: tuple[int, int]) -> Array:
@@ -88,7 +109,7 @@ def half_floats(place: Place, shape: tuple[int, int]) -> Array:
 def _moved(source: tl.tuple, rows: tl.tensor, factor: tl.tensor, column: tl.tensor) -> tl.tensor:
     values, center, scale, columns = source
     real = column < columns
-    value = tl.load(values + rows[:, None] * columns + column, real, 0.0).to(tl.float64)
+    value = tl.load(values + rows[:, None] * columns + column, real, 0.0).to(factor.dtype)
     value = (value * factor - tl.load(center + column, real, 0.0)) * tl.load(
         scale + column, real, 0.0
     )
@@ -104,19 +125,18 @@ def _round(
     cells: tl.tensor,
     width: tl.tensor,
     COLUMNS: tl.constexpr,
-    STAGES: tl.constexpr,
 ) -> tl.tuple:
     """Writes the rounded rows. Returns the squared lengths of the moved rows, of the rounded ones
     and of their differences; and each row's largest value."""
-    zero = tl.zeros([rows.shape[0], COLUMNS], tl.float64)
+    zero = tl.zeros([rows.shape[0], COLUMNS], factor.dtype)
     norm, rounded_norm, error, reach = zero, zero, zero, zero.to(tl.float32)
-    for start in tl.range(0, width, COLUMNS, num_stages=STAGES):
+    for start in range(0, width, COLUMNS):
         column = start + tl.arange(0, COLUMNS)[None, :]
         moved = _moved(source, rows, factor[:, None], column) * shrink[:, None]
         single = moved.to(tl.float32)
         rounded = single.to(cells.dtype.element_ty)
         tl.store(cells + column, rounded, column < width)
-        kept = rounded.to(tl.float32).to(tl.float64)
+        kept = rounded.to(tl.float32).to(factor.dtype)
         norm, rounded_norm = tl.fma(moved, moved, norm), tl.fma(kept, kept, rounded_norm)
         error, reach = tl.fma(moved - kept, moved - kept, error), tl.maximum(reach, tl.abs(single))
     return tl.sum(norm, 1), tl.sum(rounded_norm, 1), tl.sum(error, 1), tl.max(reach, 1)
@@ -139,24 +159,20 @@ def _encode(
     PRODUCT: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
-    STAGES: tl.constexpr,
 ) -> None:
     slots = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
     rows, source = tl.minimum(slots, count - 1), (values, center, scale, columns)
-    shrink, cells = tl.full([ROWS], 1.0, tl.float64), out + slots[:, None] * width
+    shrink, cells = tl.full([ROWS], 1.0, center.dtype.element_ty), out + slots[:, None] * width
     factor = tl.load(factors + rows) if FACTORS else shrink
-    norm, rounded_norm, error, reach = _round(
-        source, rows, factor, shrink, cells, width, COLUMNS, STAGES
-    )
+    norm, rounded_norm, error, reach = _round(source, rows, factor, shrink, cells, width, COLUMNS)
     if PRODUCT:  # noqa: SIM102 - this test is made at compile time
         if tl.max(norm) > BALL * BALL:
-            shrink = BALL / tl.maximum(tl.sqrt(norm), BALL)
+            length = tl.sqrt(norm.to(tl.float64))
+            shrink = (1 / tl.maximum(length / BALL, 1.0)).to(norm.dtype)
             tl.debug_barrier()
-            _, rounded_norm, error, _ = _round(
-                source, rows, factor, shrink, cells, width, COLUMNS, STAGES
-            )
+            _, rounded_norm, error, _ = _round(source, rows, factor, shrink, cells, width, COLUMNS)
     tl.store(halves + slots, tl.where(slots < count, (0.5 * rounded_norm).to(tl.float32), FAR))
-    tl.store(errors + tl.program_id(0), tl.max(error))
+    tl.store(errors + tl.program_id(0), tl.max(error).to(tl.float64))
     # A zero row under cosine has no place on the sphere.
     pulled = (shrink < 1) | (reach > 0.99 * BOX) | (factor == 0)
     tl.store(loose + slots, pulled.to(tl.int8))

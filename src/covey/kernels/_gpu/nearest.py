@@ -15,10 +15,11 @@ import triton.language as tl
 
 from covey._backend.arrays import Array, blocks, to_host
 from covey._backend.memory import rows_within_budget
+from covey._backend.operations import set_rows
 from covey.kernels._gpu.cells import Lists, lists_for, on_list
 from covey.kernels._gpu.encode import encode
 from covey.kernels._gpu.launch import launch
-from covey.kernels._gpu.pairs import measure, pairing
+from covey.kernels._gpu.pairs import measure, pairing, to_labelled
 from covey.kernels._gpu.pieces import claim
 from covey.kernels._gpu.tiles import (
     FAR,
@@ -42,8 +43,16 @@ from covey.kernels._screens import Bounds, Encoded, Screen, exact_screen
 _SHAPE = Shape(128, 64, 4, 2)
 _MARKS, _BITS = tl.constexpr(4), tl.constexpr(0xFFFF)
 _MOST_CONTENDERS = tl.constexpr(16)  # for more, a finer screen is quicker
+_WARD_SHARE = tl.constexpr(2.0**-9)
 _DUEL_ROWS = 32
 _BUSY_PROGRAMS = 1024
+
+
+class _Tags(NamedTuple):
+    """A row is not compared with the centres that have its own tag."""
+
+    own: Array
+    of_centers: Array
 
 
 class _Open(NamedTuple):
@@ -56,9 +65,16 @@ class _Open(NamedTuple):
     room: int
 
 
-def nearest(screen: Screen, rows: Encoded, centers: Encoded, bounds: Bounds, out: Array) -> bool:
+def nearest(
+    screen: Screen,
+    rows: Encoded,
+    centers: Encoded,
+    bounds: Bounds,
+    out: Array,
+    tags: _Tags | None = None,
+) -> bool:
     if screen.exact:
-        out[...] = two_nearest(rows.rows, centers.rows, second=False)[0]
+        out[...] = two_nearest(rows.rows, centers.rows, second=False, tags=tags)[0]
         return True
     place, xp, count, cells = rows.rows.place, rows.rows.xp, len(rows.rows), bool(rows.cells)
     job = reduction(screen, rows, centers, LEAN if cells else _SHAPE, height=256)
@@ -67,13 +83,35 @@ def nearest(screen: Screen, rows: Encoded, centers: Encoded, bounds: Bounds, out
     marks = job.tile.width // GROUP.value * _MARKS.value
     numbers, of_cells, table = (place.empty(s, xp.int32) for s in (count, count, (marks, count)))
     left = _Open(place.full(2, 0, xp.int64), numbers, of_cells, table, count)
-    job.launch(_screen, 1, bounds, lists, rows.loose, centers.loose, out, left, CELLS=cells)
-
     sets, tile = pairing(rows.rows, centers.rows)
+    sides = rows.loose, centers.loose, tags or _Tags(out, out), sets.query_extra, sets.point_extra
+    kind = {"CELLS": cells, "TAGS": tags is not None, "WARD": tile.formula == "ward"}
+    job.launch(_screen, 1, bounds, lists, *sides, out, left, **kind)
     arguments = sets, lists, len(centers.rows), centers.loose, out, left
     constants = {"TILE": tile._replace(height=_DUEL_ROWS), "CELLS": cells, "MARKS": marks}
     launch(_duel, ceiling(count, _DUEL_ROWS), *arguments, warps=1, **constants)
     return not to_host(left.tallies)[1]
+
+
+def nearest_other(
+    screen: Screen, rows: Rows, points: Encoded, own: Array, tags: Array
+) -> tuple[Array, Array]:
+    """The distance to each row's nearest point whose tag is not its `own`, and that point's number.
+    There must be one. Under Ward's metric, the `screen` is one for the plain centroids."""
+    place, xp, asking = rows.place, rows.xp, encode(screen, rows)
+    out, bounds = place.empty(len(rows), xp.int32), screen.bounds(asking, points.error)
+    if not nearest(screen, asking, points, bounds, out, _Tags(own, tags)):
+        (rest,) = xp.nonzero(out < 0)
+        apart = _Tags(xp.take(own, rest), tags)
+        set_rows(out, rest, two_nearest(rows[rest], points.rows, second=False, tags=apart)[0])
+    return to_labelled(rows, points.rows, out), out
+
+
+@triton.jit
+def _ward_margin(bounds: tl.tuple) -> tl.tensor:
+    """A squared length is within this, and a share `_WARD_SHARE`, of its score: for any t,
+    ``2 x e <= t x x + e e / t``. So bounds on Ward's costs take no root."""
+    return (1.01 * (bounds.blur + bounds.error * bounds.error / _WARD_SHARE)).to(tl.float32)
 
 
 @triton.jit
@@ -96,10 +134,15 @@ def _screen(
     lists: tl.tuple,
     loose_rows: tl.tensor,
     loose_centers: tl.tensor,
+    tags: tl.tuple,
+    row_shares: tl.tensor,
+    center_shares: tl.tensor,
     out: tl.tensor,
     left: tl.tuple,
     TILE: tl.constexpr,
     CELLS: tl.constexpr,
+    TAGS: tl.constexpr,
+    WARD: tl.constexpr,
 ) -> None:
     cell, k = tl.program_id(0).to(tl.int64), sets.streamed_count
     if CELLS:
@@ -113,16 +156,32 @@ def _screen(
     best = tl.full([TILE.height, TILE.width // GROUP], float("inf"), tl.float32)
     reach, marked = best, tl.zeros(best.shape, tl.int32)
     first, second, third, fourth = marked, marked, marked, marked
+    if TAGS:
+        own = tl.load(tags.own + kept, real, 0)[:, None, None]
+    if WARD:
+        share = tl.load(row_shares + kept, real, 1.0).to(tl.float32)[:, None]
     for start in range(0, length, TILE.width):
         streamed, members = start + group_offsets(TILE), group_members(start, TILE)
         if CELLS:
             streamed = on_list(lists, cell, length, streamed, k)
             members = on_list(lists, cell, length, members, k)
         scores, shared = group_tile(sets, held, streamed, members, TILE)
+        if WARD:
+            shares = tl.load(center_shares + members, members < k, 1.0).to(tl.float32)
+            scores += (tl.zeros_like(share) + shared - _ward_margin(bounds))[:, :, None]
+            scores, shared = tl.fdiv(scores, share[:, :, None] + shares), 0.0
+        if TAGS:
+            scores = tl.where(
+                tl.load(tags.of_centers + members, members < k, 0) == own, FAR, scores
+            )
         if TILE.bytes != 2:
             scores = tl.where(members < length, scores, FAR)
         low = tl.min(scores, 2) + shared
-        edge = greatest_score(greatest_length(low, bounds), bounds)
+        if WARD:
+            slack = (8 * bounds.relative + 3 * _WARD_SHARE).to(tl.float32)
+            edge = low + tl.abs(low) * slack + 2.1 * _ward_margin(bounds) / share
+        else:
+            edge = greatest_score(greatest_length(low, bounds), bounds)
         bits = (1 << tl.arange(0, GROUP))[None, None, :]
         mark = tl.sum(tl.where(scores <= (edge - shared)[:, :, None], bits, 0), 2)
         joins = low <= reach
@@ -201,7 +260,9 @@ def _duel(
         _count_failures(left, unbounded != 0)
 
 
-def two_nearest(rows: Rows, centers: Rows, second: bool = True) -> tuple[Array, Array, Array]:
+def two_nearest(
+    rows: Rows, centers: Rows, second: bool = True, tags: _Tags | None = None
+) -> tuple[Array, Array, Array]:
     """By the definition: each row's label, its distance, and if wanted that to the `second`."""
     place, xp, screen, found = rows.place, rows.xp, exact_screen(rows.metric), []
     # The kept side is copied, and here that is the stored rows themselves.
@@ -212,7 +273,8 @@ def two_nearest(rows: Rows, centers: Rows, second: bool = True) -> tuple[Array, 
         length = max(4, ceiling(len(centers), parts * job.tile.width)) * job.tile.width
         shape = ceiling(len(centers), length), block.stop - block.start
         out = [place.empty(shape, dtype) for dtype in (xp.int32, xp.float64, xp.float64)]
-        job.launch(_decide, shape[0], length, *out)
+        apart = _Tags(tags.own[block], tags.of_centers) if tags else _Tags(out[0], out[0])
+        job.launch(_decide, shape[0], length, apart, *out, TAGS=tags is not None)
         if shape[0] > 1:
             winners = xp.argmin(out[1], axis=0, keepdims=True)
             out[:2] = [xp.take_along_axis(table, winners, axis=0) for table in out[:2]]
@@ -225,10 +287,12 @@ def two_nearest(rows: Rows, centers: Rows, second: bool = True) -> tuple[Array, 
 def _decide(
     sets: tl.tuple,
     length: tl.tensor,
+    tags: tl.tuple,
     labels: tl.tensor,
     closest: tl.tensor,
     runner_up: tl.tensor,
     TILE: tl.constexpr,
+    TAGS: tl.constexpr,
 ) -> None:
     kept, part = kept_rows(sets, TILE)
     held, offsets = hold(sets, kept, TILE), tl.arange(0, TILE.width)
@@ -237,7 +301,13 @@ def _decide(
     stop = tl.minimum((part + 1) * length, sets.streamed_count).to(tl.int32)
     for start in range((part * length).to(tl.int32), stop, TILE.width):
         distances = score_tile(sets, held, start + offsets, TILE)
-        distances = tl.where(start + offsets[None, :] < stop, distances, float("inf"))
+        wanted = start + offsets[None, :] < stop
+        if TAGS:
+            theirs = tl.load(tags.of_centers + start + offsets[None, :], wanted, 0)
+            wanted &= theirs != tl.load(
+                tags.own + kept[:, None], kept[:, None] < sets.kept_count, 0
+            )
+        distances = tl.where(wanted, distances, float("inf"))
         low = tl.min(distances, 1)
         first = tl.min(tl.where(distances == low[:, None], offsets[None, :], TILE.width), 1)
         next_low = tl.min(tl.where(offsets[None, :] == first[:, None], float("inf"), distances), 1)

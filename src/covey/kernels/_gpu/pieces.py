@@ -26,6 +26,15 @@ class Pieces(NamedTuple):
     groups: int
     size: int
     total: int
+    listed: int  # how many `members` there are
+
+
+def ascending(keys: Array) -> Array:
+    """`keys` are used up: CuPy sorts them where they lie, which spares a launch."""
+    if not place_of(keys).is_cuda:
+        return place_of(keys).xp.sort(keys)
+    keys.sort()
+    return keys
 
 
 def in_pieces(labels: Array, groups: int, size: int, earlier: Array | None = None) -> Pieces:
@@ -39,12 +48,11 @@ def in_pieces(labels: Array, groups: int, size: int, earlier: Array | None = Non
     arguments = labels, earlier if moves else labels, count, shift, keys, moved
     launch(_keys, ceiling(count, _BLOCK), *arguments, MOVES=moves, BLOCK=_BLOCK)
     count = 2 * int(to_host(moved)[0]) if moves else count
-    if count:
-        keys = xp.sort(keys[:count], stable=False)
+    keys = ascending(keys[:count]) if count else keys
     members, starts = place.empty(count + 1, xp.int64), place.empty(groups + 1, xp.int64)
     programs = ceiling(max(count, groups + 1), _BLOCK)
     launch(_unpack, programs, keys, count, shift, groups, members, starts, BLOCK=_BLOCK)
-    return Pieces(members, starts, groups, size, count // size + groups)
+    return Pieces(members, starts, groups, size, count // size + groups, count)
 
 
 @triton.jit

@@ -31,7 +31,7 @@ from covey.kernels._screens import Encoded, Precision, Screen
 
 _GROUP: int = GROUP.value
 _BUNDLE = tl.constexpr(_GROUP * _GROUP)  # points
-_SHAPE = Shape(256, 128, 8, 3)
+_SHAPE = Shape(256, 64, 4, 2)
 _LONGEST_PART, _BUSY_PROGRAMS = 32, 2048  # bundles for one program; enough programs to fill a chip
 _QUERIES, _MEMBERS = 16, 64
 

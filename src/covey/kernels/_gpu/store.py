@@ -17,15 +17,16 @@ def _fill(
     # Points are the kept side, because they are neighbours in the output.
     job = reduction(screen, points, queries)
     tiles = ceiling(len(queries.rows), job.tile.width)
-    job.launch(_store, tiles, out, out.shape[1], left, limit or 0.0, MARK=limit is not None)
+    mirror = limit is None and queries.rows is points.rows and not screen.metric.precomputed
+    arguments = out, out.shape[1], left, limit or 0.0
+    job.launch(_store, tiles, *arguments, MARK=limit is not None, MIRROR=mirror)
 
 
 def store(screen: Screen, queries: Rows, points: Rows, out: Array) -> None:
-    encoded = encode(screen, queries)
-    for span in blocks(
-        len(points), rows_within_budget(points.place, 8 * points.columns, len(points))
-    ):
-        _fill(screen, encoded, encode(screen, points[span]), out, span.start, None)
+    encoded, count = encode(screen, queries), len(points)
+    for span in blocks(count, rows_within_budget(points.place, 8 * points.columns, count)):
+        some = points if span.stop - span.start == count else points[span]
+        _fill(screen, encoded, encode(screen, some), out, span.start, None)
 
 
 def within(screen: Screen, queries: Encoded, points: Encoded, limit: float) -> tuple[Array, Array]:
@@ -44,12 +45,18 @@ def _store(
     limit: tl.tensor,
     TILE: tl.constexpr,
     MARK: tl.constexpr,
+    MIRROR: tl.constexpr,
 ) -> None:
+    """With `MIRROR` the two sets are one, and a tile off the diagonal is stored twice."""
     kept, part = kept_rows(sets, TILE)
     streamed = part * TILE.width + tl.arange(0, TILE.width)
-    scores = score_tile(sets, hold(sets, kept, TILE), streamed, TILE)
-    if MARK:
-        scores = scores <= limit.to(scores.dtype)
-    real = (kept[:, None] < sets.kept_count) & (streamed[None, :] < sets.streamed_count)
-    cells = out + streamed[None, :] * out_columns + left + kept[:, None]
-    tl.store(cells, scores.to(out.dtype.element_ty), real)
+    blocks_apart = tl.program_id(0) % sets.kept_blocks - part * TILE.width // TILE.height
+    if not MIRROR or blocks_apart >= 0:
+        scores = score_tile(sets, hold(sets, kept, TILE), streamed, TILE)
+        if MARK:
+            scores = scores <= limit.to(scores.dtype)
+        scores = scores.to(out.dtype.element_ty)
+        real = (kept[:, None] < sets.kept_count) & (streamed[None, :] < sets.streamed_count)
+        tl.store(out + streamed[None, :] * out_columns + left + kept[:, None], scores, real)
+        if MIRROR and blocks_apart > 0:
+            tl.store(out + kept[:, None] * out_columns + streamed[None, :], scores, real)

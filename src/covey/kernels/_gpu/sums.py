@@ -90,6 +90,13 @@ def _swap_sums(
 def group_sums(
     values: Array, labels: Array, weights: Array | None, origins: Array, earlier: Array
 ) -> Array:
+    return sums_of_moves(values, labels, weights, origins, earlier)[0]
+
+
+def sums_of_moves(
+    values: Array, labels: Array, weights: Array | None, origins: Array, earlier: Array
+) -> tuple[Array, int]:
+    """`group_sums`, and how many rows moved."""
     place, (groups, columns) = place_of(values), origins.shape
     pieces = in_pieces(labels, groups, _PIECE_ROWS, earlier)
     parts = place.empty((pieces.total, 1, columns + 1), place.xp.float64)
@@ -101,7 +108,7 @@ def group_sums(
         ROWS=_SUM_ROWS,
         COLUMNS=_SUM_COLUMNS,
     )
-    return folded(pieces, parts)
+    return folded(pieces, parts), pieces.listed // 2
 
 
 @triton.jit

@@ -21,7 +21,6 @@ PRODUCT_ROWS = 256  # encodings for the product are padded to a multiple of this
 FAR = tl.constexpr(1e30)  # the score of the padding
 GROUP = tl.constexpr(16)  # how many of a kept row's scores lie in one thread
 _LAID_ROWS, _LAID_COLUMNS = 128, 16
-_UNROLL = 1
 _PLAIN_SUMS = ("euclidean", "sqeuclidean", "manhattan", "chebyshev", "product", "ward")
 
 
@@ -37,7 +36,6 @@ class Tile(NamedTuple):
     width: int = 0  # streamed rows
     depth: int = 0  # columns in one step of a product
     in_fours: bool = False  # whether listed rows can be loaded four columns at a time
-    unroll: int = 4  # columns in one turn of a direct tile's loop
 
 
 class Shape(NamedTuple):
@@ -122,7 +120,6 @@ def reduction(
         *(columns, parameters),
     )
     tile = Tile(*screen.metric.formula, wide, screen.precision.value, height, width, depth)
-    tile = tile._replace(unroll=_UNROLL)
     return Reduction(sets, tile, warps, stages)
 
 
@@ -136,9 +133,9 @@ def _direct_height(screen: Screen, wide: bool) -> int:
 def _by_column(values: Array, padded: int) -> Array:
     count, columns = values.shape
     out = place_of(values).empty((columns, padded), values.dtype)
-    programs = ceiling(padded, _LAID_ROWS) * ceiling(columns, _LAID_COLUMNS)
-    sizes = {"ROWS": _LAID_ROWS, "COLUMNS": _LAID_COLUMNS}
-    launch(_transpose, programs, values, count, columns, padded, out, **sizes)
+    across = _LAID_COLUMNS if columns > 4 else 4
+    programs, sizes = ceiling(padded, _LAID_ROWS) * ceiling(columns, across), {"ROWS": _LAID_ROWS}
+    launch(_transpose, programs, values, count, columns, padded, out, **sizes, COLUMNS=across)
     return out
 
 

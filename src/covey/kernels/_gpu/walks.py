@@ -20,7 +20,6 @@ from covey.kernels._gpu.tiles import (
     greatest_score,
     hold,
     kept_rows,
-    least_length,
     reduction,
     score_tile,
 )
@@ -199,14 +198,10 @@ def _first(scores: tl.tensor, names: tl.tensor, among: tl.tensor) -> tl.tuple:
 
 
 @triton.jit
-def _limit(
-    reach: tl.tensor, bounds: tl.tuple, TILE: tl.constexpr, EXACT: tl.constexpr
-) -> tl.tensor:
+def _limit(reach: tl.tensor, bounds: tl.tuple, TILE: tl.constexpr) -> tl.tensor:
     """The greatest score of a pair within reach."""
     if TILE.bytes == 8:
         limit = reach
-    elif EXACT.formula == "ward":
-        limit = (reach * bounds.unit * bounds.unit * (0.5 + 2.0**-19)).to(tl.float32)
     else:
         length = tl.where(bounds.power == 2, tl.sqrt(reach), reach) * bounds.unit
         limit = greatest_score(length.to(tl.float32), bounds)
@@ -283,7 +278,7 @@ def _meet_nearest(
         best = tl.where(leaving, distance[:, None].to(tl.float64), best)
         best_ids = tl.where(leaving, point_id[:, None], best_ids)
         worst, worst_id = _last(best, best_ids)
-        near &= (names != name[:, None]) & (scores <= _limit(worst, bounds, TILE, EXACT)[:, None])
+        near &= (names != name[:, None]) & (scores <= _limit(worst, bounds, TILE)[:, None])
         if TILE.bytes == 8:  # then the later ones are no better
             near &= better[:, None]
         going = _any(near)
@@ -317,7 +312,7 @@ def _walking(
     best = tl.where(slots < k, reach[:, None], -1.0)
     best_ids = tl.zeros([TILE.height, SLOTS], tl.int32) + count + slots
     worst_id = tl.max(best_ids, 1)
-    limit = _limit(reach, bounds, TILE, EXACT)
+    limit = _limit(reach, bounds, TILE)
     if REDUCER != "nearest":
         limit = tl.zeros_like(limit) + question.possible.to(limit.dtype)
     if AXES > 0:
@@ -347,12 +342,6 @@ def _walking(
         for start in range(begin, end, TILE.width):
             numbers = start + tl.arange(0, TILE.width)
             scores, points = score_tile(sets, held, numbers, TILE), tl.minimum(numbers, end - 1)
-            if TILE.bytes < 8 and EXACT.formula == "ward":
-                share = tl.load(stored.query_extra + rows).to(tl.float32)[:, None]
-                length = least_length(scores, bounds)
-                scores = (
-                    length * length / (share + tl.load(stored.point_extra + points).to(tl.float32))
-                )
             if _any(wanted & (tl.min(scores, 1) <= limit)):
                 tags = tl.load(question.tags + points)[None, :]
                 near = (scores <= limit[:, None]) & (numbers[None, :] < end) & wanted[:, None]
@@ -361,7 +350,7 @@ def _walking(
                     best, best_ids, reach, worst_id = _meet_nearest(
                         tile, stored, bounds, question, best, best_ids, TILE, EXACT
                     )
-                    limit = _limit(reach, bounds, TILE, EXACT)
+                    limit = _limit(reach, bounds, TILE)
                 else:
                     tile = scores, near, rows, points[None, :], tags
                     own = _meet_within(tile, stored, question, own, reach, TILE, EXACT, REDUCER)

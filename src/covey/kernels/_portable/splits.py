@@ -95,7 +95,7 @@ def descend(values: Array, router: Router, rows: Array | None, nodes: Array) -> 
 def _descend(values: Array, router: Router, rows: Array, nodes: Array) -> Array:
     xp, tests, count = place_of(values).xp, router.tests, router.first_child.shape[0]
     while True:
-        known = xp.clip(nodes, max=count - 1)
+        known = xp.minimum(nodes, count - 1)
         test, end = lookup(tests.starts, known), lookup(tests.starts, known + 1)
         moving = (nodes < count) & (test < end)
         if not xp.any(moving):
@@ -120,7 +120,7 @@ def _branches(values: Array, rows: Array, tests: Tests, test: Array) -> Array:
     if count := tests.levels.shape[0]:
         keys = (_run_of(tests.level_starts, count) << 32) + tests.levels
         sought = (test << 32) + xp.astype(xp.where(readable & nominal, cells, 0.0), xp.int64)
-        slot = xp.clip(xp.searchsorted(keys, sought), max=count - 1)
+        slot = xp.minimum(xp.searchsorted(keys, sought), count - 1)
         branch = xp.where(nominal, lookup(tests.branches, slot), branch)
         readable &= ~nominal | (lookup(keys, slot) == sought)
     return xp.where(readable, branch, -1)
