@@ -55,9 +55,9 @@ def use_every_kernel(on, sizes=(160, 20)):
     with mock.patch.object(_linkage, "_WORK_FOR_ROUNDS", 0):
         linkage(wide[:m, :], "ward")
     with mock.patch("covey.kernels._gpu.cells._LEAST_CENTERS", 0):
-        rows = on(blobs(rng, 600, 12), "f4")
+        rows = on(blobs(np.random.default_rng(0), 600, 12), "f4")  # the same rows move each time
         with mock.patch("covey.kernels._gpu.cells._WORTH", 0):
-            KMeans(3, init=rows[:3, :], max_iter=3).fit(rows)
+            KMeans(3, init=rows[:3, :], max_iter=5).fit(rows)
     silhouette_score(X, np.arange(n) % 2)
     with mock.patch.object(_encoding, "_ROWS_FOR_A_TREE", 0):
         knn(X[:m, :], X, 5)
@@ -86,8 +86,16 @@ def test_a_new_size_needs_no_new_compilation(variants):
     assert set(launches(sizes=(173, 23))) <= set(variants)
 
 
+def one_of_each_kind(variants):
+    """What differs between chips goes by the kernel and its precision, and not by the formula."""
+    tiles = [dict(variant.constants).get("TILE") for variant in variants]
+    kinds = [t and (t.bytes, t.bytes == 2 and (t.height, t.width, t.depth)) for t in tiles]
+    return {(v.kernel, kind): v for v, kind in zip(variants, kinds, strict=True)}.values()
+
+
 @pytest.mark.parametrize("capability", SHARED_MEMORY_KB)
 def test_every_kernel_compiles_within_the_chips_shared_memory(variants, capability, tmp_path):
+    variants = variants if capability == 90 else one_of_each_kind(variants)
     named = [((v.kernel.fn.__module__, v.kernel.fn.__name__), *v[1:]) for v in variants]
     (tmp_path / "launches").write_bytes(pickle.dumps(named))
     environment = {k: v for k, v in os.environ.items() if k != "TRITON_INTERPRET"}

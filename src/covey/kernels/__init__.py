@@ -36,7 +36,7 @@ from covey.kernels._means import means_from as means_from
 from covey.kernels._means import origins_near as origins_near
 from covey.kernels._means import refined as refined
 from covey.kernels._means import shared_sums as shared_sums
-from covey.kernels._means import sums_and_moves
+from covey.kernels._means import sums_and_moves as sums_and_moves
 from covey.kernels._metric import METRICS
 from covey.kernels._metric import Metric as Metric
 from covey.kernels._pairwise import diameter as diameter
@@ -57,8 +57,9 @@ from covey.kernels._prepare import result_dtype as result_dtype
 from covey.kernels._prepare import round_up as round_up
 from covey.kernels._prepare import symmetric as symmetric
 from covey.kernels._proximity import Proximity as Proximity
-from covey.kernels._proximity import WardScan, scans
+from covey.kernels._proximity import WardScan as WardScan
 from covey.kernels._proximity import connected_components as connected_components
+from covey.kernels._proximity import scans as scans
 from covey.kernels._radius import Neighborhoods as Neighborhoods
 from covey.kernels._radius import in_order as in_order
 from covey.kernels._radius import within_radius as within_radius
@@ -85,13 +86,4 @@ from covey.kernels._tiers import tier_at as tier_at
 from covey.kernels._tiers import why_no_triton as why_no_triton
 from covey.kernels._tree import FEW_AXES as FEW_AXES
 
-__all__ = [
-    "METRICS",
-    "WardScan",
-    "assign",
-    "knn",
-    "pairwise_distances",
-    "scans",
-    "sums_and_moves",
-    "swap_costs",
-]
+__all__ = ["METRICS", "assign", "knn", "pairwise_distances", "swap_costs"]

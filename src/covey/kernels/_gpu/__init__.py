@@ -1,7 +1,8 @@
 """The GPU tier: Triton kernels, launched on CuPy arrays.
 
-`tiles` produces scores; `store`, `shortlist`, `nearest` and `sums` reduce them. Their drivers use
-only the array API, so tests can run all of it in Triton's interpreter.
+`tiles` produces scores; `store`, `shortlist`, `nearest`, `sums` and `walks` reduce them; `pairs`
+measures the few pairs that a screen leaves open. Their drivers use only the array API, so tests can
+run all of it in Triton's interpreter.
 """
 
 import triton
