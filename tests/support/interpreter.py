@@ -1,5 +1,7 @@
 """Runs the GPU tier without a GPU: Triton's interpreter stands in for the launch."""
 
+import contextlib
+import dataclasses
 from unittest import mock
 
 import numpy as np
@@ -20,6 +22,27 @@ def mended():
     return mock.patch.object(InterpreterBuilder, "binary_op", typed)
 
 
+@contextlib.contextmanager
+def _hurried():
+    """Within a launch, the interpreter would patch its language afresh for every nested call, and
+    work out overflow checks that nothing reads. Those are two thirds of its time."""
+    from triton.runtime import interpreter
+
+    patch, builder, patched = interpreter._patch_lang, interpreter.interpreter_builder, {}
+
+    def once(function):
+        if function.__module__ not in patched:
+            patched[function.__module__] = patch(function)
+        return patched[function.__module__]
+
+    unchecked = dataclasses.replace(builder.options, sanitize_overflow=False)
+    with (
+        mock.patch.object(interpreter, "_patch_lang", once),
+        mock.patch.object(builder, "options", unchecked),
+    ):
+        yield
+
+
 def run(variant, programs, leaves):
     import triton.language as tl
     from triton.runtime.interpreter import TensorHandle
@@ -35,7 +58,7 @@ def run(variant, programs, leaves):
             value = np.array([alive[-1].ctypes.data], np.uint64)
         return tl.tensor(TensorHandle(value, kind), kind)
 
-    with np.errstate(all="ignore"):  # a GPU raises no floating-point warnings
+    with _hurried(), np.errstate(all="ignore"):  # a GPU raises no floating-point warnings
         handles = variant.gathered(map(handle, variant.types, leaves))
         variant.kernel[(programs,)](*handles, **dict(variant.constants))
 
