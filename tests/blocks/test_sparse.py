@@ -88,6 +88,25 @@ def test_k_means_labels_by_the_definition(seed, kind, metric):
     assert model.inertia_ == pytest.approx(-model.score(X, sample_weight=weights), rel=1e-12)
 
 
+@settings(max_examples=30)
+@given(st.integers(0, 999), st.sampled_from(["euclidean", "cosine"]), st.sampled_from([0, 1e9]))
+def test_mini_batches_move_the_centres_as_dense_rows_do(seed, metric, offset):
+    rng = np.random.default_rng(seed)
+    X = (rng.random((400, 30)) < 0.4) * rng.normal(1, size=(400, 30))
+    X[:, 7] += offset * (metric == "euclidean")  # beside which products would be all rounding
+    X[rng.integers(400, size=5)] *= offset > 0
+    # Some of the centres start where they get no rows.
+    start, weights = np.r_[X[:9] + rng.random((9, 30)), -9 - rng.random((2, 30))], rng.random(400)
+    options = {"batch_size": 50, "max_iter": 4, "reassignment_ratio": 0.3, "random_state": seed}
+    dense, found = (
+        MiniBatchKMeans(11, init=start, metric=metric, **options).fit(form(X), None, weights)
+        for form in (np.asarray, sparse.csr_array)
+    )
+    assert found.n_steps_ == dense.n_steps_
+    assert_allclose(found.cluster_centers_, dense.cluster_centers_, rtol=1e-12, atol=1e-12)
+    assert_array_equal(found.labels_, dense.labels_)
+
+
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
 def test_cosine_k_means_follows_the_definition(rng, form):
     X = rng.gamma(0.3, size=(300, 6)) * 10 ** rng.uniform(-3, 3, (300, 1))

@@ -17,7 +17,7 @@ from support.data import METRICS, ROOT, blobs, rows_for
 
 from covey._backend.devices import why_no_gpu
 from covey.cluster import DBSCAN, KMeans, KMedoids, _linkage, linkage
-from covey.kernels import _encoding, assign, knn, pairwise_distances
+from covey.kernels import _encoding, _savings, assign, knn, pairwise_distances
 from covey.metrics import silhouette_score
 from covey.neighbors import NearestNeighbors
 from covey.svm import SVC
@@ -71,6 +71,7 @@ def launches(**options):
     with (
         backends.activate("interpreter" if why_no_gpu() else "cupy") as on,
         backends.screening(on),
+        mock.patch.object(_savings, "_MOST_TABLED", 0),
         mock.patch.object(launch, "run", wraps=launch.run) as run,
     ):
         use_every_kernel(on, **options)

@@ -9,10 +9,10 @@ from support import oracle
 from support.backends import FAST, TUNED
 from support.data import HARD, blobs
 
+from covey._backend.arrays import to_host
 from covey.kernels import (
     Assigner,
     Metric,
-    Savings,
     Screened,
     Swaps,
     assign,
@@ -22,6 +22,7 @@ from covey.kernels import (
     two_nearest,
     within_radius,
 )
+from covey.kernels._savings import Savings, TabledSavings
 from covey.kernels._screens import Precision
 
 SCREENED = ("euclidean", "sqeuclidean", "cosine", "manhattan", "chebyshev")
@@ -56,11 +57,12 @@ def check_all_reducers(on, X, metric, rng, queries=24):
     costs = np.hstack([on.get(table) for _, table in swaps.costs(nearest, 4, everyone)]).min(0)
     assert set(everyone[costs < 0]) <= set(swaps.promising(nearest, 4, total, everyone))
 
-    savings = Savings(Screened(rows), None, int(some[0]))
-    savings.adopt(int(some[1]))
-    oracle.assert_close(on.get(savings.closest), D[:2].min(0))
     saved = np.maximum(D[:2].min(0) - D[2:7], 0).sum(1)
-    np.testing.assert_allclose(savings.of(some[2:7]), saved, atol=1e-12 * D[:2].min(0).sum())
+    tabled = [TabledSavings(rows, None, int(some[0]))] if len(X) <= 200 else []
+    for savings in [Savings(Screened(rows), None, int(some[0])), *tabled]:
+        savings.adopt(int(some[1]))
+        oracle.assert_close(to_host(savings.closest), D[:2].min(0))
+        np.testing.assert_allclose(savings.of(some[2:7]), saved, atol=1e-12 * D[:2].min(0).sum())
 
 
 @pytest.mark.backends(*FAST)

@@ -12,7 +12,7 @@ from support import oracle
 from support.data import HARD, blobs
 
 import covey
-from covey.cluster import KMeans, _linkage, _reciprocal, linkage
+from covey.cluster import KMeans, KMedoids, _linkage, _reciprocal, linkage
 from covey.kernels import (
     _cpu,
     _encoding,
@@ -218,6 +218,20 @@ def test_seeds_are_the_same_whether_screened_or_not(rng, monkeypatch, metric, we
         model = KMeans(25, max_iter=1, metric=metric, random_state=0)
         found.append(model.fit(X, sample_weight=weights).cluster_centers_)
     assert_array_equal(found[1:], found[:-1])
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "manhattan", "precomputed"])
+def test_seeds_are_the_same_from_a_table_of_all_distances(rng, monkeypatch, metric):
+    X, weights = blobs(rng, 301, 9), rng.integers(3, size=301)
+    X = rng.random((301, 301)) * (1 - np.eye(301)) if metric == "precomputed" else X
+    found = []
+    for most in (0, 301):
+        monkeypatch.setattr(_savings, "_MOST_TABLED", most)
+        found.append(KMedoids(25, metric, max_iter=0, random_state=0).fit(X).medoid_indices_)
+        if metric in ("euclidean", "cosine"):
+            model = KMeans(25, max_iter=1, metric=metric, random_state=0)
+            found[-1] = np.c_[found[-1], model.fit(X, sample_weight=weights).cluster_centers_]
+    assert_array_equal(*found)
 
 
 @pytest.mark.parametrize("outputs", [1, 3, 5])

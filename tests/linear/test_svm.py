@@ -9,7 +9,7 @@ from sklearn.metrics.pairwise import pairwise_kernels
 from support.backends import QUICK
 
 import covey
-from covey.svm import SVC, LinearSVC, _decomposition
+from covey.svm import SVC, LinearSVC, _decomposition, _design
 
 
 def overlapping(rng, n, d=4, classes=2):
@@ -164,3 +164,15 @@ def test_rows_that_are_all_but_parallel_are_left_to_newton_s_method(rng):
     model = LinearSVC().fit(X, y)
     assert model.n_iter_ < 20
     assert_array_equal(model.predict(X), y)
+
+
+@pytest.mark.parametrize("loss", ["squared_hinge", "hinge"])
+@pytest.mark.parametrize("orders", [0, 4])
+def test_leaving_the_zeros_out_reaches_the_same_objective(rng, monkeypatch, loss, orders):
+    X = (rng.random((2000, 40)) < 0.04) * 10 ** rng.uniform(0, orders, 40).astype("f4")
+    y, weights = (X[:, :9].any(axis=1) ^ (rng.random(2000) < 0.1)) * 1, rng.uniform(0, 2, 2000)
+    assert _design.design_for(X, 1.0).sparse
+    model = LinearSVC(loss=loss).fit(X, y, weights)
+    assert_allclose(found := model.objective_, primal(model, X, y, weights), rtol=1e-9)
+    monkeypatch.setattr(_design, "_MOST_FILLED", 0)
+    assert_allclose(found, model.set_params(tol=1e-9).fit(X, y, weights).objective_, rtol=1e-6)

@@ -130,3 +130,9 @@ def repeated(values: Array, starts: Array) -> Array:
 
 def dense(values: Array | SparseMatrix) -> Array:
     return values.dense() if isinstance(values, SparseMatrix) else values
+
+
+def filled_share(values: Array) -> float:
+    """Of a dense table's cells, about how many are not 0."""
+    sample = values[:: max(1, values.shape[0] // 64), :]
+    return int(place_of(values).xp.count_nonzero(sample)) / (sample.shape[0] * sample.shape[1])

@@ -8,7 +8,6 @@ from typing import Any, Self
 import numpy as np
 
 from covey._backend.arrays import Array, blocks, to_host
-from covey._backend.operations import count_labels, set_rows
 from covey._backend.parameters import as_amount, as_count
 from covey._backend.progress import report
 from covey._blocks import Block, Dataset, LocalDataset
@@ -16,15 +15,14 @@ from covey._estimator import checked_n_clusters, random_generator
 from covey.cluster._centers import warn_of_empty_clusters
 from covey.cluster._coreset import random_rows
 from covey.cluster._kmeans import MeansClusterer, mean_variance
-from covey.cluster._lloyd import moved_centers, on_sphere, origins_for, pulls, settle
-from covey.kernels import Assigner, Rows, bind, distances_to, group_sums
+from covey.cluster._lloyd import settle
+from covey.cluster._running import RunningMeans
+from covey.kernels import Rows
 
 _CELLS_AT_ONCE = 1 << 20  # many batches are fetched together: from a cluster, each fetch is slow
-# The cost is smoothed over a pass, but over no more than this, with the rows being for each
-# cluster.
+# The cost is smoothed over a pass, but over no more than so many batches and rows for each cluster.
 # A longer memory would go on forgetting the first costs, and take that for progress.
 _BATCHES_SMOOTHED, _ROWS_SMOOTHED = 100, 1000
-_ROWS_TO_JUDGE = 10  # for each cluster, between looks for centres that get no rows
 
 
 class MiniBatchKMeans(MeansClusterer):
@@ -110,8 +108,10 @@ class MiniBatchKMeans(MeansClusterer):
             rng, count = random_generator(self.random_state), len(data)
             size, means = min(size, count), self._begin(data, rng)
             least_shift = tol * mean_variance(data) if tol else -1.0
-            window = min(count, _BATCHES_SMOOTHED * size + _ROWS_SMOOTHED * means.centers.shape[0])
+            window = min(count, _BATCHES_SMOOTHED * size + _ROWS_SMOOTHED * means.masses.shape[0])
             steps, rate = max_iter * count // size, min(1.0, 2 * size / (window + 1))
+            if not tol:
+                means.hasten()
             smoothed, best, idle = math.nan, math.inf, 0
             for batch in _batches(data, size, steps, rng):
                 report("Moving the centres", means.steps, steps)
@@ -139,7 +139,7 @@ class MiniBatchKMeans(MeansClusterer):
             if begun:
                 centers, masses = place.put(self._centers), place.put(self._masses)
                 rng = self._rng
-                means = _RunningMeans(data, centers, masses, self.reassignment_ratio)
+                means = RunningMeans(data, centers, masses, self.reassignment_ratio)
                 means.steps, means.unjudged = self.n_steps_, self._unjudged
             else:
                 rng = random_generator(self.random_state)
@@ -151,7 +151,7 @@ class MiniBatchKMeans(MeansClusterer):
             self.n_iter_ = getattr(self, "n_iter_", 0)
         return self
 
-    def _begin(self, data: Dataset, rng: np.random.Generator) -> "_RunningMeans":
+    def _begin(self, data: Dataset, rng: np.random.Generator) -> RunningMeans:
         k = as_count(self.n_clusters, "n_clusters")
         k = checked_n_clusters(k, len(data)) if isinstance(self.init, str) else k
         size = (
@@ -164,13 +164,13 @@ class MiniBatchKMeans(MeansClusterer):
             )
             starts.sort(key=lambda start: settle(sample, start)[1])
         masses = data.place.full(k, 0.0, data.place.xp.float64)
-        return _RunningMeans(data, starts[0], masses, self.reassignment_ratio)
+        return RunningMeans(data, starts[0], masses, self.reassignment_ratio)
 
     def _finish(
-        self, data: Dataset, means: "_RunningMeans", rng: np.random.Generator, repair: bool
+        self, data: Dataset, means: RunningMeans, rng: np.random.Generator, repair: bool
     ) -> int:
         """Returns how many clusters have rows, as far as is known."""
-        centers = data.place.xp.astype(means.centers, data.dtype)
+        centers = data.place.xp.astype(means.centers(), data.dtype)
         filled = k = centers.shape[0]
         if self.compute_labels:
             centers, self.inertia_, filled = settle(data, centers, repair)
@@ -179,7 +179,11 @@ class MiniBatchKMeans(MeansClusterer):
             for name in ("labels_", "inertia_"):
                 self.__dict__.pop(name, None)
         self.cluster_centers_, self._n_features_out = data.home.put(centers), k
-        self._centers, self._masses, self._rng = to_host(means.centers), to_host(means.masses), rng
+        self._centers, self._masses, self._rng = (
+            to_host(means.centers()),
+            to_host(means.masses),
+            rng,
+        )
         self.n_steps_, self._unjudged = means.steps, means.unjudged
         return filled
 
@@ -201,55 +205,3 @@ def _batches(data: Dataset, size: int, steps: int, rng: np.random.Generator) -> 
         for fetched in blocks(len(numbers), size * at_once):
             rows = data.take(numbers[fetched])
             yield from (rows[batch] for batch in blocks(len(rows), size))
-
-
-class _RunningMeans:
-    def __init__(self, data: Dataset, centers: Array, masses: Array, least_share: float) -> None:
-        self.centers, self.masses, self.steps, self.unjudged = centers, masses, 0, 0
-        self._data, self._least_share = data, as_amount(least_share, "reassignment_ratio")
-        self._origins = None
-
-    def learn(
-        self, rows: Rows, weights: Array | None, rng: np.random.Generator
-    ) -> tuple[float, float]:
-        """Returns the mean distance before the step, and how far the step moved the centres."""
-        xp, before, spherical = rows.xp, self.centers, rows.metric.name == "cosine"
-        points = bind(before, rows.metric)
-        labels = Assigner(rows, once=True).labels(points)
-        distances, weights = distances_to(rows, points, labels), pulls(rows, weights)
-        self._origins = origins = origins_for(self._data, before, self._origins)
-        sums = group_sums(rows, labels, weights, origins)
-        gained = xp.asarray(sums[:, -1], copy=True)
-        if spherical:  # the mass of unit rows is their number, whatever lengths they came with
-            gained = count_labels(labels, before.shape[0], rows.extra * weights)
-        # All that a centre was given before counts as so much weight at its own place.
-        sums[:, -1] = totals = self.masses + gained
-        kept = (self.masses / xp.where(totals > 0, totals, 1.0))[:, None]
-        starts = before * kept if rows.sparse else origins + (before - origins) * kept
-        self.centers, shift = moved_centers(sums, starts, before, spherical)
-        self.masses = self.masses + gained
-        self.steps = self.steps + 1
-        self.unjudged = self.unjudged + len(rows)
-        if self._least_share and self.unjudged >= _ROWS_TO_JUDGE * before.shape[0]:
-            self._reassign(
-                rows, distances if weights is None else xp.where(weights > 0, distances, 0.0), rng
-            )
-        return float(xp.mean(distances)), shift
-
-    def _reassign(self, rows: Rows, distances: Array, rng: np.random.Generator) -> None:
-        masses, self.unjudged = to_host(self.masses), 0
-        (idle,) = np.nonzero(masses <= self._least_share * masses.mean())
-        if len(idle) == 0 or len(idle) == len(masses):
-            return
-        chances = to_host(distances)
-        idle = idle[: min(np.count_nonzero(chances), len(rows) // 2)]
-        if len(idle):
-            chosen = rows[
-                rng.choice(len(rows), len(idle), replace=False, p=chances / chances.sum())
-            ].float64()
-            chosen = on_sphere(chosen) if rows.metric.name == "cosine" else chosen
-            set_rows(self.centers, rows.place.put(idle), chosen)
-            fresh = rows.place.full(
-                len(idle), float(np.delete(masses, idle).min()), rows.xp.float64
-            )
-            set_rows(self.masses, rows.place.put(idle), fresh)

@@ -8,17 +8,18 @@ import math
 
 import numpy as np
 
-from covey._backend.arrays import Array, HostArray, to_host
+from covey._backend.arrays import Array, HostArray, place_of, to_host
+from covey._backend.operations import lookup
 from covey._backend.progress import report
 from covey._blocks import Block, Dataset
 from covey.kernels import (
     Assigner,
     Rows,
-    Savings,
     Screened,
     distances_to,
     landmark_distances,
     order_by_value,
+    savings_for,
 )
 
 # Sums that differ by less than this share are equal but for the order they were added in.
@@ -68,7 +69,7 @@ class RowSampler:
             then, cumulative = self._stale
             positions = self._positions(cumulative, 4 * count + 8)
             drawn = self._order[positions]
-            now = to_host(self.rows.xp.take(closest, self.rows.place.put(drawn)))
+            now = to_host(lookup(closest, place_of(closest).put(drawn)))
             kept = drawn[self.rng.random(len(drawn)) * then[positions] < now]
             if len(kept) >= count:
                 return kept[:count]
@@ -87,7 +88,7 @@ def greedy_plus_plus(screened: Screened, sampler: RowSampler, k: int) -> HostArr
     one that lowers the total most.
     """
     seeds, trials = [sampler.first()], 2 + int(math.log(k))
-    savings = Savings(screened, sampler.weights, seeds[0])
+    savings = savings_for(screened, sampler.weights, seeds[0], k)
     while len(seeds) < k:
         report("Choosing a start", len(seeds), k)
         candidates = sampler.by_distance(savings.closest, trials)

@@ -67,7 +67,7 @@ from covey.kernels._routing import Router as Router
 from covey.kernels._routing import Tests as Tests
 from covey.kernels._routing import descend as descend
 from covey.kernels._rows import Rows as Rows
-from covey.kernels._savings import Savings as Savings
+from covey.kernels._savings import savings_for as savings_for
 from covey.kernels._splits import Levels as Levels
 from covey.kernels._splits import SortedColumns as SortedColumns
 from covey.kernels._splits import Thresholds as Thresholds

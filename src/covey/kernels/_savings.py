@@ -4,17 +4,48 @@ import math
 
 import numpy as np
 
-from covey._backend.arrays import Array, HostArray, blocks, to_host
+from covey._backend.arrays import HOST, Array, HostArray, blocks, to_host
+from covey._backend.memory import budget
 from covey._backend.operations import ordered_sum, sample_median
 from covey._backend.threads import parallel_map
 from covey.kernels._encoding import Screened
 from covey.kernels._pairwise import distance_matrix
 from covey.kernels._prepare import distances_to
+from covey.kernels._rows import Rows
 
 _PADDING = 64  # a fused reducer reads whole vectors
-_ROWS_PER_PIECE = 16384
+_ROWS_PER_PIECE, _MOST_TABLED = 16384, 2048
 # While seeds are few, a candidate wins so many rows that screening the others out does not pay.
 _FEW_SEEDS, _CACHED_CELLS = 32, 1 << 20
+
+
+def savings_for(
+    screened: Screened, weights: Array | None, first: int, seeds: int
+) -> "Savings | TabledSavings":
+    """For choosing so many `seeds`, after the `first`."""
+    rows, n = screened.rows, len(screened.rows)
+    quick = n * n * (rows.columns + 16) <= seeds * screened.tier.SMALL_WORK
+    fits = n <= _MOST_TABLED and 24 * n * n <= min(budget(rows.place), budget(HOST))
+    tabled = quick and fits and not rows.sparse
+    return TabledSavings(rows, weights, first) if tabled else Savings(screened, weights, first)
+
+
+class TabledSavings:
+    """`Savings` for rows so few that all their distances cost less than a call for each seed would.
+    Those are kept on the host."""
+
+    def __init__(self, rows: Rows, weights: Array | None, first: int) -> None:
+        table = to_host(distance_matrix(rows, rows.as_points(), rows.xp.float64))
+        self._to_each = table.T if rows.metric.precomputed else table  # others are symmetric
+        self._weights = np.ones(len(rows)) if weights is None else to_host(weights)
+        self.closest = self._to_each[first]
+
+    def of(self, candidates: HostArray) -> HostArray:
+        saved = np.maximum(self.closest - self._to_each[candidates], 0.0)
+        return (saved * self._weights).sum(axis=1)
+
+    def adopt(self, seed: int) -> None:
+        self.closest = np.minimum(self.closest, self._to_each[seed])
 
 
 class Savings:

@@ -1,5 +1,6 @@
 """The linear support vector classifier."""
 
+import functools
 import warnings
 from typing import Any, Self
 
@@ -13,6 +14,7 @@ from covey._blocks import rowwise
 from covey._estimator import DistanceEstimator, check_target_count
 from covey._supervised import Classifier, class_row_weights
 from covey.svm._coordinates import packed_if_wide, try_coordinates
+from covey.svm._design import design_for
 from covey.svm._newton import Fit, solve
 
 
@@ -91,11 +93,12 @@ class LinearSVC(Classifier, DistanceEstimator):
             place, count, fits = rows.place, classes.shape[0], list[Fit]()
             costs = place.put(row_costs(self, classes, codes, sample_weight))
             packed, squared = packed_if_wide(rows.values, constant), self.loss != "hinge"
+            design = functools.cache(lambda: design_for(rows.values, constant))
             for code in range(count) if count > 2 else [1]:
                 report(STARTS, len(fits), count if count > 2 else 1)
                 signs = place.put(np.where(codes == code, 1.0, -1.0))
                 found = packed and try_coordinates(packed, signs, costs, squared, *limits)
-                fits.append(found or solve(rows.values, signs, costs, constant, squared, *limits))
+                fits.append(found or solve(design(), signs, costs, squared, *limits))
                 packed = packed if found else None  # the other classes would fare no better
             weights, objectives, steps, converged = map(np.array, zip(*fits, strict=True))
             warn_unless(converged.all())

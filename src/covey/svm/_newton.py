@@ -8,17 +8,16 @@ variables, so the duality gap bounds the objective's error.
 """
 
 import functools
-import operator
 from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 
-from covey._backend.arrays import HOST, Array, HostArray, namespace, place_of, to_host
+from covey._backend.arrays import HOST, Array, HostArray, namespace, to_host
 from covey._backend.memory import budget
 from covey._backend.operations import lookup
 from covey._backend.threads import serial_blas
-from covey.kernels import fold_blocks, linear_map
+from covey.svm._design import Design
 
 _WHOLE_STEPS = 20
 _ALWAYS_DIRECT = 200  # columns, up to which the Hessian costs only a few passes
@@ -31,44 +30,6 @@ class Fit(NamedTuple):
     converged: bool
 
 
-class _Design(NamedTuple):
-    """The rows, and one more column that holds a constant."""
-
-    values: Array
-    constant: float
-
-    def times(self, weights: HostArray) -> Array:
-        place = place_of(self.values)
-        return linear_map(self.values, place.put(weights[:-1]), float(self.constant * weights[-1]))
-
-    def _wide(self, block: slice, rows: Array | None = None) -> Array:
-        xp = namespace(self.values)
-        own = self.values[block, :] if rows is None else lookup(self.values, rows[block])
-        return xp.astype(own, xp.float64, copy=False)
-
-    def combined(self, amounts: Array) -> HostArray:
-        """The sum of the rows, each times its amount."""
-        place, shape = place_of(amounts), self.values.shape
-        total = fold_blocks(place, shape, lambda b: amounts[b] @ self._wide(b), operator.add)
-        return np.append(to_host(total), self.constant * float(place.xp.sum(amounts)))
-
-    def scaled(self, rows: Array, amounts: Array, block: slice) -> Array:
-        """A block of these rows, each times the root of its amount."""
-        xp = namespace(amounts)
-        roots = xp.sqrt(amounts[block])[:, None]
-        return xp.concat([self._wide(block, rows) * roots, self.constant * roots], axis=1)
-
-    def gram(self, rows: Array, amounts: Array) -> HostArray:
-        """The sum of these rows' outer products, each times its amount."""
-
-        def product(block: slice) -> Array:
-            part = self.scaled(rows, amounts, block)
-            return part.T @ part
-
-        shape = rows.shape[0], self.values.shape[1] + 1
-        return to_host(fold_blocks(place_of(amounts), shape, product, operator.add, square=True))
-
-
 def _solve_plus_identity(gram: HostArray, right: HostArray) -> HostArray:
     # Rounding would swallow the identity beside huge columns, and leave the matrix singular.
     gram[np.diag_indices_from(gram)] += 1 + 1e-13 * gram.diagonal()
@@ -79,12 +40,13 @@ class _Steps:
     """Solves ``(I + X' diag(curvature) X) step = descent``: by conjugate gradients for as long as
     they are quicker, and after that directly."""
 
-    def __init__(self, design: _Design) -> None:
+    def __init__(self, design: Design) -> None:
         self.design, (rows, columns) = design, design.values.shape
         self.fits = 32 * min(rows, columns) * columns < budget(HOST)
         self.wide = rows < columns and self.fits
-        self.direct = self.wide or columns <= _ALWAYS_DIRECT
-        self.patience = max(min(rows, columns) // 64, 15) if self.fits else 500
+        self.direct = self.wide or (columns <= _ALWAYS_DIRECT and not design.sparse)
+        patience = max(min(rows, columns) // (4 if design.sparse else 64), 15)
+        self.patience = patience if self.fits else 500
 
     def solve(self, curvature: Array, descent: HostArray) -> HostArray:
         if not self.direct:
@@ -112,7 +74,7 @@ class _Steps:
     @functools.cached_property
     def _all_rows(self) -> tuple[HostArray, HostArray]:
         """And their products with each other, which serve for every step."""
-        values, constant = self.design
+        values, constant = self.design.values, self.design.constant
         table = np.empty((values.shape[0], values.shape[1] + 1))
         table[:, :-1], table[:, -1] = to_host(values), constant
         return table, table @ table.T
@@ -155,12 +117,9 @@ def _step_length(
     return length
 
 
-def solve(
-    values: Array, signs: Array, costs: Array, constant: float, squared: bool, tol: float, most: int
-) -> Fit:
+def solve(design: Design, signs: Array, costs: Array, squared: bool, tol: float, most: int) -> Fit:
     """Minimise ``|w|^2 / 2 + sum(costs * loss(signs * (x . w)))`` to within a share `tol`."""
-    xp, design = namespace(values), _Design(values, constant)
-    weights, steps = np.zeros(values.shape[1] + 1), _Steps(design)
+    xp, weights, steps = namespace(costs), np.zeros(design.values.shape[1] + 1), _Steps(design)
     slack, shift = xp.ones_like(costs), xp.zeros_like(costs)
     stiffness, caps = (2 * costs, xp.full_like(costs, xp.inf)) if squared else (costs, costs)
     with serial_blas():

@@ -14,6 +14,7 @@ from covey.kernels._cpu.nearest import nearest
 from covey.kernels._cpu.paths import sources_at_once, traverse
 from covey.kernels._cpu.products import row_products
 from covey.kernels._cpu.routing import descend
+from covey.kernels._cpu.scaled import ScaledPoints
 from covey.kernels._cpu.select import smallest
 from covey.kernels._cpu.shortlist import shortlist, shortlist_bytes
 from covey.kernels._cpu.spanning import frontier
@@ -34,6 +35,7 @@ PRUNES = SCREENS_WALKS = True
 WALK_NEIGHBORS = 256
 
 __all__ = [
+    "ScaledPoints",
     "best_thresholds",
     "boxes",
     "components",

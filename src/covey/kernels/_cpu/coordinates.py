@@ -6,7 +6,7 @@ import numpy as np
 
 from covey._backend.arrays import HostArray
 from covey._backend.operations import owners
-from covey._backend.sparse import SparseMatrix
+from covey._backend.sparse import SparseMatrix, filled_share
 from covey.kernels._cpu.jit import frozen, inline, kernel
 from covey.kernels._cpu.lanes import PANEL_BYTES, lane_sum, load, to_float64, zeros_for
 from covey.kernels._cpu.products import row_products
@@ -22,8 +22,7 @@ class DualRows:
     def __init__(self, values: HostArray, constant: float) -> None:
         values, self._constant = frozen(values), float(constant)
         self.shape = count, columns = values.shape
-        sample = values[:: max(1, count // 32)]
-        self.sparse = np.count_nonzero(sample) <= _MOST_FILLED * sample.size
+        self.sparse = filled_share(values) <= _MOST_FILLED
         self._rows: Any = values
         if self.sparse:
             self._rows = rows = SparseMatrix.from_dense(values)

@@ -37,7 +37,9 @@ class Expansion(NamedTuple):
     def of(cls, points: Rows, dtype: Any) -> "Expansion | None":
         """In `dtype` or else float64; None if too many of the points' own distances would not
         stand."""
-        metric, ladder = points.metric, screens_for(points, 0.0)
+        # On few rows, a larger sample would take as long as the matrix does.
+        some = points[:: max(1, len(points) // min(max(len(points) // 32, 12), _SAMPLE_ROWS))]
+        metric, ladder = points.metric, screens_for(some, 0.0)
         if metric.name not in ("euclidean", "sqeuclidean", "cosine") or not ladder:
             return None
         # A power of two leaves whole numbers exact, and so their ties.
@@ -45,7 +47,7 @@ class Expansion(NamedTuple):
         unit = 2.0 ** math.floor(math.log2(zoom))
         stretch = np.ones(points.columns) if metric.weights is None else np.sqrt(metric.weights)
         screen = Screen(ladder[-1].precision, metric, ladder[-1].center, unit * stretch)
-        values, factors = points[:: max(1, len(points) // _SAMPLE_ROWS)].embedding()
+        values, factors = some.embedding()
         sample = (
             (values if factors is None else values * factors[:, None]) - screen.center
         ) * stretch

@@ -25,17 +25,17 @@ _PAST_THE_END = 1 << 40
 _AHEAD = 24  # cells
 
 
-def _parts(matrix: SparseMatrix) -> tuple[HostArray, ...]:
+def parts_of(matrix: SparseMatrix) -> tuple[HostArray, ...]:
     return tuple(map(frozen, (matrix.data, matrix.indices, matrix.starts)))
 
 
 def sparse_products(rows: SparseMatrix, others: Encoded | SparseMatrix) -> HostArray:
     if isinstance(others, SparseMatrix):
         out = np.empty((rows.shape[0], others.columns))
-        _times_sparse(_parts(rows), _parts(others), out)
+        _times_sparse(parts_of(rows), parts_of(others), out)
         return out
     out = np.empty((rows.shape[0], others.values.shape[0] * others.values.shape[2]))
-    _times_panels(_parts(rows), others.values, out)
+    _times_panels(parts_of(rows), others.values, out)
     return out[:, : len(others.rows)]
 
 
@@ -71,7 +71,7 @@ def _times_panels(rows: Any, panels: HostArray, out: HostArray) -> None:
 
 def sparse_dots(rows: SparseMatrix, table: HostArray, chosen: HostArray) -> HostArray:
     out = np.empty(rows.shape[0])
-    _dots(_parts(rows), frozen(table), frozen(chosen), out)
+    _dots(parts_of(rows), frozen(table), frozen(chosen), out)
     return out
 
 
@@ -88,7 +88,7 @@ def _dots(rows: Any, table: HostArray, chosen: HostArray, out: HostArray) -> Non
 def sparse_paired(queries: Rows, points: Rows, first: HostArray, second: HostArray) -> HostArray:
     out, metric = np.empty(first.size), compiled(queries.metric)
     sides = [
-        (*_parts(rows.values), frozen(NO_EXTRA if rows.extra is None else rows.extra))
+        (*parts_of(rows.values), frozen(NO_EXTRA if rows.extra is None else rows.extra))
         for rows in (queries, points)
     ]
     first, second = frozen(first), frozen(second)

@@ -1,0 +1,78 @@
+"""The products that Newton's method takes with a table."""
+
+import operator
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from covey._backend.arrays import HOST, Array, HostArray, namespace, place_of, to_host
+from covey._backend.operations import lookup
+from covey._backend.sparse import SparseMatrix, filled_share
+from covey.kernels import fold_blocks, linear_map
+
+_MOST_FILLED, _LEAST_CELLS = 0.08, 50_000  # for products without the zeros to be the quicker
+
+
+class Design:
+    """The rows, and one more column that holds a constant."""
+
+    sparse = False
+
+    def __init__(self, values: Array, constant: float) -> None:
+        self.values, self.constant = values, constant
+
+    def times(self, weights: HostArray) -> Array:
+        place = place_of(self.values)
+        return linear_map(self.values, place.put(weights[:-1]), float(self.constant * weights[-1]))
+
+    def _wide(self, block: slice, rows: Array | None = None) -> Array:
+        xp = namespace(self.values)
+        own = self.values[block, :] if rows is None else lookup(self.values, rows[block])
+        return xp.astype(own, xp.float64, copy=False)
+
+    def combined(self, amounts: Array) -> HostArray:
+        """The sum of the rows, each times its amount."""
+        place, shape = place_of(amounts), self.values.shape
+        total = fold_blocks(place, shape, lambda b: amounts[b] @ self._wide(b), operator.add)
+        return np.append(to_host(total), self.constant * float(place.xp.sum(amounts)))
+
+    def scaled(self, rows: Array, amounts: Array, block: slice) -> Array:
+        """A block of these rows, each times the root of its amount."""
+        xp = namespace(amounts)
+        roots = xp.sqrt(amounts[block])[:, None]
+        return xp.concat([self._wide(block, rows) * roots, self.constant * roots], axis=1)
+
+    def gram(self, rows: Array, amounts: Array) -> HostArray:
+        """The sum of these rows' outer products, each times its amount."""
+
+        def product(block: slice) -> Array:
+            part = self.scaled(rows, amounts, block)
+            return part.T @ part
+
+        shape = rows.shape[0], self.values.shape[1] + 1
+        return to_host(fold_blocks(place_of(amounts), shape, product, operator.add, square=True))
+
+
+class _SparseDesign(Design):
+    """On the host. The cells that are not 0 are copied, into about a byte for each cell at most."""
+
+    sparse = True
+
+    def __init__(self, values: HostArray, constant: float) -> None:
+        super().__init__(values, constant)
+        cells = SparseMatrix.from_dense(values)
+        parts = cells.data.astype(np.float64), cells.indices, cells.starts
+        self._rows = csr_array(parts, values.shape)
+        self._columns = self._rows.T
+
+    def times(self, weights: HostArray) -> HostArray:
+        return self._rows @ weights[:-1] + self.constant * weights[-1]
+
+    def combined(self, amounts: HostArray) -> HostArray:
+        return np.append(self._columns @ amounts, self.constant * amounts.sum())
+
+
+def design_for(values: Array, constant: float) -> Design:
+    large = place_of(values) is HOST and values.size >= _LEAST_CELLS
+    sparse = large and filled_share(values) <= _MOST_FILLED
+    return (_SparseDesign if sparse else Design)(values, constant)
