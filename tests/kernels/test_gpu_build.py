@@ -46,7 +46,8 @@ def use_every_kernel(on, sizes=(160, 20)):
         KMedoids(1, metric, random_state=0).fit(X)
     DBSCAN(0.7).fit(X)
     pairwise_distances(X[:m, :], metric="gower")
-    SVC(kernel="linear").fit(X[:m, :], np.arange(m) % 2)
+    for kernel in ("linear", "rbf"):
+        SVC(kernel=kernel).fit(X[:m, :], np.arange(m) % 2)
     linkage(X[:40, :], "average")
     wide = on(rng.normal(size=(n, 12)), "f4")
     DBSCAN(3.0).fit(wide)

@@ -57,6 +57,9 @@ class Pair(Protocol):
 
     def power(self, base: Value, exponent: Value) -> Value: ...
 
+    def decay(self, value: Value) -> Value:
+        """``exp(-value)``, for a value that is not negative."""
+
     def replace(self, value: Value, where: Value, by: Callable[[], Value]) -> Value:
         """``where(where, by(), value)``, skipping `by` if no pair needs it."""
 
@@ -172,6 +175,11 @@ def product(pair: Pair) -> Value:
     return pair.sum(lambda x, y: x * y)
 
 
+def gaussian(pair: Pair) -> Value:
+    """Likewise: the radial basis function, whose gamma is the metric's `p`."""
+    return pair.decay(pair.parameter(POWER) * sqeuclidean(pair))
+
+
 def fused(pair: Pair) -> Value:
     """`product`, which a tier may round as it likes."""
     return product(pair)
@@ -185,7 +193,7 @@ _FORMULAS = {
     formula.__name__: formula
     for formula in (
         *(sqeuclidean, euclidean, manhattan, chebyshev, minkowski),
-        *(hamming, gower, cosine, haversine, ward, product, fused, precomputed),
+        *(hamming, gower, cosine, haversine, ward, product, gaussian, fused, precomputed),
     )
 }
 

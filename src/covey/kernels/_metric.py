@@ -129,7 +129,7 @@ class Metric:
         weights = self.mixture.weights if self.mixture else weights
         numbers = np.empty(WEIGHTS + tail.size)
         numbers[POWER] = self.p
-        numbers[SAFE_RANGE] = 2 ** min(800 / self.p, 1000)
+        numbers[SAFE_RANGE] = 2 ** (800 / max(self.p, 0.8))
         numbers[TOTAL_WEIGHT] = weights.sum() or self.columns
         numbers[HALF_ANGLE] = self.radians_per_unit / 2
         numbers[DIAMETER] = 2 * self.sphere_radius

@@ -1,7 +1,6 @@
 """Each group's total distance to each row, for wide rows on the host."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from covey.kernels._pairwise import distance_matrix
 from covey.kernels._rows import Rows
 from covey.kernels._tiers import tier_at
 
-_WIDE, _TILE_SIDE, _MOST_SUMS = 64, 768, 1 << 21
+_WIDE, _TILE_SIDE, _MOST_SUMS = 24, 768, 1 << 21
 
 
 def are_wide(rows: Rows) -> bool:
@@ -20,42 +19,45 @@ def are_wide(rows: Rows) -> bool:
     return rows.place is HOST and rows.columns >= _WIDE and expanding
 
 
+class _Side:
+    """Some rows, sorted by group, so that a tile's sums are over runs in both directions."""
+
+    def __init__(self, span: slice, labels: HostArray) -> None:
+        self.span, self.numbers = span, span.start + np.argsort(labels[span], stable=True)
+        sorted_labels = labels[self.numbers]
+        self.groups, self.starts, self.codes = np.unique(
+            sorted_labels, return_index=True, return_inverse=True
+        )
+
+
 def summed_tiles(rows: Rows, labels: HostArray, groups: int) -> Iterator[tuple[slice, HostArray]]:
     """`Swaps.group_distance_sums` from stored tiles, which for wide rows are the quicker to make.
     If there is room for all the sums, a tile also serves its mirror image."""
-    sides = list(blocks(len(rows), _TILE_SIDE))
+    sides = [_Side(span, labels) for span in blocks(len(rows), _TILE_SIDE)]
     mirrored = groups * len(rows) <= _MOST_SUMS
 
-    def by_group(tile: HostArray, own: HostArray) -> HostArray:
-        present, codes = np.unique(own, return_inverse=True)
-        origins, sums = np.zeros((len(present), tile.shape[1])), np.zeros((groups, tile.shape[1]))
-        sums[present] = tier_at(HOST).group_sums(tile, codes.astype(np.int32), None, origins, None)[
-            :, :-1
-        ]
-        return sums
-
-    def measure(pair: tuple[slice, slice]) -> tuple[HostArray, Any]:
+    def measure(pair: tuple[_Side, _Side]) -> tuple[HostArray, HostArray | None]:
+        """The sums for the groups down the tile, and for those across it."""
         down, across = pair
-        some = rows[down]
-        tile = distance_matrix(
-            some, some if down == across else rows[across], np.float64, rough=True
-        )
-        return by_group(tile, labels[down]), mirrored and down != across and by_group(
-            tile.T, labels[across]
-        )
+        some = rows[down.numbers]
+        others = some if down is across else rows[across.numbers]
+        tile = distance_matrix(some, others, np.float64, rough=True)
+        origins, codes = np.zeros((len(down.groups), len(others))), down.codes.astype(np.int32)
+        own = tier_at(HOST).group_sums(tile, codes, None, origins, None)[:, :-1]
+        twice = mirrored and down is not across
+        return own, np.add.reduceat(tile, across.starts, axis=1).T if twice else None
 
     ahead = np.zeros((groups, len(rows) * mirrored))
     workers = rows_within_budget(
-        HOST, 16 * _TILE_SIDE * (_TILE_SIDE + rows.columns + groups), thread_count()
+        HOST, 32 * _TILE_SIDE * (_TILE_SIDE + rows.columns), thread_count()
     )
     for number, across in enumerate(sides):
-        pairs = [(down, across) for down in sides[number * mirrored :]]
-        total = ahead[:, across] if mirrored else np.zeros((groups, across.stop - across.start))
+        pairs, span = [(down, across) for down in sides[number * mirrored :]], across.span
+        total = ahead[:, span] if mirrored else np.zeros((groups, len(across.numbers)))
         for wave in blocks(len(pairs), 8 * workers):
-            for (down, _), (own, other) in zip(
-                pairs[wave], parallel_map(measure, pairs[wave], workers), strict=True
-            ):
-                total += own
-                if other is not False:
-                    ahead[:, down] += other
-        yield across, total
+            found = parallel_map(measure, pairs[wave], workers)
+            for (down, _), (own, other) in zip(pairs[wave], found, strict=True):
+                total[np.ix_(down.groups, across.numbers - span.start)] += own
+                if other is not None:
+                    ahead[np.ix_(across.groups, down.numbers)] += other
+        yield span, total

@@ -18,16 +18,13 @@ class Similarity(NamedTuple):
     coef0: float
 
     def rows(self, values: Array) -> Rows:
-        formula = "sqeuclidean" if self.name == "rbf" else "product"
-        return Rows(values, Metric(formula, values.shape[1]))
+        formula = "gaussian" if self.name == "rbf" else "product"
+        return Rows(values, Metric(formula, values.shape[1], p=self.gamma))
 
     def matrix(self, queries: Rows, points: Rows) -> Array:
         xp = queries.xp
         cells = distance_matrix(queries, points, xp.float64)
-        if self.name == "rbf":
-            cells *= -self.gamma
-            return xp.exp(cells, out=cells) if queries.place.scatters else xp.exp(cells)
-        if self.name == "linear":
+        if self.name != "poly":
             return cells
         cells *= self.gamma
         cells += self.coef0

@@ -1,7 +1,7 @@
-"""``x ** p`` on float64 vectors. The C library would take one lane at a time.
+"""Powers and exponentials of float64 vectors. The C library would take one lane at a time.
 
-It is ``exp(p * log(x))``, with the logarithm and the product carried as sums of two floats. So the
-result is all but correctly rounded, and exact where a float can hold it: ties stay ties.
+``x ** p`` is ``exp(p * log(x))``, with the logarithm and the product carried as sums of two floats.
+So the result is all but correctly rounded, and exact where a float can hold it: ties stay ties.
 """
 
 import math
@@ -16,6 +16,7 @@ from covey.kernels._cpu.vectors import F64, I32, I64, Vectors, maximum, minimum,
 _BIAS, _FRACTION_BITS = 1023, 52
 # The high part has 32 bits, so its product with an exponent is exact.
 _LN2_HIGH, _LN2_LOW = float.fromhex("0x1.62e42feep-1"), float.fromhex("0x1.a39ef35793c76p-33")
+_FADED = 707.0
 _BEYOND_RANGE = 800.0  # exp of this overflows, and of its negative vanishes
 
 
@@ -27,6 +28,14 @@ def power(base: Vectors, exponent: Vectors) -> Vectors:
     lost = high.call("fma", exponent, 0.0 - product) + low * exponent
     within = maximum(minimum(product, _BEYOND_RANGE), -_BEYOND_RANGE)
     return where(ordinary, _exp(within, where(within == product, lost, 0.0)), base)
+
+
+def decay(x: Vectors) -> Vectors:
+    """``exp(-x)`` within two units in the last place; 0 where it would be below 1e-307."""
+    doublings = rint(x * (-1 / math.log(2)))
+    rest = doublings.call("fmuladd", -_LN2_LOW, doublings.call("fmuladd", -_LN2_HIGH, 0.0 - x))
+    series = _polynomial(rest, [1 / math.factorial(n) for n in range(14)])
+    return where(x > _FADED, 0.0, series * _two_to(doublings))
 
 
 def _log(x: Vectors) -> tuple[Vectors, Vectors]:

@@ -18,8 +18,8 @@ from covey.kernels._cpu.tiles import PAIRS, compiled, pair_distances, score_tile
 from covey.kernels._rows import Rows
 from covey.kernels._screens import Encoded, Precision, Screen
 
-# Waking a thread takes about as long as this many column differences.
-_WORK_PER_THREAD = 4e6  # less takes no longer than waking a thread
+_WORK_PER_THREAD = 4e6  # column differences; fewer take no longer than waking a thread
+_DEAR_FORMULAS = {"gaussian": 16, "haversine": 100}  # their last steps, counted as columns
 _CACHED_PANEL_BYTES = 1 << 19
 
 
@@ -67,7 +67,8 @@ def _fill_all(
     fill: Callable[[Any, Any, tuple[int, ...], HostArray], None],
 ) -> None:
     m, n, columns = len(queries), len(points), points.columns
-    threads = workers(m * n * (columns + 8))
+    cost = columns + _DEAR_FORMULAS.get(points.metric.name, 0)
+    threads = workers(m * n * (cost + 8))
     # Copying an entry across the diagonal takes as long as a few dozen columns.
     mirrored = queries is points and n > 256 and columns * screen.precision.value >= 192
     if mirrored:

@@ -10,7 +10,7 @@ a type of our own, and none to recognise this.)
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,7 +24,7 @@ from covey.kernels import _formulas
 from covey.kernels._cpu import vectors
 from covey.kernels._cpu.jit import frozen
 from covey.kernels._cpu.lanes import ROWS, Lanes, element_type, panel_lanes
-from covey.kernels._cpu.power import power
+from covey.kernels._cpu.power import decay, power
 from covey.kernels._cpu.vectors import F64, I1, I16, I32, I64, Vectors
 from covey.kernels._metric import ONE, WEIGHTS, Formula, Metric
 from covey.kernels._rows import Rows
@@ -112,14 +112,14 @@ class _SpreadSide(Side):
         self.row, self.start = row, b.add(b.mul(b.sub(row, lane), self.columns), lane)
         return self
 
-    def _spread(self, array: Any, offset: Any) -> Vectors:
+    def _spread(self, array: Any, offset: Any, rows: Iterable[int] = range(ROWS)) -> Vectors:
         b = self.builder
-        scalars = (self.scalar(array.data, b.add(offset, I64(row))) for row in range(ROWS))
+        scalars = (self.scalar(array.data, b.add(offset, I64(row))) for row in rows)
         return Vectors(b, [vectors.splat(b, scalar, self.count) for scalar in scalars])
 
-    def column(self, index: Any) -> Vectors:
+    def column(self, index: Any, rows: Iterable[int] = range(ROWS)) -> Vectors:
         b = self.builder
-        return self._spread(self.values, b.add(self.start, b.mul(index, I64(self.count))))
+        return self._spread(self.values, b.add(self.start, b.mul(index, I64(self.count))), rows)
 
     def extra(self) -> Vectors:
         return self._spread(self.extras, self.row)
@@ -170,13 +170,14 @@ class _Cells(NamedTuple):
     column: Any
     x: Vectors
     y: Vectors
+    row: int = 0  # of a tile, if `x` has only that one
 
 
 class Pair:
     """`_formulas.Pair`, emitting instructions."""
 
     xp: Any = vectors
-    power = staticmethod(power)
+    power, decay = staticmethod(power), staticmethod(decay)
 
     def __init__(self, context: Any, kind: Any, metric: Any, x: Side, y: Side, rows: int) -> None:
         self.builder = b = x.builder
@@ -247,7 +248,18 @@ class Pair:
 
             whole = b.and_(end, I64(-y.count))
             start, total = whole, self._loop(total, (start, whole, y.count), square)
-        return self._loop(total, (start, end, 1), lambda total, i: step(total, self._cells(i)))
+
+        def column(total: Vectors, index: Any) -> Vectors:
+            if not isinstance(x, _SpreadSide):
+                return step(total, self._cells(index))
+            # LLVM keeps much of this order. All rows abreast would not fit in sixteen registers.
+            panel, parts = y.column(index), []
+            for row, own in enumerate(total.parts):
+                cells = _Cells(index, x.column(index, [row]), panel, row)
+                parts += step(Vectors(b, [own]), cells).parts
+            return Vectors(b, parts)
+
+        return self._loop(total, (start, end, 1), column)
 
     def _term(self, term: _formulas.Term, cells: _Cells) -> tuple[Vectors, Vectors | None]:
         b, own = self.builder, []
@@ -268,11 +280,10 @@ class Pair:
         if weight is None and self.formula.name == "manhattan":
             # Times a 1 that the compiler cannot see, the addition goes to the idle multipliers.
             return value.call("fmuladd", self.parameter(ONE), total)
-        if weight is None and "euclidean" in self.formula.name and value.type.element == F64:
+        squares = self.formula.name in ("euclidean", "sqeuclidean", "gaussian")
+        if weight is None and squares and value.type.element == F64 and cells.row % 2:
             # Here the multipliers have the squares to do, and can take half of the additions.
-            plain, moved = total + value, value.call("fmuladd", self.parameter(ONE), total)
-            half = len(plain.parts) // 2
-            return Vectors(self.builder, moved.parts[:half] + plain.parts[half:])
+            return value.call("fmuladd", self.parameter(ONE), total)
         if weight is not None and self.formula.name == "minkowski":
             value = vectors.where(weight > 0.0, value, 0.0)  # it may have overflowed
         return total + (value if weight is None else weight * value)

@@ -261,6 +261,8 @@ def distance(pair: tl.tuple, TILE: tl.constexpr) -> tl.tensor:
         value = _haversine(pair)
     elif TILE.formula == "product":
         value = _sum(pair, 0, 0, "product", TILE)
+    elif TILE.formula == "gaussian":
+        value = tl.exp(-tl.load(pair[3] + POWER) * _sum(pair, 0, 0, "square", TILE))
     elif TILE.formula == "ward":
         value = 2.0 * _sum(pair, 0, 0, "square", TILE) / (tl.load(pair[0][2]) + tl.load(pair[1][2]))
     else:

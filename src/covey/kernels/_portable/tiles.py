@@ -75,6 +75,9 @@ class _Pair:
     def power(self, base: Array, exponent: float) -> Array:
         return base**exponent
 
+    def decay(self, value: Array) -> Array:
+        return self.xp.exp(-value)
+
     def replace(self, value: Array, where: Array, by: Callable[[], Array]) -> Array:
         return self.xp.where(where, by(), value) if self.xp.any(where) else value
 
