@@ -14,18 +14,23 @@ from support.data import HARD, blobs
 import covey
 from covey.cluster import KMeans, KMedoids, _linkage, _reciprocal, linkage
 from covey.kernels import (
+    Metric,
     _cpu,
     _encoding,
     _knn,
     _savings,
     _ties,
     _wide_sums,
+    bind,
+    distance_matrix,
     knn,
     linear_map,
     pairwise_distances,
 )
 from covey.kernels._cpu import merging
+from covey.kernels._cpu.margins import Margins
 from covey.kernels._cpu.select import smallest
+from covey.kernels._screens import screens_for
 from covey.linear import LinearRegression
 from covey.metrics import silhouette_samples
 from covey.neighbors import NearestNeighbors
@@ -232,6 +237,46 @@ def test_seeds_are_the_same_from_a_table_of_all_distances(rng, monkeypatch, metr
             model = KMeans(25, max_iter=1, metric=metric, random_state=0)
             found[-1] = np.c_[found[-1], model.fit(X, sample_weight=weights).cluster_centers_]
     assert_array_equal(*found)
+
+
+@settings(max_examples=40)
+@given(
+    st.integers(0, 999),
+    st.sampled_from(["sqeuclidean", "euclidean", "cosine"]),
+    st.sampled_from([2, 7, 40]),
+    st.sampled_from([5, 61, 300]),
+    st.booleans(),
+)
+def test_margins_serve_for_any_later_centres(seed, metric, d, k, product):
+    """The centres creep, jump, merge, leave the screen's range and come back."""
+    rng = np.random.default_rng(seed)
+    X = blobs(rng, 1003, d, centers=12)
+    X[3], X[4], X[5] = 1e5 * X[3], 0, X[6]
+    rows, centers = bind(X, Metric.parse(metric, d, w=rng.random(d))), X[-k:]
+    screen, out = screens_for(rows, 0.0)[not product], np.empty(len(X), np.int32)
+    margins = Margins(screen, rows, rows[-k:], rng.integers(-1, k, len(X)))
+    for step in range(9):
+        centers = centers + rng.normal(size=(k, d)) * rng.choice([0, 1e-3, 0.05], (k, 1))
+        some = rng.integers(k, size=2)
+        centers[some] = [X[rng.integers(len(X))], centers[some[0]], X[3], X[4]][step % 4]
+        points = bind(centers, rows.metric)
+        margins.label(points, 1, out)
+        expected = distance_matrix(rows, points, np.float64).argmin(axis=1)
+        assert_array_equal(out[out >= 0], expected[out >= 0])
+        plain, encoded = np.empty_like(out), [_cpu.encode(screen, each) for each in (rows, points)]
+        _cpu.nearest(screen, *encoded, screen.bounds(encoded[0], encoded[1].error), plain)
+        assert (out >= 0)[plain >= 0].all()
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_margins_spare_most_pairs_and_change_no_bit_of_a_fit(rng, monkeypatch, metric):
+    X, costs, label = blobs(rng, 6000, 24, centers=40), [], Margins.label
+    model = KMeans(200, init=X[:200], metric=metric, tol=0)
+    monkeypatch.setattr(Margins, "label", lambda *a: costs.append(label(*a)) or costs[-1])
+    found = model.fit(X).cluster_centers_, model.labels_, model.n_iter_
+    assert costs[0] > 1 > 0.3 > costs[-1]
+    monkeypatch.setattr(Margins, "bytes_for", lambda *_: None)
+    np.testing.assert_equal((model.fit(X).cluster_centers_, model.labels_, model.n_iter_), found)
 
 
 @pytest.mark.parametrize("outputs", [1, 3, 5])

@@ -6,10 +6,11 @@ import sklearn.svm
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics.pairwise import pairwise_kernels
-from support.backends import QUICK
+from support.backends import NAMES, QUICK
 
 import covey
 from covey.svm import SVC, LinearSVC, _decomposition, _design
+from covey.svm._similarity import Similarity
 
 
 def overlapping(rng, n, d=4, classes=2):
@@ -176,3 +177,12 @@ def test_leaving_the_zeros_out_reaches_the_same_objective(rng, monkeypatch, loss
     assert_allclose(found := model.objective_, primal(model, X, y, weights), rtol=1e-9)
     monkeypatch.setattr(_design, "_MOST_FILLED", 0)
     assert_allclose(found, model.set_params(tol=1e-9).fit(X, y, weights).objective_, rtol=1e-6)
+
+
+@pytest.mark.backends(*NAMES)
+@pytest.mark.parametrize("gamma", [0.0, 1e-300, 0.37, 1e300])
+def test_the_radial_basis_function_has_all_its_digits(backend, rng, gamma):
+    X, similarity = np.r_[0, 1e-9, rng.uniform(0, 50, 99)][:, None], Similarity("rbf", gamma, 0, 0)
+    rows = similarity.rows(backend(X))
+    expected = np.exp(-gamma * (X - X.T) ** 2)
+    assert_allclose(backend.get(similarity.matrix(rows, rows)), expected, rtol=1e-15, atol=1e-307)

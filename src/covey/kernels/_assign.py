@@ -25,6 +25,7 @@ from covey.kernels._tiers import tier_at
 _FEW_CENTERS = 16  # so few do not repay encoding the rows for a screen that is used once
 _MANY_ROWS, _MOST_CENTERS = 1024, 1 << 19
 _ARRANGING_CALLS = (2, 8)  # by then the centres have found the clusters
+_MOST_COST, _MOST_FAILURES = 0.75, 4  # a share of a plain pass; and calls in a row that exceed it
 _REST_CALLS = 8  # how long a screen that decided little is left out
 
 
@@ -98,6 +99,38 @@ def checked_labels(values: Array, centers: Rows, check: Callable[[Array], Rows])
     return labels
 
 
+class _Pursuit:
+    """When to label by a tier's `Margins`. They are made once the centres have found the clusters,
+    and given up for longer and longer while they spare little."""
+
+    def __init__(self, screened: Screened) -> None:
+        self._screened = screened
+        self._kind: Any = getattr(screened.tier, "Margins", None)
+        self._margins: Any = None
+        self._wait, self._pause, self._failures, self._reserved = 2, 2, 0, 0
+
+    def label(self, screen: Screen, centers: Rows, workers: int, labels: Array) -> bool:
+        """Returns whether it did."""
+        margins, self._margins = self._margins, None  # until the call has succeeded
+        if not (margins and margins.serve(screen, centers)):
+            return False
+        spared = margins.label(centers, workers, labels) <= _MOST_COST
+        self._failures = 0 if spared else self._failures + 1
+        if self._failures < _MOST_FAILURES:
+            self._margins = margins
+        else:
+            self._wait = self._pause = 4 * self._pause
+        return True
+
+    def note(self, screen: Screen, centers: Rows, labels: Array) -> None:
+        """These labels were found without it."""
+        rows, self._wait = self._screened.rows, self._wait - 1
+        size = self._kind and self._wait <= 0 and self._kind.bytes_for(screen, rows, len(centers))
+        if size and self._screened.reserve(max(size - self._reserved, 0)):
+            self._margins = self._kind(screen, rows, centers, labels)
+            self._wait, self._failures, self._reserved = self._pause, 0, max(size, self._reserved)
+
+
 class Assigner:
     """Labels the same rows for one set of centres after another, unless it is used only `once`."""
 
@@ -107,6 +140,7 @@ class Assigner:
         self.rows, self._once, self._calls = rows, once, 0
         self.screened = Screened(rows, allowance)
         self._resting: dict[Screen, int] = {}
+        self._pursuit = _Pursuit(self.screened)
 
     def labels(self, centers: Rows) -> Array:
         """int32 labels."""
@@ -134,12 +168,11 @@ class Assigner:
             small = count * row_work * 8 < self.screened.tier.SMALL_WORK
             if small and pending is not None and not screen.exact:
                 continue
-            encoded = self.screened.tier.encode(screen, centers)
             workers = self.screened.tier.workers(count * row_work * screen.precision.value / 8)
             if pending is None:
-                settled = self._label_all(screen, encoded, workers, labels)
+                settled = self._label_all(screen, centers, workers, labels)
             else:
-                settled = self._label_some(screen, encoded, workers, labels, pending)
+                settled = self._label_some(screen, centers, workers, labels, pending)
             if settled or screen.exact:
                 break
             (pending,) = xp.nonzero(labels < 0)
@@ -156,7 +189,10 @@ class Assigner:
         bounds = screen.bounds(rows, centers.error)
         return self.screened.tier.nearest(screen, rows, centers, bounds, out)
 
-    def _label_all(self, screen: Screen, centers: Encoded, workers: int, labels: Array) -> bool:
+    def _label_all(self, screen: Screen, points: Rows, workers: int, labels: Array) -> bool:
+        if self._pursuit.label(screen, points, workers, labels):
+            return False
+        centers = self.screened.tier.encode(screen, points)
         pieces = 1 if workers == 1 else 2 * workers
         encoding = self.screened.encoding(screen, pieces, keep=not self._once)
         settled = parallel_map(
@@ -169,12 +205,15 @@ class Assigner:
             for span in encoding.spans:
                 bounds = screen.bounds(rows := encoding[span], centers.error)
                 encoding[span] = arranged(screen, rows, centers, bounds, labels[span])
+        if encoding.keep:
+            self._pursuit.note(screen, points, labels)
         return all(settled)
 
     def _label_some(
-        self, screen: Screen, centers: Encoded, workers: int, labels: Array, pending: Array
+        self, screen: Screen, points: Rows, workers: int, labels: Array, pending: Array
     ) -> bool:
         rows, tier, count = self.rows, self.screened.tier, pending.shape[0]
+        centers = tier.encode(screen, points)
 
         def label(block: slice) -> bool | None:
             out = rows.place.empty(block.stop - block.start, labels.dtype)

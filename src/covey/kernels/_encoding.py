@@ -110,14 +110,18 @@ class Screened:
         size = len(self.rows) * (2 * self.rows.columns + 9)
         return bool(self._encodings) or self._allowance is None or self._allowance.left >= size
 
+    def reserve(self, size: int) -> bool:
+        """Take so many bytes from the allowance, if it has them."""
+        self._allowance = self._allowance or Allowance(budget(self.rows.place) // 2)
+        return self._allowance.take(size)
+
     def encoding(self, screen: Screen, pieces: int = 1, *, keep: bool = True) -> Encoding:
         if encoding := self._encodings.get(screen):
             return encoding
         rows = self.rows
         size = len(rows) * (rows.columns * screen.precision.value + 9)
         size = 12 * rows.values.data.shape[0] if rows.sparse else size
-        self._allowance = self._allowance or Allowance(budget(rows.place) // 2)
-        keep = keep and self._allowance.take(size)
+        keep = keep and self.reserve(size)
         encoding = Encoding(self.tier, screen, rows, pieces, keep)
         if keep:
             self._encodings[screen] = encoding

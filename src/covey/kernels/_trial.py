@@ -42,7 +42,8 @@ def tree_pays(
     reach = radii ** (1 / norm.power) * norm.factor
     share = np.mean(np.linalg.norm(gaps, norm.order, axis=2) <= reach[:, None])
     scanning = queries * len(rows) * (rows.columns + 8) * screen.precision.value * _PER_BYTE
-    return bool(len(rows) * _PER_ROW + queries * _PER_WALK + _WASTE * share * scanning < scanning)
+    walking = len(rows) * _PER_ROW + queries * _PER_WALK + _WASTE * share * scanning
+    return bool(walking * getattr(tier, "WALK_COST", 1.0) < scanning)
 
 
 def _coordinates(rows: Rows) -> HostArray:

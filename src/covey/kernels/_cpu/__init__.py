@@ -9,6 +9,7 @@ from covey.kernels._cpu.encode import encode, span_rows
 from covey.kernels._cpu.foresight import foresee
 from covey.kernels._cpu.forest import components
 from covey.kernels._cpu.lanes import PANEL_BYTES
+from covey.kernels._cpu.margins import Margins
 from covey.kernels._cpu.merging import merge_matrix, merge_rows
 from covey.kernels._cpu.nearest import nearest
 from covey.kernels._cpu.paths import sources_at_once, traverse
@@ -33,8 +34,10 @@ PRODUCT_ERROR = 0.0  # integer products are exact
 BLOCK_QUERIES = 512
 PRUNES = SCREENS_WALKS = True
 WALK_NEIGHBORS = 256
+WALK_COST = 1.0 if PANEL_BYTES > 64 else 0.35  # beside a scan, which gains more from wide vectors
 
 __all__ = [
+    "Margins",
     "ScaledPoints",
     "best_thresholds",
     "boxes",

@@ -16,6 +16,7 @@ from covey.kernels._cpu.tiles import (
     worst_score,
 )
 from covey.kernels._cpu.vectors import maximum, minimum, where
+from covey.kernels._rows import Rows
 from covey.kernels._screens import Bounds, Encoded, Screen
 
 _FEW_CELLS = 100_000
@@ -24,35 +25,60 @@ _FEW_CELLS = 100_000
 def nearest(
     screen: Screen, rows: Encoded, centers: Encoded, bounds: Bounds, out: HostArray
 ) -> None:
-    worst = worst_score(rows.values.dtype)
-    tail = np.empty(rows.values.shape[2], np.int32)
+    _label(screen, rows, centers, bounds, screen.exact, out)
+    if not screen.exact:
+        settle_few(rows.rows, centers.rows, out)
+
+
+def best_scoring(screen: Screen, rows: Encoded, centers: Encoded) -> HostArray:
+    """A guess at each row's nearest centre."""
+    out, bounds = np.empty(len(rows.rows), np.int32), screen.bounds(rows, centers.error)
+    _label(screen, rows, centers, bounds, True, out)
+    return np.maximum(out, 0)
+
+
+def _label(
+    screen: Screen, rows: Encoded, centers: Encoded, bounds: Bounds, trusted: bool, out: HostArray
+) -> None:
+    worst, tail = worst_score(rows.values.dtype), np.empty(rows.values.shape[2], np.int32)
     loose = rows.loose, centers.loose, bool(centers.loose.any())
     operands = rows_of(centers), len(centers.rows), rows_of(rows)
-    _nearest(
-        compiled(screen.metric), *operands, worst, screen.exact, tuple(bounds), loose, tail, out
-    )
-    if not screen.exact and out.min() < 0:
-        (undecided,), k = np.nonzero(out < 0), len(centers.rows)
-        if (
-            len(undecided) * centers.rows.values.size <= _FEW_CELLS
-        ):  # too few to repay another screen
+    _nearest(compiled(screen.metric), *operands, worst, trusted, tuple(bounds), loose, tail, out)
+
+
+def settle_few(rows: Rows, centers: Rows, labels: HostArray) -> None:
+    """Measure the undecided rows, if they are too few to repay another screen."""
+    if labels.min() < 0:
+        (undecided,), k = np.nonzero(labels < 0), len(centers)
+        if len(undecided) * centers.values.size <= _FEW_CELLS:
             pairs = undecided.repeat(k), np.arange(len(undecided) * k) % k
-            out[undecided] = paired(rows.rows, centers.rows, *pairs).reshape(-1, k).argmin(axis=1)
+            labels[undecided] = paired(rows, centers, *pairs).reshape(-1, k).argmin(axis=1)
+
+
+@inline
+def improved(so_far: Any, tile: Any, center: int, count: int) -> Any:
+    """For each row of a panel: the first centre with the best score, that score, and the next."""
+    label, best, second = so_far
+    for r in range(ROWS):
+        if center + r < count:
+            label = where(tile[r] < best, center + r, label)
+            second = minimum(second, maximum(best, tile[r]))
+            best = minimum(best, tile[r])
+    return label, best, second
 
 
 @inline
 def two_best(metric: Any, centers: Any, count: int, rows: Any, panel: int, worst: float) -> Any:
-    """For each row of a panel: the first centre with the best score, that score, and the next."""
-    best = second = zeros_for(rows[0]) + worst
-    label = to_int32(zeros_for(rows[0]))
+    none = zeros_for(rows[0]) + worst
+    found = to_int32(zeros_for(rows[0])), none, none
     for center in range(0, count, ROWS):
-        tile = score_tile(metric, centers, center, rows, panel)
-        for r in range(ROWS):
-            if center + r < count:
-                label = where(tile[r] < best, center + r, label)
-                second = minimum(second, maximum(best, tile[r]))
-                best = minimum(best, tile[r])
-    return label, best, second
+        found = improved(found, score_tile(metric, centers, center, rows, panel), center, count)
+    return found
+
+
+@inline
+def is_loose(flags: HostArray, row: int, lanes: int) -> Any:
+    return (flags[row // lanes] >> row % lanes) & 1 != 0
 
 
 @inline
@@ -86,6 +112,5 @@ def _nearest(
             continue
         store(tail, 0, label)
         for lane in range(min(lanes, out.size - first)):
-            winner = max(tail[lane], 0)
-            unbounded = doubtful >> lane | loose_centers[winner // lanes] >> winner % lanes
-            out[first + lane] = -1 if unbounded & 1 else tail[lane]
+            unbounded = doubtful >> lane & 1 or is_loose(loose_centers, max(tail[lane], 0), lanes)
+            out[first + lane] = -1 if unbounded else tail[lane]

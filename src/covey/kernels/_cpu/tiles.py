@@ -256,7 +256,9 @@ class Pair:
             panel, parts = y.column(index), []
             for row, own in enumerate(total.parts):
                 cells = _Cells(index, x.column(index, [row]), panel, row)
-                parts += step(Vectors(b, [own]), cells).parts
+                found = step(Vectors(b, [own]), cells).parts
+                # A term that uses a value of each row's comes out for all of them.
+                parts.append(found[row % len(found)])
             return Vectors(b, parts)
 
         return self._loop(total, (start, end, 1), column)
