@@ -54,8 +54,8 @@ class Tier(Protocol):
     A tier may also have shortcuts, each documented where it is written, which drivers look for by
     name. The CPU's are `foresee`, `Margins`, `merge_rows`, `nearest_unencoded`, `savings`,
     `ScaledPoints`, `store_roughly` and `WALK_COST`. The GPU's are `arranged`, `magnitudes`,
-    `nearest_other` with `MOST_SCANNED`, `savings_of`, `sums_of_moves`, `to_labelled` and
-    `two_nearest`.
+    `nearest_other` with `MOST_SCANNED`, `savings_of`, `to_labelled` and `two_nearest`. Both have
+    `sums_of_moves`.
     """
 
     NAME: str

@@ -22,7 +22,7 @@ from covey.kernels._cpu.spanning import frontier
 from covey.kernels._cpu.sparse import sparse_dots, sparse_paired, sparse_products
 from covey.kernels._cpu.splits import best_thresholds, regroup, run_sums
 from covey.kernels._cpu.store import paired, store, store_roughly, workers
-from covey.kernels._cpu.sums import group_sums, means, shared_sums, swap_sums
+from covey.kernels._cpu.sums import group_sums, means, shared_sums, sums_of_moves, swap_sums
 from covey.kernels._cpu.tree import boxes, spatial_order
 from covey.kernels._cpu.unencoded import nearest_unencoded
 from covey.kernels._cpu.walks import walk_count, walk_link, walk_nearest
@@ -69,6 +69,7 @@ __all__ = [
     "spatial_order",
     "store",
     "store_roughly",
+    "sums_of_moves",
     "swap_sums",
     "traverse",
     "walk_count",

@@ -24,10 +24,9 @@ _FEW_CELLS = 100_000
 
 def nearest(
     screen: Screen, rows: Encoded, centers: Encoded, bounds: Bounds, out: HostArray
-) -> None:
+) -> bool:
     _label(screen, rows, centers, bounds, screen.exact, out)
-    if not screen.exact:
-        settle_few(rows.rows, centers.rows, out)
+    return screen.exact or settle_few(rows.rows, centers.rows, out)
 
 
 def best_scoring(screen: Screen, rows: Encoded, centers: Encoded) -> HostArray:
@@ -46,13 +45,15 @@ def _label(
     _nearest(compiled(screen.metric), *operands, worst, trusted, tuple(bounds), loose, tail, out)
 
 
-def settle_few(rows: Rows, centers: Rows, labels: HostArray) -> None:
-    """Measure the undecided rows, if they are too few to repay another screen."""
-    if labels.min() < 0:
-        (undecided,), k = np.nonzero(labels < 0), len(centers)
-        if len(undecided) * centers.values.size <= _FEW_CELLS:
-            pairs = undecided.repeat(k), np.arange(len(undecided) * k) % k
-            labels[undecided] = paired(rows, centers, *pairs).reshape(-1, k).argmin(axis=1)
+def settle_few(rows: Rows, centers: Rows, labels: HostArray) -> bool:
+    """Measure the undecided rows, if they are too few to repay another screen. Returns whether all
+    rows then have labels."""
+    (undecided,), k = (labels < 0).nonzero(), len(centers)
+    few = len(undecided) * centers.values.size <= _FEW_CELLS
+    if few and len(undecided):
+        pairs = undecided.repeat(k), np.arange(len(undecided) * k) % k
+        labels[undecided] = paired(rows, centers, *pairs).reshape(-1, k).argmin(axis=1)
+    return few
 
 
 @inline

@@ -12,12 +12,23 @@ from covey._backend.threads import parallel_map
 from covey.kernels._cpu.bounds import least_length
 from covey.kernels._cpu.encode import panels_of, rows_of
 from covey.kernels._cpu.jit import frozen, inline, kernel
-from covey.kernels._cpu.lanes import ROWS, load, store, to_float, to_float64, zeros_for
+from covey.kernels._cpu.lanes import (
+    ROWS,
+    bits,
+    load,
+    lowest_bit,
+    packet_zeros,
+    store,
+    to_float,
+    to_float64,
+    zeros_for,
+)
 from covey.kernels._cpu.store import workers
 from covey.kernels._cpu.tiles import NO_EXTRA, compiled, score_tile
 from covey.kernels._cpu.vectors import maximum, minimum
 from covey.kernels._encoding import Encoding
 from covey.kernels._screens import Encoded, Screen
+from covey.kernels._tree import PACKET
 
 _SWAP_PARTS = 4
 _CANDIDATES_PER_TASK = 256
@@ -81,22 +92,33 @@ def group_sums(
     origins: HostArray,
     earlier: HostArray | None,
 ) -> HostArray:
+    return sums_of_moves(values, labels, weights, origins, earlier)[0]
+
+
+def sums_of_moves(
+    values: HostArray,
+    labels: HostArray,
+    weights: HostArray | None,
+    origins: HostArray,
+    earlier: HostArray | None,
+) -> tuple[HostArray, int]:
+    """`group_sums`, and how many rows moved."""
     (count, columns), groups = values.shape, len(origins)
     # Each part has its own sums, so parts must be few where groups are many or rows are skipped.
     least = max(-(-count // 32), 64 * groups, (1 << (18 if earlier is None else 21)) // columns)
     parts = list(blocks(count, least))
     sums = np.zeros((len(parts), groups, columns + 1))
     values, weights = frozen(values), frozen(NO_EXTRA if weights is None else weights)
-    earlier = labels[:0] if earlier is None else earlier
+    labels, earlier = frozen(labels), frozen(labels[:0] if earlier is None else earlier)
 
-    def add_up(part: int) -> None:
-        rows, picked = parts[part], np.empty(1024, np.int64)
-        _group_sums(
-            values[rows], labels[rows], weights[rows], origins, earlier[rows], picked, sums[part]
+    def add_up(part: int) -> int:
+        rows = parts[part]
+        return _group_sums(
+            values[rows], labels[rows], weights[rows], origins, earlier[rows], sums[part]
         )
 
-    parallel_map(add_up, range(len(parts)), workers(4 * count * columns))
-    return ordered_sum(sums)
+    moved = parallel_map(add_up, range(len(parts)), workers(4 * count * columns))
+    return ordered_sum(sums), sum(moved)
 
 
 @kernel
@@ -106,20 +128,23 @@ def _group_sums(
     weights: HostArray,
     origins: HostArray,
     earlier: HostArray,
-    picked: HostArray,
     sums: HostArray,
-) -> None:
-    for start in range(0, labels.size, picked.size):
-        # Listing the rows first spares a branch that no predictor could learn.
-        found = 0
-        for row in range(start, min(start + picked.size, labels.size)):
-            picked[found] = row
-            found += earlier.size == 0 or earlier[row] != labels[row]
-        for row in picked[:found]:
-            weight = weights[row] if weights.size else 1.0
+) -> int:
+    moved, run = 0, packet_zeros()
+    for start in range(0, labels.size, PACKET):
+        rows = (1 << min(PACKET, labels.size - start)) - 1
+        if earlier.size and start + PACKET <= labels.size:
+            now, before = load(labels, start, run), load(earlier, start, run)
+            rows = bits((now < before) | (now > before))
+        while rows:
+            row, rows = start + lowest_bit(rows), rows & (rows - 1)
+            if earlier.size and earlier[row] == labels[row]:
+                continue
+            weight, moved = weights[row] if weights.size else 1.0, moved + 1
             _add_row(sums[labels[row]], values[row], origins[labels[row]], weight)
             if earlier.size:
                 _add_row(sums[earlier[row]], values[row], origins[earlier[row]], -weight)
+    return moved
 
 
 @inline
