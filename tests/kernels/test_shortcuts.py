@@ -27,7 +27,7 @@ from covey.kernels import (
     linear_map,
     pairwise_distances,
 )
-from covey.kernels._cpu import merging
+from covey.kernels._cpu import merging, spanning
 from covey.kernels._cpu.margins import Margins
 from covey.kernels._cpu.select import smallest
 from covey.kernels._screens import screens_for
@@ -277,6 +277,20 @@ def test_margins_spare_most_pairs_and_change_no_bit_of_a_fit(rng, monkeypatch, m
     assert costs[0] > 1 > 0.3 > costs[-1]
     monkeypatch.setattr(Margins, "bytes_for", lambda *_: None)
     np.testing.assert_equal((model.fit(X).cluster_centers_, model.labels_, model.n_iter_), found)
+
+
+@pytest.mark.parametrize("whole", [False, True])
+@pytest.mark.parametrize("metric", ["euclidean", "sqeuclidean", "cosine", "manhattan"])
+def test_ruling_out_deep_rows_changes_no_merge(rng, monkeypatch, metric, whole):
+    X = rng.normal(size=(6000, 3)) + rng.uniform(-12, 12, (9, 3))[rng.integers(9, size=6000)]
+    X, sound = np.rint(8 * X) if whole else X, mock.Mock(wraps=spanning._deepen)
+    X[5] = 0
+    monkeypatch.setattr(spanning, "_deepen", sound)
+    monkeypatch.setattr(spanning, "_LEAST_RUNS", 1)
+    found = linkage(X, "single", metric)
+    assert sound.called
+    monkeypatch.setattr(spanning, "_LEAST_RUNS", np.inf)
+    assert_array_equal(found, linkage(X, "single", metric))
 
 
 @pytest.mark.parametrize("outputs", [1, 3, 5])

@@ -2,6 +2,9 @@
 
 A walk for a few neighbours costs little more than one for the nearest, and answers most questions
 of the first rounds. So each point starts with such a list, and later answers take its last place.
+
+In late rounds most points lie deep inside their components. One in a run of them then finds its
+nearest foreign point, and the triangle inequality rules out the others, often for good.
 """
 
 from typing import Any
@@ -13,17 +16,19 @@ from covey._backend.memory import rows_within_budget
 from covey._backend.threads import parallel_map
 from covey.kernels._cpu.forest import find
 from covey.kernels._cpu.jit import inline, kernel
-from covey.kernels._cpu.store import workers
+from covey.kernels._cpu.store import paired, workers
 from covey.kernels._cpu.walks import walk_nearest
-from covey.kernels._tree import Tree
+from covey.kernels._tree import FEW_AXES, Tree
 
 _LIST = 7  # a point's own place included
+_SURELY_BELOW = 1 - 1e-9
+_RUN, _LEAST_RUNS = 32, 16  # points for each that is sounded; and runs for each component
 
 
 class _Frontier:
     def __init__(self, tree: Tree) -> None:
         self._ids, self._positions, self.count = tree.ids, tree.positions, len(tree)
-        count = self.count
+        self._tree, count = tree, self.count
         length = min(count, max(2, rows_within_budget(tree.rows.place, 16 * count, _LIST)))
         distances, others = walk_nearest(tree, tree.own(), length, np.full(1, np.inf), None)
         self._parts, self._threads = list(blocks(count, 1 << 16)), workers(16 * count)
@@ -44,7 +49,22 @@ class _Frontier:
             lambda part: _advance(*state, part.start, part.stop), self._parts, self._threads
         )
         caps, asking = np.full(self.count, np.inf), np.empty(len(self.labels) + 1, np.int64)
-        return asking[: _ask(self.labels, self._nearest, caps, asking)], caps
+        count, tree = _ask(self.labels, self._nearest, caps, asking), self._tree
+        many = count > _RUN * _LEAST_RUNS * self.count
+        if many and tree.rows.metric.norm and 0 < tree.axes <= FEW_AXES:
+            self._sound(asking[: count - count % _RUN])
+            count = _ask(self.labels, self._nearest, caps, asking)
+        return asking[:count], caps
+
+    def _sound(self, asking: HostArray) -> None:
+        tree, middles = self._tree, asking[_RUN // 2 :: _RUN].copy()
+        caps = np.full(self.count, np.inf)
+        queries = tree.own(middles)._replace(labels=self.labels[middles])
+        depths, ids = (found[:, 0] for found in walk_nearest(tree, queries, 1, caps, self.labels))
+        gaps = paired(tree.rows, tree.points, asking, middles.repeat(_RUN))
+        rule = tree.geometry.power == 2, tree.geometry.slack
+        _deepen(self.labels, self._nearest[1], asking, depths.copy(), gaps, rule)
+        self.learn(middles, depths, ids, caps)
 
     def learn(
         self, asked: HostArray, distances: HostArray, ids: HostArray, caps: HostArray
@@ -92,6 +112,26 @@ def _ask(labels: HostArray, nearest: Any, caps: HostArray, asking: HostArray) ->
 
 
 @kernel
+def _deepen(
+    labels: HostArray,
+    reach: HostArray,
+    asking: HostArray,
+    depths: HostArray,
+    gaps: HostArray,
+    rule: Any,
+) -> None:
+    """Raise each point's lower bound to the depth of its run's middle, less its gap from that."""
+    squared, slack = rule
+    for slot, point in enumerate(asking):
+        depth, gap = depths[slot // _RUN], gaps[slot]
+        if squared:
+            depth, gap = np.sqrt(depth), np.sqrt(gap)
+        least = max(depth * _SURELY_BELOW - gap - 4 * slack, 0.0)
+        if labels[point] == labels[asking[slot // _RUN * _RUN + _RUN // 2]]:
+            reach[point] = max(reach[point], least * least if squared else least)
+
+
+@kernel
 def _learn(
     labels: HostArray,
     positions: HostArray,
@@ -106,7 +146,7 @@ def _learn(
         if ids[i] >= 0:
             targets[point], reach[point] = positions[ids[i]], distances[i]
         else:
-            reach[point] = caps[labels[point]]
+            reach[point] = max(reach[point], caps[labels[point]])
 
 
 @inline
