@@ -179,12 +179,8 @@ class MiniBatchKMeans(MeansClusterer):
             for name in ("labels_", "inertia_"):
                 self.__dict__.pop(name, None)
         self.cluster_centers_, self._n_features_out = data.home.put(centers), k
-        self._centers, self._masses, self._rng = (
-            to_host(means.centers()),
-            to_host(means.masses),
-            rng,
-        )
-        self.n_steps_, self._unjudged = means.steps, means.unjudged
+        self._centers, self._masses = to_host(means.centers()), to_host(means.masses)
+        self.n_steps_, self._unjudged, self._rng = means.steps, means.unjudged, rng
         return filled
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:

@@ -3,7 +3,6 @@
 import operator
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from covey._backend.arrays import HOST, Array, HostArray, namespace, place_of, to_host
 from covey._backend.operations import lookup
@@ -61,8 +60,7 @@ class _SparseDesign(Design):
     def __init__(self, values: HostArray, constant: float) -> None:
         super().__init__(values, constant)
         cells = SparseMatrix.from_dense(values)
-        parts = cells.data.astype(np.float64), cells.indices, cells.starts
-        self._rows = csr_array(parts, values.shape)
+        self._rows = cells.with_data(cells.data.astype(np.float64)).tocsr()
         self._columns = self._rows.T
 
     def times(self, weights: HostArray) -> HostArray:

@@ -31,7 +31,7 @@ def power(base: Vectors, exponent: Vectors) -> Vectors:
 
 
 def decay(x: Vectors) -> Vectors:
-    """``exp(-x)`` within two units in the last place; 0 where it would be below 1e-307."""
+    """``exp(-x)`` within a few units in the last place; 0 where it would be below 1e-307."""
     doublings = rint(x * (-1 / math.log(2)))
     rest = doublings.call("fmuladd", -_LN2_LOW, doublings.call("fmuladd", -_LN2_HIGH, 0.0 - x))
     series = _polynomial(rest, [1 / math.factorial(n) for n in range(14)])

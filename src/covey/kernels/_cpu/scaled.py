@@ -12,10 +12,11 @@ from covey._backend.arrays import HostArray
 from covey._backend.sparse import SparseMatrix
 from covey.kernels._cpu.encode import encode_panels
 from covey.kernels._cpu.jit import frozen, kernel
-from covey.kernels._cpu.sparse import parts_of, sparse_dots, sparse_products
+from covey.kernels._cpu.sparse import parts_of, sparse_products
 from covey.kernels._metric import Metric
 from covey.kernels._rows import Rows
 from covey.kernels._screens import exact_screen
+from covey.kernels._sparse.tiles import Operand
 
 # Distances come from products. Under this share of the squared norms, they have too few digits.
 _LEAST_SHARE = 1e-4
@@ -45,8 +46,8 @@ class ScaledPoints:
     def nearest(self, rows: Rows) -> tuple[HostArray, HostArray] | None:
         """Each row's nearest point but for rounding, and its squared or cosine distance, for which
         the points must have length 1 or 0. None if rounding would matter."""
-        values, squares = rows.values, self.lengths() ** 2
-        scores = sparse_products(values, self._encoded) * -self._factors
+        squares = self.lengths() ** 2
+        scores = sparse_products(rows.values, self._encoded) * -self._factors
         spherical = rows.metric.name == "cosine"
         scores += 0.0 if spherical else squares / 2
         labels = scores.argmin(axis=1)
@@ -54,8 +55,7 @@ class ScaledPoints:
         if spherical:
             distances, norms = 1 + least / np.where(rows.extra > 0, rows.extra, np.inf), 1.0
         else:
-            squared = values.with_data(np.square(values.data, dtype=np.float64))
-            own = sparse_dots(squared, np.ones((1, rows.columns)), np.zeros(len(rows), np.int64))
+            own = Operand(rows).squares
             distances, norms = own + 2 * least, (own + squares[labels]).max()
         enough = distances.mean() > _LEAST_SHARE * norms
         return (labels, np.maximum(distances, 0.0)) if enough else None

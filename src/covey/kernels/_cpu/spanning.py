@@ -27,13 +27,14 @@ _RUN, _LEAST_RUNS = 32, 16  # points for each that is sounded; and runs for each
 
 class _Frontier:
     def __init__(self, tree: Tree) -> None:
-        self._ids, self._positions, self.count = tree.ids, tree.positions, len(tree)
-        self._tree, count = tree, self.count
+        self._tree = tree
+        self.count = count = len(tree)
         length = min(count, max(2, rows_within_budget(tree.rows.place, 16 * count, _LIST)))
         distances, others = walk_nearest(tree, tree.own(), length, np.full(1, np.inf), None)
+        positions = tree.positions  # made once, before the threads need them
         self._parts, self._threads = list(blocks(count, 1 << 16)), workers(16 * count)
         parallel_map(
-            lambda part: np.copyto(others[part], self._positions.take(others[part])),
+            lambda part: np.copyto(others[part], positions.take(others[part])),
             self._parts,
             self._threads,
         )
@@ -70,12 +71,12 @@ class _Frontier:
         self, asked: HostArray, distances: HostArray, ids: HostArray, caps: HostArray
     ) -> None:
         found = np.ascontiguousarray(distances), np.ascontiguousarray(ids)
-        _learn(self.labels, self._positions, self._nearest, asked, *found, caps)
+        _learn(self.labels, self._tree.positions, self._nearest, asked, *found, caps)
 
     def join(self, caps: HostArray) -> tuple[HostArray, HostArray, HostArray]:
         ends, lengths = np.empty((2, self.count), np.int64), np.empty(self.count)
         scratch = np.full(self.count, -1), np.arange(self.count)
-        taken = _join(self.labels, self._ids, self._nearest, caps, *scratch, ends, lengths)
+        taken = _join(self.labels, self._tree.ids, self._nearest, caps, *scratch, ends, lengths)
         self.count -= taken
         return ends[0, :taken], ends[1, :taken], lengths[:taken]
 
