@@ -122,3 +122,17 @@ def test_layouts(rng, layout):
     model = DecisionTreeClassifier().fit(layout(X), y)
     assert_array_equal(model.apply(layout(X)), DecisionTreeClassifier().fit(X, y).apply(X))
     assert_array_equal(X, kept)
+
+
+def test_a_wide_frame_is_encoded_as_its_columns_are_alone(rng):
+    numbers = {kind: rng.integers(9, size=6).astype(kind) for kind in ("u1", "i8", "f4", "f8")}
+    flags = {"never": False, "always": True, "both": np.arange(6) < 2, "declared": np.arange(6) % 3}
+    frame = pd.DataFrame(numbers | flags | {"text": list("aabbcc"), "gap": [np.nan, *range(5)]})
+    later = frame.assign(never=True, always=np.arange(6) < 3).iloc[:, ::-1]
+    table = learn_table(frame, ["declared"])
+    again = table.schema.encode(later, "the test")
+    for index, name in enumerate(frame):
+        alone = learn_table(frame[[name]], [name] * (name == "declared"))
+        assert table.schema[name] == alone.schema[name]
+        assert_array_equal(table.values[:, [index]], alone.values)
+        assert_array_equal(again.cells(name), alone.schema.encode(later[[name]], "").cells(name))

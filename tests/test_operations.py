@@ -46,3 +46,11 @@ def test_rows_are_sorted_to_the_last_bit(values, offset):
     ordered, order = operations.sort_each_row(table)
     assert_array_equal(order, np.argsort(table, axis=1, stable=True))
     assert_array_equal(ordered, np.sort(table, axis=1))
+
+
+def test_long_rows_of_mostly_zeros_sort_stably(rng):
+    table = rng.integers(-2, 3, (3, 5000)) * (rng.random((3, 5000)) < 0.1) * 1.0
+    table[1], table[2, ::99] = 0.0, np.inf
+    ordered, order = operations.sort_each_row(table)
+    assert_array_equal(order, table.argsort(axis=1, stable=True))
+    assert_array_equal(ordered, np.sort(table, axis=1))

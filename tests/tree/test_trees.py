@@ -14,7 +14,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import adjusted_rand_score
 from support import tables
 
-from covey.kernels import _cpu
 from covey.tree import ConceptualClustering, DecisionTreeClassifier, DecisionTreeRegressor, _growth
 
 
@@ -151,7 +150,7 @@ def test_class_weights(rng):
 def test_graphviz_keeps_text_as_text():
     X = pd.DataFrame({'a"]; x -> y [b': ["\\", "&lt;\n"]})
     source = DecisionTreeClassifier().fit(X, ["p", "q"]).to_graphviz()
-    assert r"""0 -> 1 [label="'a\"]; x -> y [b' = '\\\\'"];""" in source
+    assert r"""0 -> 2 [label="'a\"]; x -> y [b' = '\\\\'"];""" in source
     assert r"&amp;lt;\\n" in source
 
 
@@ -205,12 +204,52 @@ def test_a_tree_grown_at_once_is_the_one_grown_by_levels(seed, criterion, limit,
         np.testing.assert_equal(dataclasses.asdict(model.fit(X, y, weights).tree_), at_once)
 
 
-def test_a_wrong_guess_at_the_nodes_is_noticed(rng):
-    X, y = smooth(rng)
-    expected, foresee = DecisionTreeRegressor().fit(X, y).predict(X + 0.1), _cpu.foresee
+def awkward_frame(rng, n):
+    """Columns that are mostly their lowest, a middle or their highest value; flags; and gaps."""
+    rare = (rng.random((5, n)) < 0.15) * rng.integers(1, 4, (5, n))
+    shared, gaps = rng.integers(0, 9, n), np.where(rng.random((2, n)) < 0.2, np.nan, 0)
+    flags = {"flag": rare[3] > 0, "yes": pd.Categorical(np.where(shared > 3, "y", "n"))}
+    flags["yes"][np.isnan(gaps[1])] = np.nan
+    mostly = {"low": rare[0], "middle": rare[1] * rng.choice([-1, 1], n), "high": 5 - rare[2]}
+    others = {"gaps": shared + gaps[0], "echo": shared + rare[4], "same": np.ones(n)}
+    return pd.DataFrame(flags | mostly | others)
 
-    def misled(block, target, *rest):
-        return foresee(block, target._replace(amounts=target.amounts[::-1]), *rest)
 
-    with mock.patch.object(_cpu, "foresee", misled):
-        assert_array_equal(DecisionTreeRegressor().fit(X, y).predict(X + 0.1), expected)
+@settings(max_examples=100)
+@given(
+    seed=st.integers(0, 999),
+    criterion=st.sampled_from(["gini", "entropy", "error", "squared_error"]),
+    options=st.sampled_from(
+        [
+            {},
+            {"max_surrogates": 0},
+            {"max_surrogates": 1},
+            {"min_samples_leaf": 5},
+            {"multiway": True},
+        ]
+    ),
+    weighted=st.booleans(),
+)
+def test_common_values_flags_and_gaps_give_the_tree_grown_by_levels(
+    seed, criterion, options, weighted
+):
+    rng = np.random.default_rng(seed)
+    X, y = awkward_frame(rng, 100), rng.integers(3, size=100)
+    kind = DecisionTreeRegressor if criterion == "squared_error" else DecisionTreeClassifier
+    model = kind(criterion=criterion, **options)
+    weights = rng.integers(0, 4, 100) if weighted else None
+    with (
+        mock.patch.object(_growth, "_by_levels", side_effect=AssertionError),
+        mock.patch("covey.kernels._cpu.growth._BATCH_VALUES", 100),
+    ):
+        at_once = dataclasses.asdict(model.fit(X, y, weights).tree_)
+    with mock.patch.object(_growth, "_at_once", return_value=None):
+        by_levels = dataclasses.asdict(model.fit(X, y, weights).tree_)
+    assert_allclose(at_once.pop("gain"), by_levels.pop("gain"), atol=1e-11)
+    np.testing.assert_equal(at_once, by_levels)
+
+
+def test_common_rows_of_tiny_weight_still_get_their_leaf():
+    X, y = np.r_[np.zeros(90), np.ones(10)][:, None], np.r_[np.full(90, 7.0), np.arange(10)]
+    model = DecisionTreeRegressor().fit(X, y, np.r_[np.full(90, 1e-9), np.full(10, 1e3)])
+    assert_allclose(model.predict([[0], [1]]), [7, 4.5])

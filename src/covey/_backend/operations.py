@@ -7,6 +7,8 @@ import numpy as np
 
 from covey._backend.arrays import HOST, Array, HostArray, Place, namespace, place_of, to_host
 
+_LONG_ROW = 4096
+
 
 def set_rows(array: Array, rows: Array, values: Array) -> None:
     """``array[rows] = values`` for distinct `rows`."""
@@ -106,13 +108,27 @@ def sort_each_row(table: Array) -> tuple[Array, Array]:
     """The rows of a table of floats without NaN in ascending order, and the cells' old columns."""
     place, (m, n) = place_of(table), table.shape
     xp = place.xp
-    order = rough_order(table)[0] if place is HOST else xp.argsort(table, axis=1, stable=False)
+    order = (
+        _rough_order_of_rows(table) if place is HOST else xp.argsort(table, axis=1, stable=False)
+    )
     ordered = lookup(xp.reshape(table, (-1,)), order + n * place.arange(m)[:, None])
     if place is HOST:
         for row in np.flatnonzero((ordered[:, 1:] < ordered[:, :-1]).any(axis=1)):
             finer = ordered[row].argsort(stable=True)  # quick, as the row is all but sorted
             ordered[row], order[row] = ordered[row, finer], order[row, finer]
     return ordered, order
+
+
+def _rough_order_of_rows(table: HostArray) -> HostArray:
+    """As `rough_order`. Where long rows are mostly 0, only their other cells are sorted."""
+    if table.shape[1] < _LONG_ROW or 2 * np.count_nonzero(table[:, ::64]) > table[:, ::64].size:
+        return rough_order(table)[0]
+    order = np.empty(table.shape, np.int64)
+    for row, out in zip(table, order, strict=True):
+        others, negative = np.flatnonzero(row != 0), np.count_nonzero(row < 0)
+        others = others[rough_order(row[others])[0]]
+        np.concatenate([others[:negative], np.flatnonzero(row == 0), others[negative:]], out=out)
+    return order
 
 
 def in_runs(values: HostArray) -> HostArray:

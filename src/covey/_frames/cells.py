@@ -2,19 +2,28 @@
 
 import datetime
 import decimal
-from collections import Counter
-from collections.abc import Callable, Hashable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from numbers import Real
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from covey._backend.arrays import HOST, HostArray, is_dask_frame, is_sparse, place_of, to_host
+from covey._backend.arrays import (
+    HOST,
+    HostArray,
+    blocks,
+    is_dask_frame,
+    is_sparse,
+    place_of,
+    to_host,
+)
 from covey._backend.labels import is_missing
 from covey._backend.sources import ParquetRows
 from covey._backend.validation import check_matrix_shape, refuse_sparse
 
 MICROSECOND = np.timedelta64(1, "us")
+_MANY_COLUMNS, _SHORT = 8, 1 << 16
 
 
 class Cells(NamedTuple):
@@ -109,6 +118,20 @@ def is_plain(X: Any) -> bool:
     types = getattr(X, "dtypes", [None]) if is_frame(X) else [getattr(X, "dtype", None)]
     kinds = "iuf" if is_frame(X) else "biufc"
     return all(isinstance(dtype, np.dtype) and dtype.kind in kinds for dtype in set(types))
+
+
+def plain_blocks(X: Any, wanted: Iterable[int]) -> Iterator[tuple[HostArray, HostArray]]:
+    """Those of a wide pandas frame's `wanted` columns that hold NumPy's numbers or flags: positions
+    and cells, many at a time. Fetching a column by itself costs as much as 50,000 cells."""
+    if not hasattr(type(X), "iloc") or X.shape[1] < _MANY_COLUMNS or X.shape[0] > _SHORT:
+        return
+    types, by_type = list(X.dtypes), defaultdict(list)
+    for position in wanted:
+        if isinstance(types[position], np.dtype) and types[position].kind in "biuf":
+            by_type[types[position]].append(position)
+    for positions in by_type.values():
+        for some in blocks(len(positions), 64 * _SHORT // X.shape[0]):
+            yield np.array(positions[some]), X.iloc[:, positions[some]].to_numpy()
 
 
 def column_reader(X: Any) -> tuple[tuple[int, int], Callable[[int], Cells]]:

@@ -24,6 +24,7 @@ from covey._frames.cells import (
     is_plain,
     level_counts,
     microseconds,
+    plain_blocks,
     recode,
     translate,
 )
@@ -31,6 +32,7 @@ from covey._frames.cells import (
 Kind: TypeAlias = Literal["numeric", "time", "ordinal", "nominal"]
 
 UNSEEN = -1.0  # the code of a category that was not among the training rows
+_FLAGS = False, True
 
 
 @dataclass(frozen=True)
@@ -109,6 +111,11 @@ class Schema:
         return np.array([column.kind == "nominal" for column in self.columns])
 
     @functools.cached_property
+    def two_valued(self) -> HostArray:
+        """The nominal columns with at most two levels."""
+        return self.nominal & np.array([len(column.levels) <= 2 for column in self.columns])
+
+    @functools.cached_property
     def times(self) -> HostArray:
         return np.array([column.kind == "time" for column in self.columns])
 
@@ -141,8 +148,14 @@ class Schema:
             check_width(shape[1], len(names), owner)
             position = {name: index for index, name in enumerate(names)}
             values = np.empty((shape[0], len(schema.columns)), order="F")
-            for index, column in enumerate(schema.columns):
-                values[:, index] = column.encode(read(position[column.name]), unseen)
+            unread = {position[name]: index for index, name in enumerate(schema.names)}
+            for places, cells in plain_blocks(X, list(unread)):
+                as_is = ("nominal", _FLAGS) if cells.dtype == bool else ("numeric", ())
+                own = [schema.columns[unread[place]] for place in places]
+                fits = np.array([(column.kind, column.levels) == as_is for column in own])
+                values[:, [unread.pop(place) for place in places[fits]]] = cells[:, fits]
+            for place, index in unread.items():
+                values[:, index] = schema.columns[index].encode(read(place), unseen)
         return _checked(values, schema, place_of(X))
 
 
@@ -243,7 +256,18 @@ def learn_table(X: Any, categorical: Any = None) -> Table:
         values = np.empty(shape, order="F")
     names = [f"x{i}" for i in range(values.shape[1])] if labels is None else list(map(str, labels))
     columns, declared = [Column(name) for name in names], _declared(categorical, names)
-    for index, name in enumerate([] if plain else names):
+    unread = {} if plain else dict(enumerate(names))
+    undeclared = [index for index, name in unread.items() if name not in declared]
+    for places, block in plain_blocks(X, undeclared) if undeclared else ():
+        if block.dtype == bool:
+            always, ever = block.all(axis=0), block.any(axis=0)
+            for index, low, high in zip(places, always.tolist(), ever.tolist(), strict=True):
+                columns[index] = Column(names[index], "nominal", _FLAGS[low : high + 1])
+            block = block ^ always
+        values[:, places] = block
+        for index in places:
+            del unread[index]
+    for index, name in unread.items():
         cells = read(index)
         if name in declared:
             cells = _as_declared(as_categories(cells), declared[name], name)

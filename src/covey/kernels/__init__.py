@@ -85,5 +85,8 @@ from covey.kernels._tiers import optimise_pairs as optimise_pairs
 from covey.kernels._tiers import tier_at as tier_at
 from covey.kernels._tiers import why_no_triton as why_no_triton
 from covey.kernels._tree import FEW_AXES as FEW_AXES
+from covey.kernels._whole_tree import Grown as Grown
+from covey.kernels._whole_tree import Growth as Growth
+from covey.kernels._whole_tree import whole_tree as whole_tree
 
 __all__ = ["METRICS", "assign", "knn", "pairwise_distances", "swap_costs"]

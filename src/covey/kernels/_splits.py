@@ -29,7 +29,6 @@ from covey.kernels._tiers import tier_at
 Result = TypeVar("Result")
 
 _MOST_ROWS = 2**31 - 1
-_FEW_CELLS = 40_000
 TIE = 1e-11  # scores this close, relative to their scale, differ only by rounding
 
 
@@ -239,24 +238,6 @@ class SortedColumns:
 
         self._each(move)
         return SortedColumns(parts, starts)
-
-    def foreseen(
-        self, target: Target, criterion: Criterion, least: Least, rows_to_split: int, depth: float
-    ) -> tuple["SortedColumns", HostArray, HostArray] | None:
-        """On a small table, a level costs more in calls than in work. So a tier may guess the whole
-        tree of best thresholds that a single group would grow, for one search to confirm.
-
-        Returns a group for each node, level by level, in which rows are numbered afresh; each
-        node's depth; and the table's row for each new number."""
-        (part, *others), foresee = self.parts, getattr(tier_at(self.place), "foresee", None)
-        if others or part.nominal or not foresee or part.values.size > _FEW_CELLS:
-            return None
-        whole = np.isfinite(part.values[:, -1]).all()
-        if not whole or not (
-            found := foresee(part, target, criterion, least, rows_to_split, depth)
-        ):
-            return None
-        return SortedColumns([found[0]], found[1]), found[2], found[3]
 
     def first_block(self) -> "SortedColumns":
         """Enough for `totals` and `rows`."""

@@ -59,9 +59,9 @@ def one_branch_each(cells: Cells, criterion: Criterion) -> tuple[HostArray, Host
 
 
 def best_subsets(
-    cells: Cells, criterion: Criterion, least: Least, slack: HostArray
+    cells: Cells, criterion: Criterion, least: Least, slack: HostArray, in_order: HostArray
 ) -> tuple[HostArray, HostArray]:
-    """Likewise for two branches.
+    """Likewise for two branches. Cells that are `in_order` keep their categories so.
 
     With two classes or one amount, the best subset is a run of the categories in order of their
     means (Breiman et al. 1984). With more, all subsets are tried if they are few; otherwise the
@@ -71,7 +71,7 @@ def best_subsets(
     means = cells.sums[:, PARTS] / cells.sums[:, WEIGHT, None]
     simple = means.shape[1] <= (1 if criterion == Criterion.VARIANCE else 2)
     keys = means[:, -1] if simple else _first_component(cells, means, whole)
-    order, positions = np.lexsort((keys, cells.cell)), np.arange(len(keys))
+    order, positions = np.lexsort((keys * ~in_order[cells.cell], cells.cell)), np.arange(len(keys))
     below = running_sums(cells.sums[order])(cells.starts[cells.cell], positions)
     each = _scores(criterion, below, whole[cells.cell], least)
     scores = np.maximum.reduceat(each, cells.starts[:-1])

@@ -12,6 +12,7 @@ from covey.kernels import (
     ROWS,
     WEIGHT,
     Criterion,
+    Grown,
     Least,
     SortedColumns,
     Target,
@@ -68,6 +69,16 @@ class Candidates:
         return Tests(starts, columns, thresholds, reverse, level_starts, levels, branches)
 
 
+def tests_of_cuts(schema: Schema, cuts: Grown) -> Tests:
+    """A cut on a nominal column lies between its two categories."""
+    nominal = schema.nominal[cuts.columns]
+    thresholds = thresholds_between(cuts.lows, cuts.highs, schema.times[cuts.columns])
+    thresholds[nominal], reverse = np.nan, cuts.reverse[nominal]
+    level_starts, levels = np.append(0, 2 * nominal.cumsum()), np.arange(2 * len(reverse)) % 2
+    own = cuts.columns, thresholds, cuts.reverse & ~nominal
+    return Tests(cuts.starts, *own, level_starts, levels, levels ^ reverse.repeat(2))
+
+
 def choose_splits(
     columns: SortedColumns,
     schema: Schema,
@@ -86,7 +97,8 @@ def choose_splits(
     if cells and how.multiway:
         found.add(cells, *one_branch_each(cells, how.criterion))
     elif cells:
-        found.add(cells, *best_subsets(cells, how.criterion, how.least, totals.slack))
+        in_order = schema.two_valued[cells.columns]
+        found.add(cells, *best_subsets(cells, how.criterion, how.least, totals.slack, in_order))
     if how.charge_thresholds:
         if cuts:
             found.scores[cuts.columns] -= np.log2(

@@ -17,6 +17,7 @@ from covey.kernels import (
     ROWS,
     WEIGHT,
     Criterion,
+    Growth,
     Router,
     SortedColumns,
     Target,
@@ -24,8 +25,9 @@ from covey.kernels import (
     Totals,
     descend,
     total_impurity,
+    whole_tree,
 )
-from covey.tree._choice import Splitting, choose_splits, choose_surrogates
+from covey.tree._choice import Splitting, choose_splits, choose_surrogates, tests_of_cuts
 from covey.tree._nodes import Tree, join_tests, pick_tests
 
 
@@ -76,30 +78,42 @@ def _by_levels(
 def _at_once(
     table: Table, columns: SortedColumns, target: Target, how: Splitting, limits: Limits
 ) -> Tree | None:
-    """All the nodes as if they were one level, if their rows can be foreseen."""
+    """By a tier's shortcut, if every possible split is a plain threshold."""
+    schema = table.schema
+    if how.by_ratio or how.charge_thresholds or (schema.nominal & ~schema.two_valued).any():
+        return None
     rows_to_split = max(limits.rows_to_split, 2 * how.least.rows)
     depth = min(limits.depth, (limits.leaves or np.inf) - 1)
-    plain = not (how.by_ratio or how.charge_thresholds)
-    if not plain or not (
-        guess := columns.foreseen(target, how.criterion, how.least, rows_to_split, depth)
-    ):
+    overgrows = bool(limits.leaves or limits.decrease or limits.p_value is not None)
+    growth = Growth(how.criterion, how.least, how.surrogates, rows_to_split, depth, overgrows)
+    if not (grown := whole_tree(table.values, columns, target, growth)):
         return None
-    nodes, depths, rows = guess
-    repeated = Target(target.width, *(None if a is None else a[rows] for a in target[1:]))
-    totals, risk, wanted = _survey(nodes, repeated, how, limits._replace(depth=depth), depths)
-    tree, children = _split(table.take(rows), nodes, repeated, totals, risk, wanted, how)
-    # Each foreseen node must have just the rows that its parent's split sends it.
-    child, sizes = children or (np.full(len(rows), -1), np.empty(0))
-    (sent,), below = np.nonzero(child >= 0), nodes.starts[1:]
-    sent = sent[np.argsort(child[sent].astype(np.min_scalar_type(len(sizes))), stable=True)]
-    if not (np.array_equal(sizes, np.diff(below)) and np.array_equal(rows[sent], rows[below[0] :])):
-        return None
-    within, passed = tree.below(tree.risk), tree.below(tree.n_node_samples)
-    return tree.pruned(_accepted(tree, within, passed, tree.weighted_n_node_samples[0], limits))
+    risk = total_impurity(how.criterion, grown.totals.sums)
+    tree = Tree(
+        2 * np.minimum(grown.starts[1:] - grown.starts[:-1], 1),
+        *_described(grown.totals, risk),
+        grown.gains,
+        grown.defaults,
+        tests_of_cuts(schema, grown),
+        grown.agreement,
+    )
+    within, passed = tree.below(risk), tree.below(tree.n_node_samples)
+    accepted = _accepted(tree, within, passed, tree.weighted_n_node_samples[0], limits)
+    return tree.pruned(accepted & _mixed(grown.totals, how.criterion, risk))
+
+
+def _described(
+    totals: Totals, risk: HostArray
+) -> tuple[HostArray, HostArray, HostArray, HostArray]:
+    """Each node's rows, weight, value and risk."""
+    weights, value = totals.sums[:, WEIGHT], totals.sums[:, PARTS]
+    if totals.origins.size:
+        value = totals.origins + value / weights[:, None]
+    return totals.sums[:, ROWS].astype(np.int64), weights, value, risk
 
 
 def _survey(
-    columns: SortedColumns, target: Target, how: Splitting, limits: Limits, depth: int | HostArray
+    columns: SortedColumns, target: Target, how: Splitting, limits: Limits, depth: int
 ) -> tuple[Totals, HostArray, HostArray]:
     """Each node's sums and risk, and whether it may be split."""
     totals = columns.totals(target)
@@ -139,10 +153,7 @@ def _split(
 ) -> tuple[Tree, tuple[Array, HostArray] | None]:
     """One level of nodes; and, if any is split, each row's child and the children's sizes."""
     place, xp, count = table.place, table.place.xp, len(columns)
-    weights, value = totals.sums[:, WEIGHT], totals.sums[:, PARTS]
-    if target.amounts is not None:
-        value = totals.origins + value / weights[:, None]
-    known = totals.sums[:, ROWS].astype(np.int64), weights, value, risk
+    known = _described(totals, risk)
     branches, gains = np.zeros(count, np.int64), np.zeros(count)
     if wanted.any():
         tests, branches, gains = choose_splits(columns, table.schema, target, totals, wanted, how)

@@ -6,8 +6,8 @@
 import numba
 
 from covey.kernels._cpu.encode import encode, span_rows
-from covey.kernels._cpu.foresight import foresee
 from covey.kernels._cpu.forest import components
+from covey.kernels._cpu.growth import grow
 from covey.kernels._cpu.lanes import PANEL_BYTES
 from covey.kernels._cpu.margins import Margins
 from covey.kernels._cpu.merging import merge_matrix, merge_rows
@@ -44,9 +44,9 @@ __all__ = [
     "components",
     "descend",
     "encode",
-    "foresee",
     "frontier",
     "group_sums",
+    "grow",
     "means",
     "merge_matrix",
     "merge_rows",

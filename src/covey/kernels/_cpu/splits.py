@@ -92,14 +92,14 @@ def best_thresholds(block: Block, starts: HostArray, sought: Search) -> tuple[Ho
     scratch = np.empty((2, _FIRST_PART + target.width + 16))
     settings = scan_settings(target, sought.criterion, sought.least, int(starts[-1]))
     per_group = sought.wanted, sought.origins, sought.slack, sought.baseline, sought.sums
-    search(
+    _search(
         block.values, block.rows, starts, target_arrays(target), settings, per_group, scratch, found
     )
     return found
 
 
 @kernel
-def search(
+def _search(
     values: HostArray,
     rows: HostArray,
     starts: HostArray,
@@ -109,38 +109,71 @@ def search(
     scratch: HostArray,
     found: Any,
 ) -> None:
-    criterion, least, floor, width, table = settings
     wanted, origins, slack, baseline, sums = per_group
     scores, cuts, ends, reverse = found
-    whole, passed = scratch[0, : _FIRST_PART + width], scratch[1, : _FIRST_PART + width]
     for column in range(values.shape[0]):
         for group in range(starts.size - 1):
             start, end = starts[group], starts[group + 1]
-            best = -np.inf, 0, False
-            while end > start and values[column, end - 1] == np.inf:
-                end -= 1
-            if wanted[group] and end > start and values[column, start] < values[column, end - 1]:
+            best = -np.inf, 0, 0, False
+            if wanted[group]:
                 own = values[column, start:end], rows[column, start:end]
-                for part in range(whole.size):
-                    whole[part], passed[part] = sums[group, part], 0.0
-                if end < starts[group + 1]:
-                    add_up(own[1], target, origins[group], whole)
-                first, stop = 0, end - start - least
-                if end - start > 4 * _SHORT_RUN:
-                    first = _pass_lowest(own, target, origins[group], whole, passed)
-                    stop = min(_start_of_highest(own[0]), stop)
-                run = *own, least, floor, slack[group], first, stop
-                if criterion == _VARIANCE:
-                    best = _scan_amounts(run, target, origins[group], whole, passed)
-                elif criterion in (_AGREEMENT, _FOIL):
-                    foil = criterion == _FOIL
-                    best = _scan_directed(run, target, whole, passed, foil, baseline[group])
-                elif criterion == _ENTROPY:
-                    best = _scan_entropy(run, target, whole, passed, table)
-                else:
-                    best = _scan_gini(run, target, whole, passed, criterion == _ERROR)
+                node = origins[group], slack[group], baseline[group], sums[group]
+                best = best_cut(own, (0, 0), target, settings, node, scratch)
             scores[column, group], cuts[column, group] = best[0], start + best[1]
-            ends[column, group], reverse[column, group] = end, best[2]
+            ends[column, group], reverse[column, group] = start + best[2], best[3]
+
+
+@inline
+def best_cut(cells: Any, lump: Any, target: Any, settings: Any, node: Any, scratch: Any) -> Any:
+    """The best score of a column's sorted `cells` at a node; the position above that cut; where the
+    missing cells begin; and whether the cut is reversed.
+
+    `lump` is the position of a cell that stands for several equal ones, and their number, or 0 if
+    there is none. Its row can be any, as their sums are found by subtraction.
+    """
+    (criterion, least, floor, width, table), (origin, slack, baseline, sums) = settings, node
+    whole, passed = scratch[0, : _FIRST_PART + width], scratch[1, : _FIRST_PART + width]
+    (at, lumped), end, best = lump, cells[0].size, (-np.inf, 0, False)
+    while end and cells[0][end - 1] == np.inf:
+        end -= 1
+    own = cells[0][:end], cells[1][:end]
+    varies = end > 0 and own[0][0] < own[0][end - 1]
+    # The cuts below a lump are one scan, and those above it another.
+    for above in range(at == 0, (1 + (at < end - 1)) * varies):
+        for part in range(whole.size):
+            whole[part], passed[part] = sums[part], 0.0
+        if end < cells[0].size:
+            add_up(own[1], target, origin, whole)
+        first, stop, earliest = 0, end - least, least
+        if not above:
+            stop = min(at, end + lumped - 1 - least)
+        elif lumped:
+            first, earliest = at, least - lumped + 1
+            _pass_to(own[1], at, target, origin, whole, passed)
+        elif end > 4 * _SHORT_RUN:
+            first = _pass_lowest(own, target, origin, whole, passed)
+        if above and end > _SHORT_RUN:
+            stop = min(_start_of_highest(own[0]), stop)
+        run = *own, earliest, floor, slack, first, stop
+        if criterion == _VARIANCE:
+            found = _scan_amounts(run, target, origin, whole, passed)
+        elif criterion in (_AGREEMENT, _FOIL):
+            found = _scan_directed(run, least, target, whole, passed, criterion == _FOIL, baseline)
+        elif criterion == _ENTROPY:
+            found = _scan_entropy(run, target, whole, passed, table)
+        else:
+            found = _scan_gini(run, target, whole, passed, criterion == _ERROR)
+        best = found if found[0] > best[0] + slack else best
+    return best[0], best[1], end, best[2]
+
+
+@inline
+def _pass_to(
+    rows: HostArray, first: int, target: Any, origin: HostArray, whole: HostArray, passed: HostArray
+) -> None:
+    add_up(rows[first:], target, origin, passed)
+    for part in range(whole.size):
+        passed[part] = whole[part] - passed[part]
 
 
 @helper
@@ -151,9 +184,7 @@ def _pass_lowest(
     values, rows = own
     if values[values.size // 2] == values[0]:
         first = _end_of_run(values, 0, values.size - 1)
-        add_up(rows[first:], target, origin, passed)
-        for part in range(whole.size):
-            passed[part] = whole[part] - passed[part]
+        _pass_to(rows, first, target, origin, whole, passed)
         if 4 * passed[WEIGHT] >= whole[WEIGHT]:  # or the subtraction may have left only rounding
             return first
         passed[:] = 0.0
@@ -219,9 +250,9 @@ def _scan_gini(run: Any, target: Any, whole: HostArray, passed: HostArray, by_er
 
 @inline
 def _can_cut(run: Any, position: int, light: float, total: float) -> Any:
-    values, _, least, floor = run[:4]
+    values, _, earliest, floor = run[:4]
     distinct = values[np.uint64(position)] != values[np.uint64(position + 1)]
-    return distinct & (position + 1 >= least) & (min(light, total - light) > floor)
+    return distinct & (position + 1 >= earliest) & (min(light, total - light) > floor)
 
 
 @inline
@@ -239,7 +270,7 @@ def _scan_entropy(
     classes, total = whole[_FIRST_PART:], whole[WEIGHT]
     below, light = passed[_FIRST_PART:], passed[WEIGHT]
     within, best, cut = _information(total, table), -np.inf, 0
-    for code in range(classes.size if first else 0):
+    for code in range(classes.size):
         apart = _information(below[code], table) + _information(classes[code] - below[code], table)
         within += apart - _information(classes[code], table)
     for position in range(first, stop):
@@ -292,9 +323,15 @@ def _foil(hits: float, weight: float, baseline: float, odds: float, bar: float) 
 
 @inline
 def _scan_directed(
-    run: Any, target: Any, whole: HostArray, passed: HostArray, foil: bool, baseline: float
+    run: Any,
+    least: int,
+    target: Any,
+    whole: HostArray,
+    passed: HostArray,
+    foil: bool,
+    baseline: float,
 ) -> Any:
-    _, rows, least, _, slack, first, stop = run
+    _, rows, _, _, slack, first, stop = run
     codes, _, weights = target
     total, all_hits, most = whole[WEIGHT], whole[_FIRST_PART + 1], int(whole[ROWS]) - least
     count, light, hits = int(passed[ROWS]), passed[WEIGHT], passed[_FIRST_PART + 1]
