@@ -127,7 +127,7 @@ def _rough_order_of_rows(table: HostArray) -> HostArray:
     for row, out in zip(table, order, strict=True):
         others, negative = np.flatnonzero(row != 0), np.count_nonzero(row < 0)
         others = others[rough_order(row[others])[0]]
-        np.concatenate([others[:negative], np.flatnonzero(row == 0), others[negative:]], out=out)
+        out[:] = np.concatenate([others[:negative], np.flatnonzero(row == 0), others[negative:]])
     return order
 
 

@@ -260,7 +260,7 @@ def learn_table(X: Any, categorical: Any = None) -> Table:
     undeclared = [index for index, name in unread.items() if name not in declared]
     for places, block in plain_blocks(X, undeclared) if undeclared else ():
         if block.dtype == bool:
-            always, ever = block.all(axis=0), block.any(axis=0)
+            always, ever = block.min(axis=0), block.max(axis=0)
             for index, low, high in zip(places, always.tolist(), ever.tolist(), strict=True):
                 columns[index] = Column(names[index], "nominal", _FLAGS[low : high + 1])
             block = block ^ always

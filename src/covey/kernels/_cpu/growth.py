@@ -69,7 +69,7 @@ def _grow(
     pending: int,
     nodes: Any,
     tests: HostArray,
-) -> tuple[int, int, int]:
+) -> Any:
     (members, sides, waiting, lists), (sums, origins, gains, facts) = state, nodes
     (rows_to_split, deepest, most, keeps_missing), target = rules, searches[0][0]
     cuts, made, listed, work = scratch[1], np.int64(0), np.int64(0), 0
