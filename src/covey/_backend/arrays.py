@@ -94,6 +94,7 @@ class Place(NamedTuple):
 
 
 HOST = Place(np, "cpu")
+_HOST_TYPES = np.ndarray, np.generic
 
 
 def is_sparse(values: Any) -> bool:
@@ -111,7 +112,7 @@ def is_dask_frame(values: Any) -> bool:
 
 def place_of(values: Any) -> Place:
     """Where `values` live. Lists, scalars, data frames and Dask's handles are on the host."""
-    if isinstance(values, np.ndarray | np.generic):
+    if isinstance(values, _HOST_TYPES):
         return HOST
     if xp := _cupy_namespace(values.__class__):
         return Place(xp, values.device)

@@ -124,10 +124,11 @@ def _rough_order_of_rows(table: HostArray) -> HostArray:
     if table.shape[1] < _LONG_ROW or 2 * np.count_nonzero(table[:, ::64]) > table[:, ::64].size:
         return rough_order(table)[0]
     order = np.empty(table.shape, np.int64)
-    for row, out in zip(table, order, strict=True):
+    for number, row in enumerate(table):
         others, negative = np.flatnonzero(row != 0), np.count_nonzero(row < 0)
         others = others[rough_order(row[others])[0]]
-        out[:] = np.concatenate([others[:negative], np.flatnonzero(row == 0), others[negative:]])
+        parts = others[:negative], np.flatnonzero(row == 0), others[negative:]
+        order[number] = np.concatenate(parts)
     return order
 
 

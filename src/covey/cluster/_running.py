@@ -9,7 +9,7 @@ from covey._backend.operations import count_labels, set_rows
 from covey._backend.parameters import as_amount
 from covey._blocks import Dataset
 from covey.cluster._lloyd import moved_centers, on_sphere, origins_for, pulls
-from covey.kernels import Assigner, Rows, bind, distances_to, group_sums, tier_at
+from covey.kernels import Assigner, Rows, bind, group_sums, tier_at
 
 _ROWS_TO_JUDGE = 10  # for each cluster, between looks for centres that get no rows
 
@@ -52,9 +52,7 @@ class RunningMeans:
         return float(xp.mean(distances)), shift
 
     def _nearest(self, rows: Rows) -> tuple[Array, Array]:
-        points = bind(self.centers(), rows.metric)
-        labels = Assigner(rows, once=True).labels(points)
-        return labels, distances_to(rows, points, labels)
+        return Assigner(rows, once=True).nearest(bind(self.centers(), rows.metric))
 
     def _move(self, rows: Rows, labels: Array, weights: Array | None, totals: Array) -> float:
         """All that a centre was given before counts as so much weight at its own place."""

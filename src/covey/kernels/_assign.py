@@ -23,7 +23,7 @@ from covey.kernels._screens import Encoded, Screen
 from covey.kernels._tiers import tier_at
 
 _FEW_CENTERS = 16  # so few do not repay encoding the rows for a screen that is used once
-_MANY_ROWS, _MOST_CENTERS = 1024, 1 << 19
+_MANY_CELLS, _MOST_CENTERS = 1 << 16, 1 << 19
 _ARRANGING_CALLS = (2, 8)  # by then the centres have found the clusters
 _MOST_COST, _MOST_FAILURES = 0.75, 4  # a share of a plain pass; and calls in a row that exceed it
 _REST_CALLS = 8  # how long a screen that decided little is left out
@@ -58,8 +58,8 @@ def assign(
     xp, dtype = problems.place.xp, problems.dtype
 
     def one(_: int, rows: Rows, points: Rows) -> tuple[Array, Array]:
-        labels = Assigner(rows, once=True).labels(points)
-        return round_up(distances_to(rows, points, labels), dtype), xp.astype(labels, xp.int64)
+        labels, distances = Assigner(rows, once=True).nearest(points)
+        return round_up(distances, dtype), xp.astype(labels, xp.int64)
 
     def many(_: slice, matrices: Array) -> tuple[Array, ...]:
         return tuple(result[..., 0] for result in nearest_in_matrices(matrices, 1, dtype))
@@ -68,17 +68,18 @@ def assign(
     return distances, indices
 
 
+def _suits_unencoded(values: Array, centers: Rows) -> bool:
+    metric, most = centers.metric, _FEW_CENTERS * (2 if is_narrow(values) else 1)
+    plain = metric.name in ("euclidean", "sqeuclidean") and metric.weights is None
+    few = 2 <= len(centers) <= most and values.shape[0] * (values.shape[1] + 32) >= _MANY_CELLS
+    return plain and few and not is_sparse(values)
+
+
 def _unencoded_labels(values: Array, centers: Rows) -> tuple[Array, Array] | None:
     """Labels from a tier's way for few centres, and the rows that it left open; if it has such a
     way, and that settles most rows."""
-    quick, metric = getattr(tier_at(place_of(values)), "nearest_unencoded", None), centers.metric
-    plain = (
-        metric.name in ("euclidean", "sqeuclidean")
-        and metric.weights is None
-        and not is_sparse(values)
-    )
-    most = _FEW_CENTERS * (2 if is_narrow(values) else 1)
-    if not (quick and plain and 2 <= len(centers) <= most and values.shape[0] >= _MANY_ROWS):
+    quick = getattr(tier_at(place_of(values)), "nearest_unencoded", None)
+    if not (quick and _suits_unencoded(values, centers)):
         return None
     labels = quick(values, centers.values)
     (pending,) = centers.xp.nonzero(labels < 0)
@@ -141,9 +142,35 @@ class Assigner:
         self.screened = Screened(rows, allowance)
         self._resting: dict[Screen, int] = {}
         self._pursuit = _Pursuit(self.screened)
+        self._direct: Any = None
+
+    def nearest(self, centers: Rows) -> tuple[Array, Array]:
+        """The labels, and each row's float64 distance to its centre."""
+        if found := self._directly(centers, with_distances=True):
+            return found
+        labels = self.labels(centers)
+        return labels, distances_to(self.rows, centers, labels)
+
+    def _directly(self, centers: Rows, with_distances: bool) -> tuple[Array, Array] | None:
+        """By a tier's plain pass, if that beats setting up a screen."""
+        rows, k, small = self.rows, len(centers), self.screened.tier.SMALL_WORK
+        (count, columns), kind = rows.values.shape, getattr(self.screened.tier, "DirectRows", None)
+        if not kind or k * columns >= small / 8 or rows.metric.precomputed:
+            return None
+        # Encoding the rows costs as much as a few centres do, and so does measuring them afterward.
+        free = 8 * with_distances if self._once else -2
+        if self._once and not (is_narrow(rows.values) and _suits_unencoded(rows.values, centers)):
+            free += _FEW_CENTERS
+        if count * (k - free) * (columns + 4) > small * (1 + self._once * columns / 200):
+            return None
+        if self._direct is None:
+            self._direct = kind(rows, not self._once and self.screened.reserve(8 * count * columns))
+        return self._direct.nearest(centers)
 
     def labels(self, centers: Rows) -> Array:
         """int32 labels."""
+        if found := self._directly(centers, with_distances=False):
+            return found[0]
         rows, place, xp, k = self.rows, self.rows.place, self.rows.xp, len(centers)
         # The reducer wants many rows, and all the centres encoded at once.
         most = min(4 * len(rows), _MOST_CENTERS)

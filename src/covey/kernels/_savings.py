@@ -1,6 +1,7 @@
 """Each row's distance to the nearest of a growing set of seeds, and what a new seed would save."""
 
 import math
+from typing import Any, cast
 
 import numpy as np
 
@@ -14,20 +15,25 @@ from covey.kernels._prepare import distances_to
 from covey.kernels._rows import Rows
 
 _PADDING = 64  # a fused reducer reads whole vectors
-_ROWS_PER_PIECE, _MOST_TABLED = 16384, 2048
+_ROWS_PER_PIECE, _MOST_TABLED, _MOST_LISTED = 16384, 2048, 8192
 # While seeds are few, a candidate wins so many rows that screening the others out does not pay.
 _FEW_SEEDS, _CACHED_CELLS = 32, 1 << 20
 
 
 def savings_for(
     screened: Screened, weights: Array | None, first: int, seeds: int
-) -> "Savings | TabledSavings":
+) -> "Savings | TabledSavings | ListedSavings":
     """For choosing so many `seeds`, after the `first`."""
     rows, n = screened.rows, len(screened.rows)
     quick = n * n * (rows.columns + 16) <= seeds * screened.tier.SMALL_WORK
     fits = n <= _MOST_TABLED and 24 * n * n <= min(budget(rows.place), budget(HOST))
-    tabled = quick and fits and not rows.sparse
-    return TabledSavings(rows, weights, first) if tabled else Savings(screened, weights, first)
+    if quick and fits and not rows.sparse:
+        return TabledSavings(rows, weights, first)
+    cached = n * rows.columns <= _CACHED_CELLS // (1 if seeds <= _FEW_SEEDS else 8)
+    short = n <= min(_MOST_LISTED, screened.tier.SMALL_WORK) and not rows.metric.precomputed
+    if cached and short and not rows.sparse and hasattr(screened.tier, "store_encoded"):
+        return ListedSavings(screened, weights, first)
+    return Savings(screened, weights, first)
 
 
 class TabledSavings:
@@ -37,15 +43,49 @@ class TabledSavings:
     def __init__(self, rows: Rows, weights: Array | None, first: int) -> None:
         table = to_host(distance_matrix(rows, rows.as_points(), rows.xp.float64))
         self._to_each = table.T if rows.metric.precomputed else table  # others are symmetric
-        self._weights = np.ones(len(rows)) if weights is None else to_host(weights)
+        self._weights = None if weights is None else to_host(weights)
         self.closest = self._to_each[first]
 
     def of(self, candidates: HostArray) -> HostArray:
-        saved = np.maximum(self.closest - self._to_each[candidates], 0.0)
-        return (saved * self._weights).sum(axis=1)
+        return _saved(self.closest, self._to_each[candidates], self._weights)
 
     def adopt(self, seed: int) -> None:
         self.closest = np.minimum(self.closest, self._to_each[seed])
+
+
+class ListedSavings:
+    """For a few thousand rows on the host. The last candidates' distances are kept, so adopting one
+    of them takes no pass."""
+
+    def __init__(self, screened: Screened, weights: HostArray | None, first: int) -> None:
+        self._screened, self._weights = screened, weights
+        self._encoded = screened.tier.encode(screened.exact, screened.rows)
+        self._lines = dict[int, HostArray]()
+        self.closest = self._measure(np.array([first]))[0]
+
+    def _measure(self, candidates: HostArray) -> HostArray:
+        rows, screen, tier = (
+            self._screened.rows,
+            self._screened.exact,
+            cast(Any, self._screened.tier),
+        )
+        lines, some = np.empty((len(candidates), len(rows))), tier.encode(screen, rows[candidates])
+        tier.store_encoded(screen, some, self._encoded, (0, len(lines), 0, len(rows)), lines)
+        self._lines = dict(zip(candidates.tolist(), lines, strict=True))
+        return lines
+
+    def of(self, candidates: HostArray) -> HostArray:
+        return _saved(self.closest, self._measure(candidates), self._weights)
+
+    def adopt(self, seed: int) -> None:
+        line = self._lines[seed] if seed in self._lines else self._measure(np.array([seed]))[0]
+        self.closest = np.minimum(self.closest, line)
+
+
+def _saved(closest: HostArray, lines: HostArray, weights: HostArray | None) -> HostArray:
+    saved = np.minimum(lines, closest)
+    np.subtract(closest, saved, out=saved)
+    return np.add.reduce(saved if weights is None else saved * weights, axis=1)
 
 
 class Savings:

@@ -5,6 +5,7 @@
 
 import numba
 
+from covey.kernels._cpu.direct import DirectRows
 from covey.kernels._cpu.encode import encode, span_rows
 from covey.kernels._cpu.forest import components
 from covey.kernels._cpu.growth import grow
@@ -21,7 +22,7 @@ from covey.kernels._cpu.shortlist import shortlist, shortlist_bytes
 from covey.kernels._cpu.spanning import frontier
 from covey.kernels._cpu.sparse import sparse_dots, sparse_paired, sparse_products
 from covey.kernels._cpu.splits import best_thresholds, regroup, run_sums
-from covey.kernels._cpu.store import paired, store, store_roughly, workers
+from covey.kernels._cpu.store import paired, store, store_encoded, store_roughly, workers
 from covey.kernels._cpu.sums import group_sums, means, shared_sums, sums_of_moves, swap_sums
 from covey.kernels._cpu.tree import boxes, spatial_order
 from covey.kernels._cpu.unencoded import nearest_unencoded
@@ -37,6 +38,7 @@ WALK_NEIGHBORS = 256
 WALK_COST = 1.0 if PANEL_BYTES > 64 else 0.35  # beside a scan, which gains more from wide vectors
 
 __all__ = [
+    "DirectRows",
     "Margins",
     "ScaledPoints",
     "best_thresholds",
@@ -68,6 +70,7 @@ __all__ = [
     "sparse_products",
     "spatial_order",
     "store",
+    "store_encoded",
     "store_roughly",
     "sums_of_moves",
     "swap_sums",

@@ -32,6 +32,8 @@ from covey.kernels._tree import PACKET
 
 _SWAP_PARTS = 4
 _CANDIDATES_PER_TASK = 256
+_MEANS_PER_PART = 1 << 18
+_NO_WEIGHTS = frozen(NO_EXTRA)
 
 
 def swap_sums(
@@ -106,10 +108,13 @@ def sums_of_moves(
     (count, columns), groups = values.shape, len(origins)
     # Each part has its own sums, so parts must be few where groups are many or rows are skipped.
     least = max(-(-count // 32), 64 * groups, (1 << (18 if earlier is None else 21)) // columns)
+    values, weights = frozen(values), _NO_WEIGHTS if weights is None else frozen(weights)
+    labels, earlier = frozen(labels), frozen(labels[:0] if earlier is None else earlier)
+    if count <= least:
+        sums = np.zeros((groups, columns + 1))
+        return sums, _group_sums(values, labels, weights, origins, earlier, sums)
     parts = list(blocks(count, least))
     sums = np.zeros((len(parts), groups, columns + 1))
-    values, weights = frozen(values), frozen(NO_EXTRA if weights is None else weights)
-    labels, earlier = frozen(labels), frozen(labels[:0] if earlier is None else earlier)
 
     def add_up(part: int) -> int:
         rows = parts[part]
@@ -156,13 +161,15 @@ def _add_row(total: HostArray, row: HostArray, origin: HostArray, weight: float)
 
 def means(sums: HostArray, origins: HostArray, previous: HostArray) -> tuple[HostArray, float]:
     found, columns, previous = np.empty(previous.shape), previous.shape[1], frozen(previous)
-    parts = list(blocks(len(found), max(1, (1 << 18) // columns)))
 
     def some(groups: slice) -> float:
         squares = np.zeros(columns)
         _means(sums[groups], origins[groups], previous[groups], found[groups], squares)
-        return float(squares.sum())
+        return float(np.add.reduce(squares))
 
+    if found.size <= _MEANS_PER_PART:
+        return found, some(slice(None))
+    parts = blocks(len(found), _MEANS_PER_PART // columns)
     return found, sum(parallel_map(some, parts, workers(16 * found.size)))
 
 
