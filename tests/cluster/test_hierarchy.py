@@ -16,6 +16,7 @@ from covey.cluster import (
     DivisiveClustering,
     MergedKMeans,
     _diana,
+    _linkage,
     cophenetic_correlation,
     cut,
     linkage,
@@ -24,6 +25,12 @@ from covey.cluster._linkage import LINKAGES
 from covey.metrics import adjusted_rand_score
 
 methods, quick = pytest.mark.parametrize("method", LINKAGES), pytest.mark.backends(*QUICK)
+
+
+@pytest.fixture(params=["singly", "in rounds"])
+def either_way(request, monkeypatch):
+    if request.param == "in rounds":
+        monkeypatch.setattr(_linkage, "_ROWS_FOR_ROUNDS", 0)
 
 
 def assert_same_dendrogram(Z, expected):
@@ -57,6 +64,7 @@ def assert_always_merges_a_closest_pair(Z, X, method):
 
 
 @methods
+@pytest.mark.usefixtures("either_way")
 def test_linkage_equals_scipy(backend, rng, method):
     X = blobs(rng, 14 if backend.name == "interpreter" else 90, 3)
     Z = backend.get(linkage(backend(X), method))
@@ -73,7 +81,7 @@ def test_linkage_on_thousands_of_rows(backend, rng, method, columns):
 
 
 @pytest.mark.backends(*FAST)
-@settings(max_examples=200)
+@settings(max_examples=120)
 @given(
     st.integers(0, 999),
     st.sampled_from(list(HARD)),
@@ -81,12 +89,14 @@ def test_linkage_on_thousands_of_rows(backend, rng, method, columns):
     st.integers(2, 70),
     st.integers(1, 4),
 )
+@pytest.mark.usefixtures("either_way")
 def test_ties_copies_and_scales(backend, seed, kind, method, rows, columns):
     X = HARD[kind](np.random.default_rng(seed), rows, columns)
     assert_always_merges_a_closest_pair(backend.get(linkage(backend(X), method)), X, method)
 
 
 @methods
+@pytest.mark.usefixtures("either_way")
 def test_rows_that_are_all_equally_far_apart_or_all_equal(method):
     assert_always_merges_a_closest_pair(linkage(np.eye(100), method), np.eye(100), method)
     assert_array_equal(linkage(np.ones((50_000, 2)), method)[:, 2], 0)
@@ -101,6 +111,7 @@ def test_a_large_offset_changes_nothing(rng, method):
 
 @quick
 @pytest.mark.parametrize("method", LINKAGES[:4])
+@pytest.mark.usefixtures("either_way")
 def test_other_metrics_and_given_distances(backend, rng, method):
     X = rng.normal(size=(40, 3))
     expected = scipy.linkage(X, method, "cosine")
@@ -113,6 +124,7 @@ def test_other_metrics_and_given_distances(backend, rng, method):
 
 
 @pytest.mark.parametrize("method", LINKAGES[:4])
+@pytest.mark.usefixtures("either_way")
 def test_a_matrix_that_is_symmetric_only_up_to_rounding(rng, method):
     X = np.indices((9, 9)).reshape(2, -1).T
     D = oracle.distances(X, X) * (1 + 1e-15 * rng.normal(size=(81, 81)))

@@ -129,7 +129,8 @@ def test_ward_s_method_by_screened_scans(screened, rng, monkeypatch, spread, wid
 
 
 @pytest.mark.parametrize("method", ["average", "complete", "weighted"])
-def test_merging_in_a_matrix(backend, rng, method):
+def test_merging_in_a_matrix(backend, rng, monkeypatch, method):
+    monkeypatch.setattr(_linkage, "_ROWS_FOR_ROUNDS", 0)
     X = rng.normal(size=(25, 3))
     assert_allclose(
         backend.get(linkage(backend(X), method)), hierarchy.linkage(X, method), rtol=1e-12

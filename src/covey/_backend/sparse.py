@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
-from covey._backend.arrays import Array, DType, Place, place_of, to_host
+from covey._backend.arrays import HOST, Array, DType, Place, place_of, to_host
 from covey._backend.operations import sparse_rows
+
+_MANY_ROWS = 512
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,6 +78,15 @@ class SparseMatrix:
                 return SparseMatrix(*parts, self.columns)
             rows = place.arange(start, stop, step)
         xp, rows = place.xp, place.put(rows)
+        if place is HOST and len(rows) >= max(_MANY_ROWS, self.shape[0] // 64):
+            # SciPy copies whole rows. Making its matrix takes a pass over the starts.
+            some = self.tocsr()[rows]
+            parts = (
+                some.data,
+                some.indices.astype(xp.int32, copy=False),
+                some.indptr.astype(xp.int64),
+            )
+            return SparseMatrix(*parts, self.columns)
         firsts = xp.take(self.starts, rows)
         counts = xp.take(self.starts, rows + 1) - firsts
         starts = xp.cumulative_sum(counts, include_initial=True)

@@ -42,6 +42,9 @@ def dataset_of(
     return LocalDataset(values, metric, place, weights, targets, least_rows)
 
 
+_BYTES_TO_SHARE = 1 << 21
+
+
 class LocalDataset(Dataset):
     """Rows that are worked on at `place`.
 
@@ -95,7 +98,7 @@ class LocalDataset(Dataset):
     def take(self, numbers: HostArray) -> Rows:
         with self.home.active():
             if self.home is HOST or self.sparse:
-                picked = as_floats(self.values[numbers], "X")
+                picked = as_floats(_picked(self.values, numbers), "X")
             else:
                 picked = lookup(self.values, self.home.put(numbers))
         return bind(self.place.put(picked), self.metric)
@@ -177,6 +180,20 @@ class _Plan:
                     lambda i: work(self.block(i)), numbers, at_once, threads // at_once
                 )
             yield from found
+
+
+def _picked(values: Any, numbers: HostArray) -> Any:
+    """One core cannot fetch scattered rows as fast as memory can give them."""
+    plain = type(values) is np.ndarray and values.flags.c_contiguous
+    if not plain or len(numbers) * values.strides[0] < _BYTES_TO_SHARE:
+        return values[numbers]
+    picked, threads = (
+        np.empty((len(numbers), values.shape[1]), values.dtype),
+        min(thread_count(), 4),
+    )
+    parts = blocks(len(numbers), -(-len(numbers) // threads))
+    parallel_map(lambda some: values.take(numbers[some], 0, picked[some], "wrap"), parts, threads)
+    return picked
 
 
 def _copied_bytes(data: LocalDataset) -> int:

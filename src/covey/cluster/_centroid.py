@@ -1,4 +1,4 @@
-"""Linkages between centroids, one merge at a time.
+"""Linkages between centroids, and others on few rows, one merge at a time.
 
 Under centroid and median linkage, a merged centroid can be nearer to a third than either part was,
 so merges cannot run in rounds: each takes the closest pair there is. Every cluster notes its
@@ -6,6 +6,8 @@ nearest when it is made. Of any two, the later has then seen the earlier, so the
 always noted. A note about a cluster that has since merged is a lower bound, and is renewed when it
 comes up (Müllner 2011). Each step depends on the last, so they run on the host.
 """
+
+from typing import Any
 
 import numpy as np
 
@@ -39,11 +41,23 @@ def merge_closest(centroids: Rows, sizes: HostArray, method: str) -> Merges:
     values = (
         distance_matrix(centroids, centroids, centroids.xp.float64) if tabled else centroids.values
     )
-    clusters = merging_centroids(to_host(values), tabled, sizes, bounds, others)
-    for steps in blocks(n - 1, _WORK_AT_ONCE // (n * centroids.columns)):
+    return _merged(
+        merging_centroids(to_host(values), tabled, sizes, bounds, others), centroids, method
+    )
+
+
+def merge_by_matrix(rows: Rows, sizes: HostArray, method: str) -> Merges:
+    """Complete, average or weighted linkage."""
+    n, table = len(rows), to_host(distance_matrix(rows, rows.as_points(), rows.xp.float64))
+    return _merged(merging_centroids(table, True, sizes, np.zeros(n), np.full(n, -1)), rows, method)
+
+
+def _merged(clusters: Any, rows: Rows, method: str) -> Merges:
+    n = len(rows)
+    for steps in blocks(n - 1, _WORK_AT_ONCE // (n * rows.columns)):
         report("Merging clusters", steps.start, n - 1)
-        clusters.merge(steps, method != "median", method == "ward")
+        clusters.merge(steps, method)
     first, second, heights = clusters.merges.T
-    # Ward's heights never fall, but for rounding.
-    heights = np.maximum.accumulate(heights) if method == "ward" else heights
+    if method not in ("centroid", "median"):  # the others' heights never fall, but for rounding
+        heights = np.maximum.accumulate(heights)
     return Merges(first.astype(np.int64), second.astype(np.int64), heights)

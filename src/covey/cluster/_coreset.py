@@ -14,7 +14,7 @@ import numpy as np
 from covey._backend.arrays import Array, HostArray, to_host
 from covey._blocks import Block, Dataset
 from covey.cluster._seeding import RowSampler, greedy_plus_plus
-from covey.kernels import Assigner, Rows, distances_to
+from covey.kernels import Assigner, Rows, bind
 
 _CELLS, _LEAST_ROWS, _MOST_ROWS, _ROWS_PER_CLUSTER = 1 << 21, 1 << 12, 1 << 15, 32
 
@@ -37,8 +37,10 @@ def sampler_for(
     pilot = _sampler(data.take(np.sort(random_rows(data, size // 4, rng))), None, rng)
     assigner = Assigner(pilot.rows)
     rough = pilot.rows[greedy_plus_plus(assigner.screened, pilot, k)]
-    labels = assigner.labels(rough)
-    typical = float(to_host(distances_to(pilot.rows, rough, labels)).mean())
+    # A product with dense points is far quicker than merging two sparse rows.
+    rough = bind(rough.float64(), rough.metric) if rough.sparse else rough
+    labels, distances = assigner.nearest(rough)
+    typical = float(to_host(distances).mean())
     rarities = len(pilot.rows) / k / np.maximum(np.bincount(to_host(labels), minlength=k), 1)
 
     arguments = rough, typical, data.place.put(rarities), int(rng.integers(2**63)), size + 1
@@ -72,8 +74,7 @@ def _sampler(rows: Rows, weights: HostArray | None, rng: np.random.Generator) ->
 def _draw(
     block: Block, rough: Rows, typical: float, rarities: Array, seed: int, count: int
 ) -> _Drawn:
-    xp, labels = block.place.xp, block.assigner.labels(rough)
-    distances = distances_to(block.rows, rough, labels)
+    xp, (labels, distances) = block.place.xp, block.assigner.nearest(rough)
     with np.errstate(over="ignore"):
         remoteness = xp.minimum(distances / max(typical, 1e-300), 1e12)
     importances = remoteness + xp.take(rarities, labels)

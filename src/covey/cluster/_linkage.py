@@ -10,14 +10,20 @@ from covey._backend.arrays import Array, HostArray, place_of, to_host
 from covey._backend.operations import sample_median
 from covey._backend.parameters import check_choice
 from covey._backend.validation import as_floats
-from covey.cluster._centroid import merge_closest, worth_a_matrix
+from covey.cluster._centroid import merge_by_matrix, merge_closest, worth_a_matrix
 from covey.cluster._dendrogram import Merges, merges_within
-from covey.cluster._reciprocal import WardClusters, matrix_clusters, merge_reciprocals
+from covey.cluster._reciprocal import (
+    WardClusters,
+    check_matrix_fits,
+    matrix_clusters,
+    merge_reciprocals,
+)
 from covey.kernels import Proximity, Rows, checked_rows, first_copies, symmetric
 
 LINKAGES = ("single", "complete", "average", "weighted", "ward", "centroid", "median")
 _ON_CENTROIDS = ("ward", "centroid", "median")
-_WORK_FOR_ROUNDS = 3e8  # below this, single merges in compiled code are quicker than rounds
+# Below these, single merges in compiled code are quicker than rounds.
+_WORK_FOR_ROUNDS, _ROWS_FOR_ROUNDS = 3e8, 2000
 
 
 def linkage(
@@ -92,6 +98,9 @@ def _merges(rows: Rows, method: str, sizes: HostArray) -> Merges:
         return Merges(first, second, heights).by_height(first * len(rows) + second)
     by_size = method not in ("weighted", "median")
     if method not in _ON_CENTROIDS:
+        if len(rows) <= _ROWS_FOR_ROUNDS:
+            check_matrix_fits(rows, len(rows), method)
+            return merge_by_matrix(symmetric(rows), sizes, method)
         return merge_reciprocals(matrix_clusters(symmetric(rows), method), sizes, by_size)
 
     xp, metric = rows.xp, rows.metric

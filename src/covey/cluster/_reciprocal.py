@@ -111,6 +111,15 @@ def _pairs(fresh: HostArray, distance: HostArray, nearest: HostArray, stale: Hos
     return Merges(np.minimum(first, second), np.maximum(first, second), distance[first])
 
 
+def check_matrix_fits(rows: Rows, height: int, method: str) -> None:
+    check_working_matrix_fits(
+        rows.place,
+        8 * height * len(rows),
+        f"The {height:,} x {len(rows):,} matrix for {method} linkage",
+        "Ward, single, centroid and median linkage need none, and MergedKMeans takes any linkage.",
+    )
+
+
 def matrix_clusters(rows: Rows, method: str) -> Clusters:
     n = len(rows)
     tier = tier_at(rows.place)
@@ -121,13 +130,7 @@ def matrix_clusters(rows: Rows, method: str) -> Clusters:
     sparing = getattr(tier, "merge_rows", None)
     if n <= _MANY_ROWS or rows.columns >= _MANY_COLUMNS or not rows.metric.norm:
         sparing = None
-    height = n // 2 if sparing else n
-    check_working_matrix_fits(
-        rows.place,
-        8 * height * n,
-        f"The {height:,} x {n:,} matrix for {method} linkage",
-        "Ward, single, centroid and median linkage need none, and MergedKMeans takes any linkage.",
-    )
+    check_matrix_fits(rows, n // 2 if sparing else n, method)
     if sparing:
         search = functools.partial(
             neighbors, rows, Screened(rows), dtype=float64, exclude_self=True

@@ -146,30 +146,30 @@ class Assigner:
 
     def nearest(self, centers: Rows) -> tuple[Array, Array]:
         """The labels, and each row's float64 distance to its centre."""
-        if found := self._directly(centers, with_distances=True):
+        if found := self._directly(centers, once=True, with_distances=True):
             return found
         labels = self.labels(centers)
         return labels, distances_to(self.rows, centers, labels)
 
-    def _directly(self, centers: Rows, with_distances: bool) -> tuple[Array, Array] | None:
-        """By a tier's plain pass, if that beats setting up a screen."""
+    def _directly(self, centers: Rows, once: bool, with_distances: bool) -> Any:
+        """`nearest` by a tier's plain pass, if that beats setting up a screen; or else None."""
         rows, k, small = self.rows, len(centers), self.screened.tier.SMALL_WORK
         (count, columns), kind = rows.values.shape, getattr(self.screened.tier, "DirectRows", None)
         if not kind or k * columns >= small / 8 or rows.metric.precomputed:
             return None
         # Encoding the rows costs as much as a few centres do, and so does measuring them afterward.
-        free = 8 * with_distances if self._once else -2
-        if self._once and not (is_narrow(rows.values) and _suits_unencoded(rows.values, centers)):
+        free = 8 * with_distances if once else -2
+        if once and not (is_narrow(rows.values) and _suits_unencoded(rows.values, centers)):
             free += _FEW_CENTERS
-        if count * (k - free) * (columns + 4) > small * (1 + self._once * columns / 200):
+        if count * (k - free) * (columns + 4) > small * (1 + once * columns / 200):
             return None
-        if self._direct is None:
-            self._direct = kind(rows, not self._once and self.screened.reserve(8 * count * columns))
-        return self._direct.nearest(centers)
+        if self._direct is None and not once:
+            self._direct = kind(rows, keep=self.screened.reserve(8 * count * columns))
+        return (self._direct or kind(rows, keep=False)).nearest(centers)
 
     def labels(self, centers: Rows) -> Array:
         """int32 labels."""
-        if found := self._directly(centers, with_distances=False):
+        if found := self._directly(centers, self._once, with_distances=False):
             return found[0]
         rows, place, xp, k = self.rows, self.rows.place, self.rows.xp, len(centers)
         # The reducer wants many rows, and all the centres encoded at once.

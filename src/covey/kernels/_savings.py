@@ -13,6 +13,7 @@ from covey.kernels._encoding import Screened
 from covey.kernels._pairwise import distance_matrix
 from covey.kernels._prepare import distances_to
 from covey.kernels._rows import Rows
+from covey.kernels._tiers import tier_at
 
 _PADDING = 64  # a fused reducer reads whole vectors
 _ROWS_PER_PIECE, _MOST_TABLED, _MOST_LISTED = 16384, 2048, 8192
@@ -29,9 +30,10 @@ def savings_for(
     fits = n <= _MOST_TABLED and 24 * n * n <= min(budget(rows.place), budget(HOST))
     if quick and fits and not rows.sparse:
         return TabledSavings(rows, weights, first)
-    cached = n * rows.columns <= _CACHED_CELLS // (1 if seeds <= _FEW_SEEDS else 8)
-    short = n <= min(_MOST_LISTED, screened.tier.SMALL_WORK) and not rows.metric.precomputed
-    if cached and short and not rows.sparse and hasattr(screened.tier, "store_encoded"):
+    most = 4 * _CACHED_CELLS if seeds <= _FEW_SEEDS else _CACHED_CELLS // 8
+    cached = rows.sparse or n * rows.columns <= min(most, budget(HOST) // 32)
+    short = n <= min(_MOST_LISTED, tier_at(rows.place).SMALL_WORK) and not rows.metric.precomputed
+    if cached and short and rows.place is HOST and hasattr(screened.tier, "store_encoded"):
         return ListedSavings(screened, weights, first)
     return Savings(screened, weights, first)
 

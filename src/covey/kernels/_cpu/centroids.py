@@ -1,4 +1,4 @@
-"""Merging the closest pair of centroids, again and again. See ``cluster/_centroid.py``."""
+"""Merging the closest pair of clusters, again and again. See ``cluster/_centroid.py``."""
 
 from typing import Any
 
@@ -18,12 +18,14 @@ from covey.kernels._cpu.lanes import (
 from covey.kernels._cpu.vectors import minimum
 
 _PADDING = 16
+_ON_CENTROIDS = "ward", "centroid", "median"
 
 
 class Centroids:
     """The living clusters fill the first slots, a column at a time so that a scan is all vectors.
 
-    With `tabled`, `values` are not the centroids but the squared distances between them.
+    With `tabled`, `values` are not the centroids but the distances between the clusters: squared,
+    if the linkage is one between centroids. They are overwritten.
     """
 
     def __init__(
@@ -35,8 +37,12 @@ class Centroids:
         others: HostArray,
     ) -> None:
         count, room = len(values), len(values) + _PADDING
-        self._values, self._numbers = np.zeros((values.shape[1], room)), np.full((3, room), np.inf)
-        self._values[:, :count], self._tabled = values if tabled else values.T, tabled
+        self._tabled, self._numbers = tabled, np.full((3, room), np.inf)
+        if tabled:
+            self._values = np.require(values, requirements="CW")
+        else:
+            self._values = np.zeros((values.shape[1], room))
+            self._values[:, :count] = values.T
         self._numbers[0, :count] = sizes
         self._numbers[1, :count] = bounds
         # A merged cluster gets a new number. Per slot: its cluster, one of its rows, and its
@@ -45,14 +51,16 @@ class Centroids:
         self._slots = np.append(np.arange(count), np.full(count, -1))
         self.merges = np.empty((count - 1, 3))
 
-    def merge(self, steps: slice, by_size: bool, ward: bool) -> None:
+    def merge(self, steps: slice, method: str) -> None:
         state = self._values, self._numbers, self._names, self._slots, self._tabled
-        _merge(state, steps.start, steps.stop, by_size, ward, self.merges)
+        by_size, on_centroids = method not in ("weighted", "median"), method in _ON_CENTROIDS
+        rule = by_size, method == "ward", on_centroids, method == "complete"
+        _merge(state, steps.start, steps.stop, rule, self.merges)
 
 
 @kernel
-def _merge(state: Any, start: int, stop: int, by_size: bool, ward: bool, merges: HostArray) -> None:
-    values, numbers, names, slots, tabled = state
+def _merge(state: Any, start: int, stop: int, rule: Any, merges: HostArray) -> None:
+    (values, numbers, names, slots, tabled), (by_size, ward, on_centroids, farthest) = state, rule
     sizes, bounds, clusters, rows, nearest = numbers[0], numbers[1], names[0], names[1], names[2]
     for step in range(start, stop):
         alive = clusters.size - step
@@ -64,7 +72,8 @@ def _merge(state: Any, start: int, stop: int, by_size: bool, ward: bool, merges:
         merges[step, 0], merges[step, 1], merges[step, 2] = rows[kept], rows[gone], bounds[one]
         share, last = sizes[gone] / (sizes[kept] + sizes[gone]) if by_size else 0.5, alive - 1
         if tabled:
-            _merge_distances(values, kept, gone, last, share)
+            inner = share * (1 - share) * values[kept, gone] if on_centroids else 0.0
+            _merge_distances(values, kept, gone, last, share, inner, farthest)
         else:
             for column in range(values.shape[0]):
                 values[column, kept] += (values[column, gone] - values[column, kept]) * share
@@ -80,16 +89,18 @@ def _merge(state: Any, start: int, stop: int, by_size: bool, ward: bool, merges:
 
 
 @helper
-def _merge_distances(squares: HostArray, kept: int, gone: int, last: int, share: float) -> None:
+def _merge_distances(
+    table: HostArray, kept: int, gone: int, last: int, share: float, inner: float, farthest: bool
+) -> None:
     """Lance and Williams' update. The last slot then moves to the one that is free."""
-    inner = share * (1 - share) * squares[kept, gone]
     for other in range(last + 1):
-        near, far = squares[kept, other], squares[gone, other]
-        squares[kept, other] = max(near + (far - near) * share - inner, 0.0)
-    squares[last, kept] = squares[kept, last]
+        near, far = table[kept, other], table[gone, other]
+        mean = max(near + (far - near) * share - inner, 0.0)
+        table[kept, other] = max(near, far) if farthest else mean
+    table[last, kept] = table[kept, last]
     for other in range(last):
-        squares[other, kept] = squares[kept, other]
-        squares[gone, other] = squares[other, gone] = squares[last, other]
+        table[other, kept] = table[kept, other]
+        table[gone, other] = table[other, gone] = table[last, other]
 
 
 @helper
@@ -97,8 +108,10 @@ def _note(state: Any, slot: int, alive: int, ward: bool) -> None:
     values, numbers, names, _, tabled = state
     zero, room, squares = zeros_for(values), values.shape[1], numbers[2]
     lanes = count_bits(bits(zero <= 0.0))
-    for start in range(0, alive, lanes):
-        total = load(values, slot * room + start, zero) if tabled else zero
+    for other in range(np.uint64(alive * tabled)):
+        squares[other] = values[slot, other]
+    for start in range(0, alive if ward or not tabled else 0, lanes):
+        total = load(squares, start, zero) if tabled else zero
         for column in range(0 if tabled else values.shape[0]):
             gap = load(values, column * room + start, zero) - values[column, slot]
             total = total + gap * gap
@@ -110,8 +123,8 @@ def _note(state: Any, slot: int, alive: int, ward: bool) -> None:
     for past in range(alive, alive + lanes):
         squares[past] = np.inf
     squares[slot] = np.inf
-    other = _least(squares, alive)
-    numbers[1, slot], names[2, slot] = squares[other], names[0, other]
+    nearest = _least(squares, alive)
+    numbers[1, slot], names[2, slot] = squares[nearest], names[0, nearest]
 
 
 @helper

@@ -12,7 +12,8 @@ from covey._backend.arrays import HostArray
 from covey._backend.sparse import SparseMatrix
 from covey.kernels._cpu.encode import encode_panels
 from covey.kernels._cpu.jit import frozen, kernel
-from covey.kernels._cpu.sparse import parts_of, sparse_products
+from covey.kernels._cpu.lanes import PANEL_BYTES, prefetch
+from covey.kernels._cpu.sparse import AHEAD, parts_of, sparse_products
 from covey.kernels._metric import Metric
 from covey.kernels._rows import Rows
 from covey.kernels._screens import exact_screen
@@ -75,10 +76,12 @@ class ScaledPoints:
 def _add(
     rows: Any, labels: HostArray, amounts: HostArray, table: HostArray, squares: HostArray
 ) -> None:
-    (data, indices, starts), lanes = rows, table.shape[2]
+    (data, indices, starts), lanes = rows, PANEL_BYTES // 8
     for row in range(labels.size):
         line, growth = table[labels[row] // lanes, :, labels[row] % lanes], 0.0
         for cell in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+            coming = indices[np.uint64(min(np.int64(cell) + AHEAD, data.size - 1))]
+            prefetch(table, (labels[row] // lanes * table.shape[1] + coming) * lanes)
             column, step = np.uint32(indices[cell]), amounts[row] * data[cell]
             growth += step * (2 * line[column] + step)
             line[column] += step

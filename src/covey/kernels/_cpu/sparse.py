@@ -14,7 +14,7 @@ from covey._backend.threads import parallel_map
 from covey.kernels import _formulas
 from covey.kernels._cpu import vectors
 from covey.kernels._cpu.jit import frozen, kernel
-from covey.kernels._cpu.lanes import load, prefetch, store, zeros_for
+from covey.kernels._cpu.lanes import PANEL_BYTES, load, prefetch, store, zeros_for
 from covey.kernels._cpu.store import workers
 from covey.kernels._cpu.tiles import NO_EXTRA, Pair, Side, compiled
 from covey.kernels._cpu.vectors import F64, I32, I64, Vectors
@@ -22,7 +22,8 @@ from covey.kernels._rows import Rows
 from covey.kernels._screens import Encoded
 
 _PAST_THE_END = 1 << 40
-_AHEAD = 24  # cells
+AHEAD = 24  # cells
+_CACHED_VALUES = 1 << 15
 
 
 def parts_of(matrix: SparseMatrix) -> tuple[HostArray, ...]:
@@ -35,7 +36,12 @@ def sparse_products(rows: SparseMatrix, others: Encoded | SparseMatrix) -> HostA
         _times_sparse(parts_of(rows), parts_of(others), out)
         return out
     out = np.empty((rows.shape[0], others.values.shape[0] * others.values.shape[2]))
-    _times_panels(parts_of(rows), others.values, out)
+    (data, indices, starts), threads = parts_of(rows), workers(3 * rows.data.size * out.shape[1])
+
+    def multiply(some: slice) -> None:
+        _times_panels((data, indices, starts[some.start :]), others.values, out[some])
+
+    parallel_map(multiply, blocks(len(out), -(-len(out) // threads)), threads)
     return out[:, : len(others.rows)]
 
 
@@ -55,18 +61,25 @@ def _times_sparse(rows: Any, columns: Any, out: HostArray) -> None:
 
 @kernel
 def _times_panels(rows: Any, panels: HostArray, out: HostArray) -> None:
+    """Two panels at a time, so that one's additions need not wait for the other's."""
     data, indices, starts = rows
     zero, (count, columns, lanes) = zeros_for(panels), panels.shape
-    for panel in range(count):
+    cached = columns * lanes <= _CACHED_VALUES
+    for panel in range(0, count, 2):
+        other = min(panel + 1, count - 1)
+        first, second = panel * columns * lanes, other * columns * lanes
         for row in range(out.shape[0]):
-            total = zero
-            for cell in range(starts[row], starts[row + 1]):
-                coming = (panel * columns + indices[min(cell + _AHEAD, data.size - 1)]) * lanes
-                prefetch(panels, coming)
-                prefetch(panels, coming + lanes - 1)
-                line = load(panels, (panel * columns + indices[cell]) * lanes, zero)
-                total = total + line * data[cell]
+            total = further = zero
+            for cell in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+                if not cached:
+                    coming = indices[np.uint64(min(np.int64(cell) + AHEAD, data.size - 1))] * lanes
+                    for offset in range(0, PANEL_BYTES // 8, 8):
+                        prefetch(panels, first + coming + offset)
+                        prefetch(panels, second + coming + offset)
+                total = total + load(panels, first + indices[cell] * lanes, zero) * data[cell]
+                further = further + load(panels, second + indices[cell] * lanes, zero) * data[cell]
             store(out, (row * count + panel) * lanes, total)
+            store(out, (row * count + other) * lanes, further)
 
 
 def sparse_dots(rows: SparseMatrix, table: HostArray, chosen: HostArray) -> HostArray:

@@ -20,4 +20,5 @@ class SparseTier:
         self.nearest, self.within = search.nearest, search.within
         self.shortlist, self.shortlist_bytes = search.shortlist, search.shortlist_bytes
         self.store, self.paired = sums.store, sums.paired
+        self.store_encoded = sums.store_encoded
         self.savings, self.group_sums = sums.savings, sums.group_sums

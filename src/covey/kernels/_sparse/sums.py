@@ -45,15 +45,23 @@ def savings(
 
 def store(screen: Screen, queries: Rows, points: Rows, out: Array) -> None:
     y, place = Operand(points), queries.place
-
-    def fill(part: slice) -> None:
-        x = Operand(queries[part])
-        for block, tile in bound_tiles(x, y, 0.0):
-            pairs = place.arange(block.start, block.stop)[:, None], place.arange(len(points))
-            out[part][block] = finished(x, y, *pairs, tile)
-
     threads = tier_at(place).workers(queries.values.data.shape[0] * (len(points) + 8))
-    parallel_map(fill, blocks(len(queries), -(-len(queries) // threads)), threads)
+    parts = blocks(len(queries), -(-len(queries) // threads))
+    parallel_map(lambda part: _fill(Operand(queries[part]), y, out[part]), parts, threads)
+
+
+def store_encoded(
+    screen: Screen, queries: Encoded, points: Encoded, corner: tuple[int, ...], out: Array
+) -> None:
+    top, bottom, left, right = corner
+    _fill(queries.values, points.values, out[top:bottom, left:right])
+
+
+def _fill(x: Operand, y: Operand, out: Array) -> None:
+    place = x.rows.place
+    for block, tile in bound_tiles(x, y, 0.0):
+        pairs = place.arange(block.start, block.stop)[:, None], place.arange(len(y.rows))
+        out[block] = finished(x, y, *pairs, tile)
 
 
 def paired(queries: Rows, points: Rows, first: Array, second: Array) -> Array:

@@ -59,6 +59,10 @@ class Operand:
         cells = xp.astype(rows.values.data if rows.sparse else rows.values, xp.float64, copy=False)
         if not rows.sparse:
             return xp.einsum("ij,ij->i", cells, cells if weights is None else cells * weights)
+        if place is HOST and weights is None:
+            squares, (filled,) = xp.zeros(len(rows)), rows.values.counts.nonzero()
+            squares[filled] = xp.add.reduceat(cells * cells, rows.values.starts[filled])
+            return squares
         table = place.full(rows.columns, 1.0, xp.float64) if weights is None else weights
         squared, firsts = rows.values.with_data(cells * cells), place.full(len(rows), 0, xp.int64)
         return tier_at(place).sparse_dots(squared, table[None, :], firsts)
