@@ -185,6 +185,11 @@ def fused(pair: Pair) -> Value:
     return product(pair)
 
 
+def rougheuclidean(pair: Pair) -> Value:
+    """Likewise for `euclidean`."""
+    return euclidean(pair)
+
+
 def precomputed(pair: Pair) -> Value:
     return pair.entry()
 
@@ -194,6 +199,7 @@ _FORMULAS = {
     for formula in (
         *(sqeuclidean, euclidean, manhattan, chebyshev, minkowski),
         *(hamming, gower, cosine, haversine, ward, product, gaussian, fused, precomputed),
+        rougheuclidean,
     )
 }
 

@@ -12,9 +12,11 @@ from covey._backend.threads import parallel_map, thread_count
 from covey.kernels._cpu.encode import encode, encode_panels, rows_of, span_rows
 from covey.kernels._cpu.expanded import Expansion
 from covey.kernels._cpu.jit import kernel
-from covey.kernels._cpu.lanes import ROWS
+from covey.kernels._cpu.lanes import ROWS, SQUARE, transpose_square
 from covey.kernels._cpu.lanes import store as store_lanes
 from covey.kernels._cpu.tiles import PAIRS, compiled, pair_distances, score_tile, stored
+from covey.kernels._formulas import Formula
+from covey.kernels._metric import Metric
 from covey.kernels._rows import Rows
 from covey.kernels._screens import Encoded, Precision, Screen
 
@@ -44,6 +46,15 @@ def store_roughly(queries: Rows, points: Rows, out: HostArray, narrow_too: bool)
     """`store` within the contract's accuracy, if that is quicker for these rows; in float64 only if
     nothing is `narrow_too` that would do as well. Returns whether it did."""
     expansion = Expansion.of(points, out.dtype)
+    if (
+        expansion is None
+        and points.metric.formula == Formula("euclidean", False, 0)
+        and not narrow_too
+    ):
+        store(
+            Screen(Precision.DOUBLE, Metric("rougheuclidean", points.columns)), queries, points, out
+        )
+        return True
     if expansion is None or (narrow_too and expansion.dtype != np.float32):
         return False
     precision = Precision.SINGLE if expansion.dtype == np.float32 else Precision.DOUBLE
@@ -72,7 +83,7 @@ def _fill_all(
     # Copying an entry across the diagonal takes as long as a few dozen columns.
     mirrored = queries is points and n > 256 and columns * screen.precision.value >= 192
     if mirrored:
-        spans = heights = list(blocks(n, min(512, 32 * -(-n // 256))))
+        spans = heights = list(blocks(n, min(max(32 * -(-n // 384), 128), 512)))
     else:
         spans = list(blocks(n, span_rows(screen, points, -(-threads // m))))
         heights = list(
@@ -107,10 +118,15 @@ def _fill_all(
 
 @kernel
 def _mirror(out: HostArray, top: int, bottom: int, left: int, right: int) -> None:
-    for start in range(top, bottom, 16):
-        for column in range(np.uint64(left), np.uint64(right)):
-            for row in range(np.uint64(start), np.uint64(min(start + 16, bottom))):
-                out[column, row] = out[row, column]
+    """Copy a block to the other side of the diagonal."""
+    width = out.shape[1]
+    lowest, last = bottom - (bottom - top) % SQUARE, right - (right - left) % SQUARE
+    for column in range(left, last, SQUARE):
+        for row in range(top, lowest, SQUARE):
+            transpose_square(out, row * width + column, out, column * width + row)
+    for column in range(left, right):
+        for row in range(lowest if column < last else top, bottom):
+            out[column, row] = out[row, column]
 
 
 @kernel

@@ -31,6 +31,8 @@ from covey.kernels._rows import Rows
 
 PAIRS = 4  # how many unrelated pairs `pair_distances` takes at once
 NO_EXTRA = np.empty(0)
+_ROUGH_SQUARES = "gaussian", "rougheuclidean"
+_SQUARES = "euclidean", "sqeuclidean", *_ROUGH_SQUARES
 # Under these, fetching a listed pair's cells one by one would take longer than the arithmetic.
 _LIGHT = ("sqeuclidean", "euclidean", "manhattan", "chebyshev", "cosine")
 
@@ -278,12 +280,16 @@ class Pair:
     def _added(self, term: _formulas.Term, total: Vectors, cells: _Cells) -> Vectors:
         if self.formula.name == "fused":
             return cells.x.call("fmuladd", cells.y, total)
+        squares = self.formula.name in _SQUARES and not self.formula.weighted
+        if squares and (self.y.element != F64 or self.formula.name in _ROUGH_SQUARES):
+            # Only the definition must round each square. This takes two instructions, not three.
+            gap = cells.x - cells.y
+            return gap.call("fmuladd", gap, total)
         value, weight = self._term(term, cells)
         if weight is None and self.formula.name == "manhattan":
             # Times a 1 that the compiler cannot see, the addition goes to the idle multipliers.
             return value.call("fmuladd", self.parameter(ONE), total)
-        squares = self.formula.name in ("euclidean", "sqeuclidean", "gaussian")
-        if weight is None and squares and value.type.element == F64 and cells.row % 2:
+        if squares and cells.row % 2:
             # Here the multipliers have the squares to do, and can take half of the additions.
             return value.call("fmuladd", self.parameter(ONE), total)
         if weight is not None and self.formula.name == "minkowski":
