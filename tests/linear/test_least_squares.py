@@ -14,7 +14,7 @@ from support.backends import QUICK
 from support.data import blobs
 
 import covey
-from covey.linear import LinearRegression, _least_squares
+from covey.linear import LinearRegression, _factors, _least_squares
 
 
 def exact(X, y, weights):
@@ -209,15 +209,72 @@ def test_a_remote_column_does_not_hide_that_the_intercept_is_confounded(rng):
 @pytest.mark.parametrize("intercept", [True, False])
 @pytest.mark.parametrize(("blur", "rank"), [(0, 8), (1e-9, 9)])
 def test_the_gram_matrix_tells_dependent_from_nearly_so(rng, monkeypatch, intercept, blur, rank):
-    n, factored = 4000, mock.Mock(wraps=_least_squares._from_triangle)
-    monkeypatch.setattr(_least_squares, "_from_triangle", factored)
+    n, factored = 4000, mock.Mock(wraps=_least_squares.from_triangle)
+    monkeypatch.setattr(_least_squares, "from_triangle", factored)
     free, dummies = rng.normal(size=(n, 4)) * [1, 1, 50, 1e-3], np.eye(5)[rng.integers(5, size=n)]
     X = np.c_[free, dummies, free[:, 0] - 2 * free[:, 1] + blur * rng.normal(size=n)]
     y, weights = X @ rng.normal(size=10) + rng.normal(size=n), rng.uniform(0.5, 2, n)
     quick = LinearRegression(fit_intercept=intercept).fit(X, y, weights)
     assert (quick.rank_, factored.called) == (rank + (not intercept), blur > 0)
-    monkeypatch.setattr(_least_squares, "_from_gram", lambda *_: None)
+    monkeypatch.setattr(_least_squares, "from_gram", lambda *_: None)
     slow = LinearRegression(fit_intercept=intercept).fit(X, y, weights)
     assert_allclose(quick.coef_, slow.coef_, rtol=1e-10)
     assert_allclose(quick.intercept_, slow.intercept_, rtol=1e-10)
     assert_allclose(quick.standard_errors_, slow.standard_errors_, rtol=1e-10)
+
+
+@settings(max_examples=40)
+@given(
+    seed=st.integers(0, 999),
+    shared=st.sampled_from([1, 30, 1e3, 3e4, 1e6]),
+    shape=st.sampled_from([(2000, 12), (125, 110), (111, 110), (110, 110), (100, 130)]),
+    spare=st.sampled_from(["none", "constant", "copy"]),
+)
+def test_every_factor_agrees_with_singular_vectors(seed, shared, shape, spare):
+    rng = np.random.default_rng(seed)
+    X, y = (
+        rng.normal(size=shape) + shared * rng.normal(size=(shape[0], 1)),
+        rng.normal(size=shape[0]),
+    )
+    X[:, 1] = {"none": X[:, 1], "constant": 3, "copy": X[:, 2]}[spare]
+    quick = LinearRegression().fit(X, y)
+    with (
+        mock.patch.object(_least_squares, "SMALL", np.inf),
+        mock.patch.object(_factors, "SMALL", np.inf),
+    ):
+        slow = LinearRegression().fit(X, y)
+    assert quick.rank_ == slow.rank_
+    error = 1e-14 * slow.singular_[0] / slow.singular_[slow.rank_ - 1]
+    assert_allclose(quick.coef_, slow.coef_, atol=error * abs(slow.coef_).max())
+    assert_allclose(quick.singular_[: slow.rank_], slow.singular_[: slow.rank_], rtol=1e-6)
+    assert_allclose(quick.standard_errors_, slow.standard_errors_, rtol=max(error, 1e-10))
+    assert_allclose(quick.ss_regression_, slow.ss_regression_, rtol=max(error, 1e-10))
+
+
+@pytest.mark.parametrize("wide", [False, True])
+def test_a_dependency_that_no_pivot_shows(rng, wide):
+    """Kahan's matrix is singular to working precision, with no small entry on its diagonal."""
+    size, sine = 150, 0.96
+    triangle = np.eye(size) - np.sqrt(1 - sine**2) * np.triu(np.ones((size, size)), 1)
+    X = np.linalg.qr(rng.normal(size=(400, size)))[0] @ (
+        sine ** np.arange(size)[:, None] * triangle
+    )
+    X = X.T if wide else X
+    y = X @ rng.normal(size=X.shape[1])
+    model = LinearRegression(fit_intercept=False).fit(X, y)
+    assert model.rank_ == size - 1
+    assert_allclose(model.predict(X), y, atol=1e-11)
+
+
+@pytest.mark.parametrize("levels", [(4, 3), (150, 40, 2)])
+def test_full_sets_of_dummies_leave_the_other_columns_determined(rng, levels):
+    n, sets = 3000, [np.eye(count)[rng.integers(count, size=3000)] for count in levels]
+    free = rng.normal(size=(n, 6)) * np.geomspace(1e-3, 1e5, 6)
+    X, y = np.hstack([free, *sets]), rng.normal(size=n)
+    model = LinearRegression().fit(X, y)
+    fewer = np.hstack([free, *(own[:, 1:] for own in sets)])
+    reduced = LinearRegression().fit(fewer, y)
+    assert_allclose(model.predict(X), reduced.predict(fewer), atol=1e-12)
+    assert_allclose(model.standard_errors_[:6], reduced.standard_errors_[:6], rtol=1e-10)
+    assert np.isnan(model.standard_errors_[6:]).all()
+    assert_allclose(np.add.reduceat(model.coef_[6:], np.cumsum([0, *levels[:-1]])), 0, atol=1e-11)

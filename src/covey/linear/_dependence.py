@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import qr, solve_triangular
+from scipy.linalg.lapack import dpstrf
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
@@ -64,13 +65,11 @@ def _group_by_group(span: Span, slopes: HostArray, origin: HostArray) -> Settled
     (count, rank), lengths = span.directions.shape, span.lengths[:, None]
     if not rank:
         return Settled(0 * slopes, np.zeros(count, bool), False)
-    turn, triangle, order = qr(span.directions.T, mode="economic", pivoting=True)
-    basic, spare, leading = order[:rank], order[rank:], triangle[:, :rank]
+    basic, spare, of_spare = _basis_of(span.directions)
     terms = np.zeros((count, rank))  # each column in terms of the basic ones
-    terms[basic], terms[spare] = np.eye(rank), solve_triangular(leading, triangle[:, rank:]).T
-    on_basic = terms.T @ (slopes * lengths)
-    inverse = turn.T @ (span.directions.T @ (span.root * lengths))
-    magnified = np.linalg.norm(solve_triangular(leading, inverse), axis=1)
+    terms[basic, np.arange(rank)], terms[spare] = 1.0, of_spare
+    on_basic, inverse = terms.T @ (slopes * lengths), span.root * lengths
+    magnified = np.linalg.norm(inverse[basic] + of_spare.T @ inverse[spare], axis=1)
     terms[spare] *= np.abs(terms[spare]) > np.minimum(span.noise * magnified, 1e-5)
 
     columns, of = np.nonzero(terms)
@@ -81,6 +80,24 @@ def _group_by_group(span: Span, slopes: HostArray, origin: HostArray) -> Settled
         slopes[members] = _least_norm(terms[members][:, own] * lengths[members], on_basic[own])
     gaps, scales = origin - terms @ origin[basic], np.abs(terms) @ np.abs(origin[basic])
     return Settled(slopes, sizes[groups] == 1, bool((np.abs(gaps) <= 1e-6 * (1 + scales)).all()))
+
+
+def _basis_of(directions: HostArray) -> tuple[HostArray, HostArray, HostArray]:
+    """Independent columns; the spare ones; and each of those in terms of the first."""
+    count, rank = directions.shape
+    if count - rank > rank / 4:
+        triangle, order = qr(directions.T, mode="r", pivoting=True)
+        return (
+            order[:rank],
+            order[rank:],
+            solve_triangular(triangle[:, :rank], triangle[:, rank:]).T,
+        )
+    # The few relations between the columns are quicker to factor than their span.
+    beyond = np.eye(count) - directions @ directions.T
+    order = dpstrf(beyond.T, tol=0.1 / count)[1] - 1
+    basic, spare = np.sort(order[count - rank :]), order[: count - rank]
+    relations = beyond[:, spare] - directions @ (directions.T @ beyond[:, spare])
+    return basic, spare, -np.linalg.solve(relations[spare].T, relations[basic].T)
 
 
 def _least_norm(matrix: HostArray, wanted: HostArray) -> HostArray:

@@ -36,10 +36,10 @@ class Design:
         return to_host(self._data.fold(_gram, operator.add, mixed, *self._frame))
 
     def triangle(self) -> HostArray:
-        """R of the QR factorisation. If that would be no shorter than the rows, they are only
+        """R of the QR factorisation. If the rows are no more than X's columns, they are only
         turned so that the first column is 0 below its top."""
         rows = self._data.fold(_triangle, _stacked, *self._frame)
-        if 2 * rows.shape[0] > rows.shape[1]:
+        if rows.shape[0] > self.d:
             return to_host(_factor(rows))
         rows = to_host(rows)
         mirror = rows[:, 0].copy()

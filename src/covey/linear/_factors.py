@@ -1,9 +1,10 @@
 """The singular values of a small matrix, the span of its rows, and its inverse there.
 
-Singular vectors cost several times as much as the values. A wide matrix needs none if all its rows
-are independent, and few if few of them are.
+Singular vectors cost several times as much as the values. A matrix of full rank needs none, and
+one of low rank needs few.
 """
 
+import contextlib
 import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -19,12 +20,15 @@ SMALL = 10_000  # cells, up to which any factorisation costs next to nothing
 HARMLESS = 300.0  # the most that one pass may magnify rounding by, which leaves 13 digits
 _EPS = np.finfo(np.float64).eps
 _THREADED_WORK = 3e7
+# A Gram matrix's least eigenvalue over its greatest, down to which a second Cholesky factor, of the
+# columns that the first has all but made orthonormal, restores all digits (Yamamoto et al. 2015).
+MENDABLE = 1e-9
 
 
 class Factors(NamedTuple):
     singular_values: HostArray  # all of them, descending
     directions: HostArray  # orthonormal columns that span the rows
-    inverse: HostArray | None  # as `_Centred.root`; None if the directions are singular vectors
+    inverse: HostArray | None  # as `Centred.root`; None if the directions are singular vectors
     left: HostArray | None  # and then the left ones, as rows
 
 
@@ -41,22 +45,42 @@ def row_gram(matrix: HostArray) -> HostArray:
     return operator.iadd(*together(work, *(lambda part=part: part @ part.T for part in halves)))
 
 
+def inverse_root(gram: HostArray) -> HostArray:
+    """The inverse of Cholesky's upper factor, which is far cheaper than eigenvectors."""
+    return dtrtri(np.linalg.cholesky(gram).T, overwrite_c=True)[0]
+
+
 def factors(matrix: HostArray, resolved: Callable[[HostArray], bool]) -> Factors:
-    """`resolved` says whether some singular values surely all stand above rounding."""
+    """`matrix` is wide or else upper triangular. `resolved` says whether some singular values
+    surely all stand above rounding."""
     count, width = matrix.shape
-    if matrix.size > SMALL and width > 2 * count:
+    if matrix.size > SMALL and count > width and resolved(_descending_diagonal(matrix)):
+        singular, inverse = together(
+            4 * width**3,
+            lambda: np.linalg.svd(matrix[:width], compute_uv=False),
+            lambda: dtrtri(matrix[:width])[0],
+        )
+        if resolved(singular):
+            return Factors(singular, np.eye(width), inverse, None)
+    if matrix.size > SMALL and count <= width:
         gram = row_gram(matrix)
         pivots, order, rank, _ = dpstrf(gram, tol=64 * width * _EPS * gram.diagonal().max())
         if 0 < 2 * rank <= count and (found := _spanned_by(matrix[order[:rank] - 1], matrix)):
             return found
-        if rank == count and HARMLESS * pivots[rank - 1, rank - 1] ** 2 > pivots[0, 0] ** 2:
-            found = _by_cholesky(matrix, gram)
-            values = found.singular_values
-            if HARMLESS * values[-1] ** 2 > values[0] ** 2 and resolved(values):
-                return found
+        if rank == count and pivots[rank - 1, rank - 1] ** 2 > count * MENDABLE * pivots[0, 0] ** 2:
+            with contextlib.suppress(np.linalg.LinAlgError):  # pivots can hide a dependency
+                found = _by_cholesky(matrix, gram)
+                values = found.singular_values
+                if values[-1] ** 2 > MENDABLE * values[0] ** 2 and resolved(values):
+                    return found
         return _by_reflections(matrix, resolved)
     directions, singular, left = np.linalg.svd(matrix.T, full_matrices=False)
     return Factors(singular, directions, None, left)
+
+
+def _descending_diagonal(triangle: HostArray) -> HostArray:
+    """It lies within the range of the singular values, and costs nothing."""
+    return np.sort(np.abs(triangle.diagonal()))[::-1]
 
 
 def _spanned_by(some: HostArray, matrix: HostArray) -> Factors | None:
@@ -71,18 +95,23 @@ def _spanned_by(some: HostArray, matrix: HostArray) -> Factors | None:
 
 def _by_cholesky(matrix: HostArray, gram: HostArray) -> Factors:
     def span() -> tuple[HostArray, HostArray]:
-        undo = dtrtri(np.linalg.cholesky(gram).T, overwrite_c=True)[0]
+        undo = inverse_root(gram)
         directions = dtrmm(1.0, undo, matrix.T, side=1)
+        products = directions.T @ directions
+        if np.abs(products - np.eye(len(gram))).max() > HARMLESS * _EPS / 8:
+            again = inverse_root(products)
+            directions, undo = dtrmm(1.0, again, directions, side=1), dtrmm(1.0, undo, again)
         return directions, dtrmm(1.0, undo, directions, side=1, trans_a=1)
 
-    squares, spanned = together(matrix.size * len(matrix), lambda: np.linalg.eigvalsh(gram), span)
+    squares, spanned = together(
+        4 * matrix.size * len(matrix), lambda: np.linalg.eigvalsh(gram), span
+    )
     return Factors(np.sqrt(np.abs(squares[::-1])), spanned[0], spanned[1], None)
 
 
 def _by_reflections(matrix: HostArray, resolved: Callable[[HostArray], bool]) -> Factors:
     basis, triangle = np.linalg.qr(matrix.T)
-    # The diagonal lies within the range of the singular values, and costs nothing.
-    if resolved(np.sort(np.abs(triangle.diagonal()))[::-1]):
+    if resolved(_descending_diagonal(triangle)):
         singular, inverse = together(
             matrix.size * len(matrix),
             lambda: np.linalg.svd(triangle, compute_uv=False),

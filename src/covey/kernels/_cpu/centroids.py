@@ -39,7 +39,7 @@ class Centroids:
         count, room = len(values), len(values) + _PADDING
         self._tabled, self._numbers = tabled, np.full((3, room), np.inf)
         if tabled:
-            self._values = np.require(values, requirements="CW")
+            self._values = np.require(values, requirements=["C", "W"])
         else:
             self._values = np.zeros((values.shape[1], room))
             self._values[:, :count] = values.T

@@ -15,8 +15,7 @@ from covey.kernels._cpu.jit import kernel
 from covey.kernels._cpu.lanes import ROWS, SQUARE, transpose_square
 from covey.kernels._cpu.lanes import store as store_lanes
 from covey.kernels._cpu.tiles import PAIRS, compiled, pair_distances, score_tile, stored
-from covey.kernels._formulas import Formula
-from covey.kernels._metric import Metric
+from covey.kernels._metric import Formula, Metric
 from covey.kernels._rows import Rows
 from covey.kernels._screens import Encoded, Precision, Screen
 

@@ -1,0 +1,189 @@
+"""Factoring the centred columns, in as few passes over the rows as their condition allows.
+
+The first pass makes the Gram matrix. If that is well conditioned it is all the factor needed. If it
+is so but for exact dependencies, as among dummy columns, another pass confirms those. If it is
+somewhat worse, a second Gram matrix mends its factor. Otherwise a pass makes a QR factor, block on
+block. Factors are small, and on the host.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg.blas import dtrmm
+from scipy.linalg.lapack import dpstrf, dtrtri
+
+from covey._backend.arrays import HostArray
+from covey.linear._design import Design
+from covey.linear._factors import MENDABLE, factors, inverse_root, together
+
+_EPS = np.finfo(np.float64).eps
+_WELL_CONDITIONED = 1e-5  # the Gram matrix's least eigenvalue over its greatest
+_UNRESOLVED = 1e-13  # a share of a column's variance that the Gram matrix cannot tell from 0
+_MOST_NOISE = 1e-3
+
+
+class Columns(NamedTuple):
+    """How the columns are centred, and then scaled to length 1."""
+
+    design: Design
+    weight: float
+    means: HostArray  # of X and y, from their origins
+    lengths: HostArray  # of the centred columns of X and y
+
+    @property
+    def varies(self) -> HostArray:
+        return self.lengths[: self.design.d] > 0
+
+    @property
+    def units(self) -> HostArray:
+        """What X's columns are divided by; infinity for a constant one."""
+        return np.where(self.varies, self.lengths[: self.design.d], np.inf)
+
+    @property
+    def center(self) -> HostArray:
+        return self.design.origins[0] + self.means[: self.design.d]
+
+    def spread(self, directions: HostArray) -> HostArray:
+        """With zeros for the constant columns."""
+        if self.varies.all():
+            return directions
+        whole = np.zeros((self.design.d, directions.shape[1]))
+        whole[self.varies] = directions
+        return whole
+
+    def gram_of(self, directions: HostArray) -> HostArray:
+        """Of these combinations of the columns, from a pass of its own."""
+        d, slopes = self.design.d, directions.T / self.units
+        combinations = np.zeros((len(slopes), 1 + len(self.means)))
+        combinations[:, 0], combinations[:, 1 : d + 1] = -slopes @ self.means[:d], slopes
+        return self.design.gram(combinations)
+
+    def _stored_rounding(self) -> HostArray:
+        return self.design.eps * np.hypot(1, self.center * self.weight**0.5 / self.units)
+
+    def noise_along(self, directions: HostArray) -> HostArray:
+        """The singular values that the stored values' rounding could give these directions."""
+        return np.minimum(np.sqrt(self._stored_rounding() ** 2 @ directions**2), _MOST_NOISE)
+
+    def factor_rounding(self, singular: HostArray) -> float:
+        growth = 16 + self.design.d + self.design.rows**0.5
+        return float(_EPS * growth * singular.max(initial=0))
+
+    def resolved(self, singular: HostArray) -> bool:
+        """Whether these all stand above rounding, whatever their directions."""
+        noise = min(self._stored_rounding().max(), _MOST_NOISE)
+        return bool(singular[-1] > noise + self.factor_rounding(singular))
+
+
+class Centred(NamedTuple):
+    columns: Columns
+    singular_values: HostArray  # those that count
+    all_singular_values: HostArray
+    directions: HostArray  # orthonormal columns that span the rows of X
+    root: HostArray  # times its transpose, the inverse of the centred Gram matrix in X's own units
+    projections: HostArray  # of y on the orthonormal columns of ``X @ root``
+    noise: float  # see `Span`
+
+
+class _Factor(NamedTuple):
+    singular_values: HostArray
+    directions: HostArray
+    root: HostArray  # for the scaled columns
+    noise: float = 0.0
+
+
+def from_gram(design: Design, gram: HostArray) -> Centred | None:
+    """None if it has lost too many digits."""
+    d, weight = design.d, gram[0, 0]
+    means = gram[0, 1:] / (weight or 1)
+    centred = np.outer(-weight * means, means)
+    centred += gram[1:, 1:]
+    if (np.diag(centred) < np.diag(gram)[1:] / 100).any():
+        return None
+    columns = Columns(design, weight, means, np.sqrt(np.diag(centred)))
+    varies, units = columns.varies, columns.units[:, None]
+    if not varies.any():
+        return None
+    correlations = centred[:d, :d] / units
+    correlations /= units.T
+    correlations = correlations if varies.all() else correlations[np.ix_(varies, varies)]
+    # A column that is the sum of many others has all their rounding.
+    pivots, order, rank, _ = dpstrf(correlations.T, lower=True, tol=_UNRESOLVED * max(1, d / 64))
+    if pivots[rank - 1, rank - 1] ** 2 < 10 * MENDABLE:
+        return None
+    if rank == len(order):
+        found = _of_full_rank(columns, correlations)
+    else:
+        found = _of_lower_rank(columns, np.tril(pivots[:, :rank])[np.argsort(order)])
+    if found is None:
+        return None
+    singular, root = found.singular_values, found.root / units
+    projections = root.T @ centred[:d, d:]
+    return Centred(
+        columns, singular[:rank], singular, found.directions, root, projections, found.noise
+    )
+
+
+def _of_full_rank(columns: Columns, correlations: HostArray) -> _Factor | None:
+    def root() -> HostArray:
+        undo = columns.spread(inverse_root(correlations))
+        condition = np.linalg.norm(correlations, np.inf) * np.vecdot(undo, undo).max()  # roughly
+        if condition * _WELL_CONDITIONED > 1:
+            return dtrmm(1.0, inverse_root(columns.gram_of(undo)), undo, side=1)
+        return undo
+
+    count = len(correlations)
+    try:
+        values, undo = together(4 * count**3, lambda: np.linalg.eigvalsh(correlations), root)
+    except np.linalg.LinAlgError:  # pivots can hide a dependency
+        return None
+    singular = np.sqrt(np.abs(values[::-1]))
+    if values[0] < MENDABLE * values[-1] or not columns.resolved(singular):
+        return None
+    return _Factor(singular, columns.spread(np.eye(count)), undo)
+
+
+def _of_lower_rank(columns: Columns, lower: HostArray) -> _Factor | None:
+    """`lower` times its transpose is the correlations. None unless a pass confirms that the other
+    directions hold only rounding."""
+    rank = lower.shape[1]
+    values, (basis, triangle) = together(
+        4 * lower.size * rank,
+        lambda: np.linalg.eigvalsh(lower.T @ lower),
+        lambda: np.linalg.qr(lower, "complete"),
+    )
+    if values[0] < _WELL_CONDITIONED * values[-1]:
+        return None
+    singular, axes = np.sqrt(values[::-1]), columns.spread(basis)
+    spare, factored = axes[:, rank:], columns.factor_rounding(singular)
+    products = columns.gram_of(spare)
+    squares = np.sort(products.diagonal())
+    if squares.sum() > factored**2:  # only then does it matter how they mix
+        squares, turn = np.linalg.eigh(products)
+        spare = spare @ turn
+    small = np.sqrt(np.abs(squares))
+    if (small > columns.noise_along(spare) + factored).any():
+        return None
+    root = axes[:, :rank] @ dtrtri(triangle[:rank])[0].T
+    return _Factor(np.append(singular, small[::-1]), axes[:, :rank], root, factored + small.max())
+
+
+def from_triangle(design: Design) -> Centred:
+    d, triangle = design.d, design.triangle()
+    weight, means, rest = 0.0, np.zeros(triangle.shape[1] - 1), triangle[:, 1:]
+    if design.intercept:
+        weight, means, rest = triangle[0, 0] ** 2, triangle[0, 1:] / triangle[0, 0], rest[1:]
+    columns = Columns(design, weight, means, np.linalg.norm(rest, axis=0))
+    singular, directions, root, left = factors(rest[:, :d] / columns.units, columns.resolved)
+    noise = columns.factor_rounding(singular)
+    if root is None:
+        assert left is not None
+        counted = singular[: len(left)]
+        real = counted > columns.noise_along(directions) + noise
+        directions, projections = directions.compress(real, axis=1), left[real] @ rest[:, d:]
+        noise, counted = noise + counted[~real].max(initial=0), counted[real]
+        root = directions * (1 / counted)
+    else:
+        counted, projections = singular, rest[: len(singular), d:]
+    root *= 1 / columns.units[:, None]
+    return Centred(columns, counted, singular, directions, root, projections, noise)
