@@ -186,3 +186,19 @@ def test_the_radial_basis_function_has_all_its_digits(backend, rng, gamma):
     rows = similarity.rows(backend(X))
     expected = np.exp(-gamma * (X - X.T) ** 2)
     assert_allclose(backend.get(similarity.matrix(rows, rows)), expected, rtol=1e-15, atol=1e-307)
+
+
+@pytest.mark.parametrize("loss", ["squared_hinge", "hinge"])
+@pytest.mark.parametrize("shape", [(40, 230), (300, 210), (200, 12)])
+@pytest.mark.parametrize("huge", ["offset", "column", "clusters"])
+def test_huge_values_do_not_derail_a_linear_machine(rng, loss, shape, huge):
+    """Past some size, what is huge is as good as free of the penalty, so the optimum stays put."""
+    noise, groups = rng.normal(size=shape), rng.integers(4, size=(shape[0], 1))
+    y = noise[:, 1] + rng.normal(size=shape[0]) > 0
+    direction = {"offset": 1, "column": groups * np.eye(shape[1])[0], "clusters": groups}[huge]
+    moderate, *others = (
+        LinearSVC(loss=loss).fit(noise + size * direction, y) for size in (1e4, 1e6, 1e9)
+    )
+    for model in others:
+        assert_allclose(model.objective_, moderate.objective_, rtol=1e-3)
+        assert model.n_iter_ < 200

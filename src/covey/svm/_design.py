@@ -41,11 +41,13 @@ class Design:
         roots = xp.sqrt(amounts[block])[:, None]
         return xp.concat([self._wide(block, rows) * roots, self.constant * roots], axis=1)
 
-    def gram(self, rows: Array, amounts: Array) -> HostArray:
-        """The sum of these rows' outer products, each times its amount."""
+    def gram(self, rows: Array, amounts: Array, axes: HostArray | None = None) -> HostArray:
+        """The sum of these rows' outer products, each times its amount; along `axes`, if given."""
+        turn = None if axes is None else place_of(amounts).put(axes)
 
         def product(block: slice) -> Array:
             part = self.scaled(rows, amounts, block)
+            part = part if turn is None else part @ turn
             return part.T @ part
 
         shape = rows.shape[0], self.values.shape[1] + 1

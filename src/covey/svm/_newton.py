@@ -8,10 +8,11 @@ variables, so the duality gap bounds the objective's error.
 """
 
 import functools
-from typing import NamedTuple
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.linalg import cho_factor, cho_solve
+from scipy.linalg import cho_factor, cho_solve, qr
 
 from covey._backend.arrays import HOST, Array, HostArray, namespace, to_host
 from covey._backend.memory import budget
@@ -21,6 +22,9 @@ from covey.svm._design import Design
 
 _WHOLE_STEPS = 20
 _ALWAYS_DIRECT = 200  # columns, up to which the Hessian costs only a few passes
+# Its step is a difference of terms that are larger by a weighted row's squared length.
+_MOST_FOR_WOODBURY = 1e9
+_MOST_CURVATURE = 1e11
 
 
 class Fit(NamedTuple):
@@ -30,10 +34,17 @@ class Fit(NamedTuple):
     converged: bool
 
 
-def _solve_plus_identity(gram: HostArray, right: HostArray) -> HostArray:
+def _factor_plus_identity(gram: HostArray) -> tuple[Any, bool]:
+    """Cholesky's factor, and whether rounding has left all of its pivots some digits."""
     # Rounding would swallow the identity beside huge columns, and leave the matrix singular.
-    gram[np.diag_indices_from(gram)] += 1 + 1e-13 * gram.diagonal()
-    return cho_solve(cho_factor(gram.T, overwrite_a=True, check_finite=False), right)
+    ridge = max(1e-13, 1e-15 * len(gram)) * gram.diagonal()
+    gram[np.diag_indices_from(gram)] += 1 + ridge
+    factor = cho_factor(gram.T, check_finite=False)
+    return factor, bool((factor[0].diagonal() ** 2 > 100 * ridge).all())
+
+
+def _solve_plus_identity(gram: HostArray, right: HostArray) -> HostArray:
+    return cho_solve(_factor_plus_identity(gram)[0], right)
 
 
 class _Steps:
@@ -47,29 +58,57 @@ class _Steps:
         self.direct = self.wide or (columns <= _ALWAYS_DIRECT and not design.sparse)
         patience = max(min(rows, columns) // (4 if design.sparse else 64), 15)
         self.patience = patience if self.fits else 500
+        self._axes: HostArray | None = None
 
     def solve(self, curvature: Array, descent: HostArray) -> HostArray:
         if not self.direct:
             step, settled = self._iterate(curvature, descent)
+            # Along something huge, a step that settles the gradient can miss all else.
+            settled = settled and descent @ descent <= _MOST_CURVATURE * (descent @ step)
             if settled or not self.fits:
                 return step
             self.direct = True
         (rows,) = namespace(curvature).nonzero(curvature)
         count, amounts = rows.shape[0], lookup(curvature, rows)
         if count < len(descent) and (len(descent) > _ALWAYS_DIRECT or not count):
-            # Woodbury's identity gives a smaller system, with a line for each row.
-            return self._by_rows(rows, amounts, descent)
-        return _solve_plus_identity(self.design.gram(rows, amounts), descent)
+            step = (self._by_all_rows if self.wide else self._by_rows)(rows, amounts, descent)
+            if step is not None:
+                return step
+        return self._by_columns(rows, amounts, descent)
 
-    def _by_rows(self, rows: Array, amounts: Array, descent: HostArray) -> HostArray:
-        if not self.wide:
-            part = to_host(self.design.scaled(rows, amounts, slice(None)))
-            return descent - _solve_plus_identity(part @ part.T, part @ descent) @ part
-        (table, products), rows = self._all_rows, to_host(rows)
-        roots, shares = np.sqrt(to_host(amounts)), np.zeros(len(table))
-        gram = products[rows][:, rows] * np.outer(roots, roots)
+    def _by_columns(self, rows: Array, amounts: Array, descent: HostArray) -> HostArray:
+        """Where columns share something huge, such as an offset, they are turned so that it falls
+        into columns of its own. Cholesky's method does not let those swamp the rest."""
+        if self._axes is None:
+            factor, sound = _factor_plus_identity(gram := self.design.gram(rows, amounts))
+            if sound:
+                return cho_solve(factor, descent)
+            self._axes = np.linalg.eigh(gram)[1][:, ::-1].copy()
+        gram = self.design.gram(rows, amounts, self._axes)
+        return self._axes @ _solve_plus_identity(gram, descent @ self._axes)
+
+    def _by_rows(self, rows: Array, amounts: Array, descent: HostArray) -> HostArray | None:
+        """Woodbury's identity gives a smaller system, with a line for each row."""
+        part = to_host(self.design.scaled(rows, amounts, slice(None)))
+        if np.vecdot(part, part).max(initial=0) > _MOST_FOR_WOODBURY:
+            return None
+        return descent - _solve_plus_identity(part @ part.T, part @ descent) @ part
+
+    def _by_all_rows(self, rows: Array, amounts: Array, descent: HostArray) -> HostArray:
+        (table, products), rows, roots = self._all_rows, to_host(rows), np.sqrt(to_host(amounts))
+        if (products[rows, rows] * roots**2).max(initial=0) > _MOST_FOR_WOODBURY:
+            basis, coordinates = self._graded
+            part = coordinates[rows] * roots[:, None]
+            return basis @ _solve_plus_identity(part.T @ part, descent @ basis)
+        gram, shares = products[rows][:, rows] * np.outer(roots, roots), np.zeros(len(table))
         shares[rows] = roots * _solve_plus_identity(gram, roots * (table @ descent)[rows])
         return descent - shares @ table
+
+    @functools.cached_property
+    def _graded(self) -> tuple[HostArray, HostArray]:
+        """An orthonormal basis for the rows that does likewise, and their coordinates."""
+        basis, triangle, order = qr(self._all_rows[0].T, mode="economic", pivoting=True)
+        return basis, triangle.T[np.argsort(order)]
 
     @functools.cached_property
     def _all_rows(self) -> tuple[HostArray, HostArray]:
@@ -98,12 +137,15 @@ def _step_length(
     caps: Array,
     weights: HostArray,
     step: HostArray,
+    descent: HostArray,
 ) -> float:
     """Where the objective is least along a step, by which the margins `change`. Its slope is
     piecewise linear and rising, so Newton's method finds it, with bisection as a safeguard."""
     xp, rate = namespace(change), stiffness * change
     along, size = float(weights @ step), float(step @ step)
-    low, high, length = 0.0, np.inf, 1.0
+    # No slope rises faster than if all rows pressed. On huge columns that is a minute length.
+    low = max(float(descent @ step), 0.0) / (size + float(rate @ change))
+    high, length = np.inf, 1.0
     for _ in range(40):
         pressed = pressures - length * rate
         forces = xp.minimum(xp.maximum(pressed, 0.0), caps)
@@ -111,10 +153,10 @@ def _step_length(
         bend = size + float(xp.astype(forces == pressed, xp.float64) @ (rate * change))
         low, high = (length, high) if slope < 0 else (low, length)
         if abs(slope) <= 1e-3 * bend * length:
-            break
+            return length
         length -= slope / bend
-        length = length if low < length < high else (low + high) / 2
-    return length
+        length = length if low < length < high else math.sqrt(low * high)
+    return low
 
 
 def solve(design: Design, signs: Array, costs: Array, squared: bool, tol: float, most: int) -> Fit:
@@ -122,6 +164,7 @@ def solve(design: Design, signs: Array, costs: Array, squared: bool, tol: float,
     xp, weights, steps = namespace(costs), np.zeros(design.values.shape[1] + 1), _Steps(design)
     slack, shift = xp.ones_like(costs), xp.zeros_like(costs)
     stiffness, caps = (2 * costs, xp.full_like(costs, xp.inf)) if squared else (costs, costs)
+    best = np.inf, weights  # where rounding stops the descent, later steps can be worse
     with serial_blas():
         for done in range(most + 1):
             pressures = shift + stiffness * slack
@@ -129,6 +172,7 @@ def solve(design: Design, signs: Array, costs: Array, squared: bool, tol: float,
             pull, losses = design.combined(forces * signs), xp.maximum(slack, 0.0)
             penalty = float(costs @ (losses * losses if squared else losses))
             objective, descent = weights @ weights / 2 + penalty, pull - weights
+            best = (objective, weights) if objective < best[0] else best
             curvature = xp.where((pressures > 0) & (pressures < caps), stiffness, 0.0)
             step = steps.solve(curvature, descent)
             # The duality gap is |descent|^2 / 2, plus for the hinge how far the forces are from
@@ -136,8 +180,8 @@ def solve(design: Design, signs: Array, costs: Array, squared: bool, tol: float,
             # what is left to gain then takes its place.
             inner = min(descent @ descent / 2, 1e4 * abs(descent @ step))
             outer = 0.0 if squared else penalty - float(forces @ slack)
-            if (converged := inner + outer <= tol * objective) or done == most:
-                break
+            if inner + outer <= tol * objective:
+                return Fit(weights, float(objective), done, True)
             if inner <= outer:
                 shift, stiffness = forces, 3 * stiffness
                 continue
@@ -145,7 +189,9 @@ def solve(design: Design, signs: Array, costs: Array, squared: bool, tol: float,
             # With more columns than rows, whole steps find the rows on the margin in a few tries.
             bold = squared and steps.wide and done < _WHOLE_STEPS
             length = (
-                1.0 if bold else _step_length(pressures, change, stiffness, caps, weights, step)
+                1.0
+                if bold
+                else _step_length(pressures, change, stiffness, caps, weights, step, descent)
             )
             weights, slack = weights + length * step, slack - length * change
-    return Fit(weights, float(objective), done, bool(converged))
+    return Fit(best[1], float(best[0]), most, False)
