@@ -18,6 +18,7 @@ from covey.kernels import (
     _cpu,
     _encoding,
     _knn,
+    _regions,
     _savings,
     _ties,
     _wide_sums,
@@ -321,3 +322,23 @@ def test_slices_are_read_where_they_lie(rng, order, view):
     X[-1, 2] = np.inf
     with pytest.raises(ValueError, match=f"infinity at row {len(X) - 1}, column 'x2'"):
         tree.predict(X)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "sqeuclidean", "manhattan"])
+@pytest.mark.parametrize("spread", ["clusters", "one column"])
+def test_neighbours_found_region_by_region(rng, monkeypatch, metric, spread):
+    X = rng.integers(3, size=(2400, 40)).astype(float)  # with many ties
+    if spread == "clusters":
+        X += 1e5 * rng.choice(40, (2400, 1), p=np.r_[[0.3] * 3, [0.1 / 37] * 37])
+    else:
+        X[:, 0] += (1e9 if metric == "manhattan" else 1e5) * rng.integers(100, size=2400)
+    regions, found = _regions.regions, []
+    monkeypatch.setattr(
+        _regions, "regions", lambda *a: found.extend(own := list(regions(*a))) or own
+    )
+    distances, ids = knn(X, None, 5, metric=metric, exclude_self=True)
+    D = oracle.distances(X[::4], X, metric)
+    D[np.arange(600), np.arange(0, 2400, 4)] = np.inf
+    assert_array_equal(ids[::4], D.argsort(axis=1, stable=True)[:, :5])
+    assert_allclose(distances[::4], np.sort(D, axis=1)[:, :5], rtol=1e-12)
+    assert len(found) > 1

@@ -2,7 +2,7 @@
 
 A screen draws up a shortlist a little longer than k, and float64 differences decide within it. The
 answer stands if the screen proves that every point off the list is farther than the k-th. Queries
-without that proof go on to a longer list, to `_ties`, to a finer screen, and at last to the
+without that proof go on to `_regions`, a longer list, `_ties`, a finer screen, and at last the
 definition.
 """
 
@@ -15,7 +15,7 @@ from covey._backend.memory import check_result_fits, rows_within_budget
 from covey._backend.operations import sample_median, set_rows
 from covey._backend.parameters import as_count
 from covey._backend.threads import parallel_map
-from covey.kernels import _ties
+from covey.kernels import _regions, _ties
 from covey.kernels._encoding import Encoding, Screened
 from covey.kernels._pairwise import distance_matrix
 from covey.kernels._prepare import round_up
@@ -160,23 +160,42 @@ def neighbors(
         tasks = (numbers[part] for part in blocks(count, block))
         return xp.concat(parallel_map(lambda n: attempt(n, encoding, rung), tasks, workers))
 
-    pending = place.arange(m)
+    def by_regions(numbers: Array, screen: Screen) -> Array:
+        """Answer what queries can be so. Returns the others."""
+        some, left = queries[numbers], xp.ones(len(numbers), bool)
+        for members, near in _regions.regions(some, points.rows, screen, wanted):
+            region = Screened(points.rows[near])
+            found, ids = neighbors(some[members], region, wanted, xp.float64, once=True)
+            record(numbers[members], found, near[ids])
+            left[members] = False
+        return numbers[left]
+
+    pending, typical = place.arange(m), 0.0  # the k-th distance, where a screen has mostly failed
     rungs = _ladder(points, wanted, 0 if once and m <= _FEW_QUERIES else m * work)
     for position, rung in enumerate(rungs):
         screen, count = rung.screen, pending.shape[0]
+        if position and place is HOST and not screen.exact:
+            blind = typical and position > 1 and not screen.resolves(16 * typical, queries.columns)
+            if blind or (count + 8) * work < 4 * tier.SMALL_WORK:
+                continue  # the definition is quicker
         reused = not once and (count == m or count > _FEW_QUERIES)
         encoding = points.encoding(screen, keep=reused or count > 2 * _PROBE_QUERIES)
         encoding.fill()
-        failed = pending[:0]
         # On a device, trying the first rung on a few takes as long as a good part of all would.
         many = 16 * _FEW_QUERIES if place is HOST else 16 * _PROBE_QUERIES * (1 if position else 64)
+        tried, untried = pending, pending[:0]
         if not screen.exact and count >= many:
             probed = place.arange(count) % max(count // _PROBE_QUERIES, 16) == 0
-            failed = attempt_all(probe := pending[probed], encoding, rung)
-            if 2 * failed.shape[0] > probe.shape[0]:
-                continue
-            pending = pending[~probed]
-        pending = xp.concat([failed, attempt_all(pending, encoding, rung)])
+            tried, untried = pending[probed], pending[~probed]
+        failed = attempt_all(tried, encoding, rung)
+        mostly_failed = 2 * failed.shape[0] > tried.shape[0]
+        if untried.shape[0] and not mostly_failed:
+            untried = attempt_all(untried, encoding, rung)
+        pending = xp.concat([failed, untried])
+        if mostly_failed and position == 0 and place is HOST:
+            typical = float(sample_median(distances[failed, -1]))
+            if _regions.suits(len(pending), points.rows, screen, typical):
+                pending = by_regions(pending, screen)
         if pending.shape[0] == 0:
             break
     return distances, indices
@@ -220,7 +239,7 @@ def _walk(tree: Tree, queries: Rows, k: int, record: Callable[..., None], own: b
     """With few columns, boxes exclude far more than a screen does."""
     place, tier, count = queries.place, tree.tier, len(queries)
     order, packets = (tree.ids, tree.own()) if own else tree.locate(queries)
-    caps, workers = place.full(1, math.inf, place.xp.float64), tier.workers(count * 2000)
+    caps, workers = place.full(1, math.inf, place.xp.float64), tier.workers(count * 200 * (k + 8))
 
     def search(block: slice) -> None:
         some = Packets(packets.rows[block], packets.coordinates[block, :], packets.homes[block])

@@ -95,11 +95,21 @@ def _select(values: HostArray, kept: HostArray, positions: HostArray, order: Hos
         for position in range(whole, width):
             positions[found] = position
             found += line[position] <= limit
+        # Those at the limit come last, in their order, so only the others need ranks.
+        listed, found = found, 0
+        for slot in range(listed):
+            kept[found] = line[positions[slot]]
+            found += kept[found] < limit
         if found > 4 * PACKET:
             order[row, 0] = -1
             continue
-        for slot in range(found):
-            kept[slot] = line[positions[slot]]
+        below, rank = 0, found
+        for slot in range(listed):
+            position = positions[slot]
+            if line[position] < limit:
+                positions[below], below = position, below + 1
+            elif rank < count:
+                order[row, rank], rank = position, rank + 1
         for slot in range(found):
             rank = 0
             for start in range(0, found, PACKET):
