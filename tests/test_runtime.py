@@ -10,6 +10,7 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import numba
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -18,7 +19,7 @@ import covey
 from covey._backend.settings import settings
 from covey._backend.threads import parallel_map, thread_count
 from covey.cluster import KMeans
-from covey.kernels._cpu import cache
+from covey.kernels._cpu import cache, jit
 from covey.neighbors import NearestNeighbors
 
 
@@ -114,6 +115,13 @@ def test_cached_code_is_dropped_when_any_kernel_source_changes(tmp_path, monkeyp
     (only,) = tmp_path.iterdir()
     only.write_bytes(b"")
     assert files.load("signature") is None
+
+
+def test_helpers_get_machine_code_only_within_their_kernels():
+    double = jit.helper(lambda value: 2 * value)
+    assert numba.njit(lambda value: double(value) + 1)(20) == 41
+    (compiled,) = double.overloads.values()
+    assert not compiled.library._codegen._engine.is_symbol_defined(compiled.fndesc.mangled_name)
 
 
 def test_kernels_for_narrower_vectors_give_the_same_bits():

@@ -9,6 +9,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from covey._backend.arrays import HostArray
 from covey.kernels._cpu.cache import enable_cache
+from covey.kernels._cpu.linking import HelperCompiler
 
 _OPTIONS = {
     "nogil": True,
@@ -16,6 +17,7 @@ _OPTIONS = {
     "no_cfunc_wrapper": True,
     "_nrt": False,  # kernels allocate nothing, so they can do without reference counts
 }
+_HELPER_OPTIONS = _OPTIONS | {"no_cpython_wrapper": True, "pipeline_class": HelperCompiler}
 
 
 def kernel(function: Callable[..., Any]) -> Any:
@@ -27,12 +29,12 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 def helper(function: Callable[..., Any]) -> Any:
     """Compile a function that only kernels call."""
-    return numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)
+    return numba.njit(**_HELPER_OPTIONS)(function)
 
 
 def inline(function: Callable[..., Any]) -> Any:
     """A helper on lanes, which a call would push out of their registers."""
-    return numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)
+    return numba.njit(forceinline=True, **_HELPER_OPTIONS)(function)
 
 
 def frozen(array: HostArray) -> HostArray:
