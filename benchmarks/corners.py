@@ -6,6 +6,7 @@ A case maps a library's name to the call to time, so that fitting for a `predict
 from functools import partial
 
 import numpy as np
+from sentences import sentences
 from workloads import blobs, documents, embedding, load, noise
 
 _RENAMED = {
@@ -40,6 +41,13 @@ def frame(n, d):
     return load("pandas.DataFrame")(blobs(n, d, "f8"), columns=[f"c{i}" for i in range(d)])
 
 
+def mixed_frame(n, d):
+    """Floats, flags and whole numbers, which pandas keeps in separate blocks."""
+    kinds = lambda c: c, lambda c: c > 0, lambda c: (3 * c).astype(int)
+    columns = enumerate(blobs(n, d, "f8").T)
+    return load("pandas.DataFrame")({f"c{i}": kinds[i % 3](cells) for i, cells in columns})
+
+
 def diamonds(n, _d):
     return load("plotnine.data.diamonds").select_dtypes("number")[:n]
 
@@ -55,6 +63,8 @@ DATA = {
     "frame": frame,
     "diamonds": diamonds,
     "sparse": documents,
+    "sentences": sentences,
+    "mixed frame": mixed_frame,
 }
 
 
@@ -65,6 +75,7 @@ def _label(name, method, kind, n, d, options):
 
 def _target(name, X):
     X = np.asarray(X[:, :3].toarray() if hasattr(X, "toarray") else X)
+    X = X.astype(float) if X.dtype == object else X
     amount = (
         X[:, 0] * X[:, -1] + X[:, len(X[0]) // 2] + np.random.default_rng(1).normal(size=len(X))
     )
@@ -238,3 +249,19 @@ for kind in ("copies", "far apart", "mostly zeros"):
     fit("tree.DecisionTreeClassifier", 20_000, 50, kind)
     for name in ("linear.LinearRegression", "svm.LinearSVC"):
         fit(name, 600, 1400, kind)
+
+for metric in ("cosine", "euclidean"):
+    for queries in (1, 2000):
+        apply(SEARCH, "kneighbors", 10_000, queries, 384, "sentences", metric=metric)
+    call("kernels.pairwise_distances", 3000, 384, lambda X: (X,), "sentences", metric=metric)
+    call("metrics.silhouette_score", 5000, 384, _grouped, "sentences", metric=metric)
+for name, n, options in [
+    ("cluster.KMeans", 12_000, {"n_clusters": 50, **SEEDED}),
+    ("cluster.MiniBatchKMeans", 12_000, {"n_clusters": 50, **SEEDED}),
+    ("cluster.DBSCAN", 12_000, {"eps": 0.25, "metric": "cosine"}),
+    ("cluster.AgglomerativeClustering", 4000, {}),
+    ("cluster.AgglomerativeClustering", 4000, {"linkage": "average", "metric": "cosine"}),
+    ("outliers.LocalOutlierFactor", 12_000, {}),
+    ("svm.LinearSVC", 12_000, {}),
+]:
+    fit(name, n, 384, "sentences", **options)

@@ -11,7 +11,9 @@ import pytest
 from numpy.testing import assert_array_equal
 from support import tables
 
+from covey._backend.validation import as_matrix
 from covey._frames import learn_table
+from covey.cluster import KMeans
 from covey.tree import DecisionTreeClassifier
 
 
@@ -136,3 +138,13 @@ def test_a_wide_frame_is_encoded_as_its_columns_are_alone(rng):
         assert table.schema[name] == alone.schema[name]
         assert_array_equal(table.values[:, [index]], alone.values)
         assert_array_equal(again.cells(name), alone.schema.encode(later[[name]], "").cells(name))
+
+
+@pytest.mark.parametrize("kind", [bool, "boolean", "Int64", "float[pyarrow]"])
+def test_numbers_and_flags_of_several_types_are_read_as_floats(kind):
+    frame = pd.DataFrame({"a": [0.5, 2.0], "b": pd.Series([True, False]).astype(kind)})
+    assert_array_equal(as_matrix(frame, "X"), [[0.5, 1], [2, 0]])
+    if kind is not bool:
+        frame.loc[1, "b"] = pd.NA
+        with pytest.raises(ValueError, match="row 1, column 'b'"):
+            KMeans(1).fit(frame)

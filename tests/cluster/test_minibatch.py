@@ -63,3 +63,12 @@ def test_it_stops_soon_once_every_row_lies_on_a_centre(rng):
         model = MiniBatchKMeans(100, init_size=400, random_state=0).fit(X)
     assert model.n_steps_ < 100
     assert model.inertia_ == 0
+
+
+def test_batches_from_columns_or_long_rows_are_the_same(rng):
+    X = rng.normal(size=(1500, 300))
+    with covey.config(threads=1):
+        expected = MiniBatchKMeans(3, max_iter=3, random_state=0).fit(X).cluster_centers_
+    for table in X, np.asfortranarray(X):
+        found = MiniBatchKMeans(3, max_iter=3, random_state=0).fit(table).cluster_centers_
+        assert_array_equal(found, expected)

@@ -2,10 +2,12 @@ import pickle
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from support import oracle
 from support.backends import QUICK
-from support.data import METRICS, rows_for
+from support.data import HARD, METRICS, rows_for
 
 import covey
 from covey._backend import memory
@@ -103,3 +105,20 @@ def test_bad_requests():
         search.radius_neighbors(radius=np.nan)
     with pytest.raises(ValueError, match="one of 'sqrt', not 'auto'"):
         NearestNeighbors("auto").fit(np.eye(4))
+
+
+@settings(max_examples=40)
+@given(
+    seed=st.integers(0, 999),
+    kind=st.sampled_from(list(HARD)),
+    metric=st.sampled_from(["euclidean", "manhattan"]),
+    rank=st.sampled_from([0, 3, 150, 299]),
+)
+@pytest.mark.backends("numpy")
+def test_lists_from_a_tree_end_exactly_at_the_radius(pruned, seed, kind, metric, rank):
+    X = HARD[kind](np.random.default_rng(seed), 300, 2)
+    D = oracle.distances(X[:150], X, metric)
+    search = NearestNeighbors(radius=np.sort(D[0])[rank], metric=metric).fit(X)
+    for row, distances, ids in zip(D, *search.radius_neighbors(X[:150]), strict=True):
+        assert_array_equal(ids, np.flatnonzero(row <= search.radius))
+        oracle.assert_close(distances, row[ids])

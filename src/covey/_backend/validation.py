@@ -105,6 +105,9 @@ def _host_numbers(values: Any, name: str) -> HostArray:
     if is_dask(values):
         what = f"All of the Dask array {name}, which this method needs at once,"
         check_result_fits(HOST, values.nbytes, what, "Pass a sample of its rows.")
+    if _mixes_numbers(values):
+        gaps = {} if all(isinstance(t, np.dtype) for t in values.dtypes) else {"na_value": np.nan}
+        return values.to_numpy(np.float64, **gaps)
     try:
         array = to_host(values)
     except TypeError:
@@ -122,6 +125,18 @@ def _host_numbers(values: Any, name: str) -> HostArray:
     if isinstance(values, np.ndarray) and hasattr(values, "mask"):
         return np.where(values.mask, np.nan, array)
     return array
+
+
+def _mixes_numbers(values: Any) -> bool:
+    """Whether it is a pandas frame of numbers and flags that NumPy would make objects of."""
+    if (
+        not (hasattr(type(values), "iloc") and hasattr(type(values), "to_numpy"))
+        or values.ndim != 2
+    ):
+        return False
+    types = set(values.dtypes.tolist())
+    kinds, nullable = {t.kind for t in types}, any(hasattr(t, "numpy_dtype") for t in types)
+    return kinds <= set("biuf") and ("b" in kinds or nullable)
 
 
 def _arrow_names(values: Any) -> list[str] | None:

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import math
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -64,6 +64,7 @@ class LocalDataset(Dataset):
     ) -> None:
         super().__init__(values, metric, weights, to_host(targets) if is_dask(targets) else targets)
         self.place, self.least_rows = place, least_rows
+        self._picks, self._by_row = 0, cast(Array, None)
         self._replan(settings().memory)
 
     @classmethod
@@ -98,10 +99,19 @@ class LocalDataset(Dataset):
     def take(self, numbers: HostArray) -> Rows:
         with self.home.active():
             if self.home is HOST or self.sparse:
-                picked = as_floats(_picked(self.values, numbers), "X")
+                picked = as_floats(_picked(self._to_pick_from(len(numbers)), numbers), "X")
             else:
                 picked = lookup(self.values, self.home.put(numbers))
         return bind(self.place.put(picked), self.metric)
+
+    def _to_pick_from(self, count: int) -> Any:
+        """A frame's row is a cache line for each cell, so many picks repay a copy in row order."""
+        values, self._picks = self.values, self._picks + count
+        scattered = type(values) is np.ndarray and values.strides[1] > values.itemsize
+        repaid = scattered and self._by_row is None and 2 * self._picks > len(self)
+        if repaid and not in_a_file(values) and 32 * values.size <= budget(HOST):
+            self._by_row = as_floats(values, "X")
+        return values if self._by_row is None else self._by_row
 
     def only_block(self) -> Block | None:
         return self._attempt(lambda plan: plan.block(0) if len(plan.spans) == 1 else None)
@@ -183,10 +193,10 @@ class _Plan:
 
 
 def _picked(values: Any, numbers: HostArray) -> Any:
-    """One core cannot fetch scattered rows as fast as memory can give them."""
     plain = type(values) is np.ndarray and values.flags.c_contiguous
     if not plain or len(numbers) * values.strides[0] < _BYTES_TO_SHARE:
         return values[numbers]
+    # One core cannot fetch scattered rows as fast as memory can give them.
     picked, threads = (
         np.empty((len(numbers), values.shape[1]), values.dtype),
         min(thread_count(), 4),

@@ -32,7 +32,9 @@ def savings_for(
         return TabledSavings(rows, weights, first)
     most = 4 * _CACHED_CELLS if seeds <= _FEW_SEEDS else _CACHED_CELLS // 8
     cached = rows.sparse or n * rows.columns <= min(most, budget(HOST) // 32)
-    short = n <= min(_MOST_LISTED, tier_at(rows.place).SMALL_WORK) and not rows.metric.precomputed
+    # Keeping the distances costs as much as some columns do, and spares a pass over all of them.
+    most_rows = _MOST_LISTED * (4 if rows.columns >= 16 and seeds <= _FEW_SEEDS else 1)
+    short = n <= min(most_rows, tier_at(rows.place).SMALL_WORK) and not rows.metric.precomputed
     if cached and short and rows.place is HOST and hasattr(screened.tier, "store_encoded"):
         return ListedSavings(screened, weights, first)
     return Savings(screened, weights, first)

@@ -71,9 +71,9 @@ class _Steps:
         (rows,) = namespace(curvature).nonzero(curvature)
         count, amounts = rows.shape[0], lookup(curvature, rows)
         if count < len(descent) and (len(descent) > _ALWAYS_DIRECT or not count):
-            step = (self._by_all_rows if self.wide else self._by_rows)(rows, amounts, descent)
-            if step is not None:
-                return step
+            found = (self._by_all_rows if self.wide else self._by_rows)(rows, amounts, descent)
+            if found is not None:
+                return found
         return self._by_columns(rows, amounts, descent)
 
     def _by_columns(self, rows: Array, amounts: Array, descent: HostArray) -> HostArray:

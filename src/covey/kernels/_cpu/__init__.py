@@ -26,7 +26,7 @@ from covey.kernels._cpu.store import paired, store, store_encoded, store_roughly
 from covey.kernels._cpu.sums import group_sums, means, shared_sums, sums_of_moves, swap_sums
 from covey.kernels._cpu.tree import boxes, spatial_order
 from covey.kernels._cpu.unencoded import nearest_unencoded
-from covey.kernels._cpu.walks import walk_count, walk_link, walk_nearest
+from covey.kernels._cpu.walks import walk_count, walk_link, walk_nearest, walk_within
 from covey.kernels._cpu.within import savings, within
 
 NAME = f"tuned, by Numba {numba.__version__}, on {PANEL_BYTES * 4}-bit vectors"
@@ -78,6 +78,7 @@ __all__ = [
     "walk_count",
     "walk_link",
     "walk_nearest",
+    "walk_within",
     "within",
     "workers",
 ]

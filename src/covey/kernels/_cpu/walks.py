@@ -1,5 +1,6 @@
-"""The reducers that walk a `Tree`: nearest points, counts within a radius, and links."""
+"""The reducers that walk a `Tree`: nearest points, counts and lists within a radius, and links."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -29,12 +30,14 @@ from covey.kernels._cpu.walking import (
 from covey.kernels._tree import FEW_AXES, PACKET, Packets, Tree
 
 _NO_LABELS = np.empty(0, np.int64)
+_NO_KEYS = np.empty(0, np.uint32)
+_NO_LISTS = _NO_KEYS, _NO_LABELS, _NO_LABELS, _NO_LABELS
 
 
-def _blocks(tree: Tree, count: int) -> tuple[list[slice], int]:
+def _blocks(tree: Tree, count: int, listed: int = 0) -> tuple[list[slice], int]:
     """Blocks of queries short enough for Ctrl-C, and the threads to share them."""
     cost = 2000 if 0 < tree.axes <= FEW_AXES else len(tree) * (tree.points.columns + 8) // 4
-    threads = workers(count * cost)
+    threads = workers(count * cost + 50 * listed)
     size = min(8192, (1 << 32) // cost, -(-count // (4 * threads - 3)))
     return list(blocks(count, tree.leaf * -(-max(size, 1) // tree.leaf))), threads
 
@@ -142,18 +145,55 @@ def _begin_list(
 def walk_count(
     tree: Tree, queries: Packets, radius: float, enough: float, weights: HostArray | None
 ) -> HostArray:
+    return _totals(tree, queries, radius, enough, weights, _NO_LISTS) >= enough
+
+
+def walk_within(
+    tree: Tree, queries: Packets, order: HostArray, radius: float, check: Callable[[int], None]
+) -> tuple[HostArray, HostArray]:
+    """For queries that `Tree.locate` has put in this `order`, as they were before: how many points
+    may be within `radius` of each, and their ascending ids. `check` first hears the total."""
+    counts, id_bits = np.zeros(len(order), np.int64), (len(tree) - 1).bit_length()
+    # With its query's number in the spare bits, an id sorts within its own list.
+    together = 1 << min(32 - id_bits, 5)
+    marks = (order % together) << id_bits
+    counts[order] = _totals(
+        tree, queries, radius, np.inf, None, (_NO_KEYS, tree.ids, counts, marks)
+    )
+    starts = np.append(0, counts.cumsum())
+    check(int(starts[-1]))
+    keys = np.empty(starts[-1], np.uint32)
+    _totals(tree, queries, radius, np.inf, None, (keys, tree.ids, starts[order], marks))
+    runs = np.split(keys, starts[together:-1:together])
+    parallel_map(np.ndarray.sort, runs, workers(50 * len(keys)))
+    return counts, np.bitwise_and(keys, (1 << id_bits) - 1, dtype=np.int64)
+
+
+def _totals(
+    tree: Tree,
+    queries: Packets,
+    radius: float,
+    enough: float,
+    weights: HostArray | None,
+    lists: Any,
+) -> HostArray:
     walker, totals = Walker(tree, tree.id_ranges), np.zeros(len(queries.rows))
     rules = float(radius), float(enough), NO_EXTRA if weights is None else weights
-    parallel_map(
-        lambda block: _count(walker.nodes, walker.packets(queries, block), rules, totals[block]),
-        *_blocks(tree, len(totals)),
-    )
-    return totals >= enough
+
+    def count(block: slice) -> None:
+        own = *lists[:2], lists[2][block], lists[3][block]
+        _count(walker.nodes, walker.packets(queries, block), rules, own, totals[block])
+
+    parallel_map(count, *_blocks(tree, len(totals), len(lists[0])))
+    return totals
 
 
 @kernel
-def _count(nodes: Any, packets: Any, rules: Any, totals: HostArray) -> None:
+def _count(nodes: Any, packets: Any, rules: Any, lists: Any, totals: HostArray) -> None:
+    """Given `marks`, it counts all that the screen passes; and given room for `keys`, it lists
+    their ids plus their query's mark."""
     (radius, enough, weights), (table, _, _, passed) = rules, packets[0]
+    keys, ids, cursors, marks = lists
     for first in range(0, totals.size, PACKET):
         waiting = begin_packet(packets, first)
         for lane in range(PACKET):
@@ -171,6 +211,13 @@ def _count(nodes: Any, packets: Any, rules: Any, totals: HostArray) -> None:
                     while found:
                         lane, found = lowest_bit(found), found & (found - 1)
                         total, slots = totals[first + lane], passed[lane]
+                        if marks.size:
+                            total, cursor = total + count_bits(slots), cursors[first + lane]
+                            while slots and keys.size:
+                                slot, slots = lowest_bit(slots), slots & (slots - 1)
+                                keys[np.uint64(cursor)] = ids[start + slot] + marks[first + lane]
+                                cursor += 1
+                            cursors[first + lane], slots = cursor, 0
                         while slots and total < enough:
                             slot, slots = lowest_bit(slots), slots & (slots - 1)
                             inside = decide(packets, first, lane, start, slot) <= radius
