@@ -148,3 +148,11 @@ def test_numbers_and_flags_of_several_types_are_read_as_floats(kind):
         frame.loc[1, "b"] = pd.NA
         with pytest.raises(ValueError, match="row 1, column 'b'"):
             KMeans(1).fit(frame)
+
+
+def test_rows_of_numbers_and_polars_numbers_are_read_whole():
+    rows = [[1, 2.5], (3, np.nan)]
+    frame = pl.DataFrame({"a": [1, 3], "b": [2.5, None]})
+    for X in rows, frame, np.array(rows, object):
+        assert_array_equal(learn_table(X).values, rows)
+    assert learn_table([[1, True], [2, False]]).schema.nominal.tolist() == [False, True]

@@ -48,7 +48,8 @@ def use_every_kernel(on, sizes=(160, 20)):
     pairwise_distances(X[:m, :], metric="gower")
     for kernel in ("linear", "rbf"):
         SVC(kernel=kernel).fit(X[:m, :], np.arange(m) % 2)
-    linkage(X[:40, :], "average")
+    with mock.patch.object(_linkage, "_ROWS_FOR_ROUNDS", 0):
+        linkage(X[:40, :], "average")
     wide = on(rng.normal(size=(n, 12)), "f4")
     DBSCAN(3.0).fit(wide)
     linkage(wide[:70, :], "single")

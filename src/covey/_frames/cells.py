@@ -2,6 +2,8 @@
 
 import datetime
 import decimal
+import functools
+import operator
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from numbers import Real
@@ -24,6 +26,8 @@ from covey._backend.validation import check_matrix_shape, refuse_sparse
 
 MICROSECOND = np.timedelta64(1, "us")
 _MANY_COLUMNS, _SHORT = 8, 1 << 16
+_NUMBER_TYPES = {float, int, np.float64, np.int64}
+_POLARS_NUMBERS = "Float32", "Float64", "Int32", "Int64"
 
 
 class Cells(NamedTuple):
@@ -111,11 +115,24 @@ def check_same_columns(names: Sequence[str], known: Sequence[str]) -> None:
         )
 
 
+def unlisted(X: Any) -> Any:
+    """A list of rows that hold only numbers as an array; anything else as it is."""
+    nested = isinstance(X, list | tuple) and set(map(type, X)) <= {list, tuple}
+    if not nested or len(set(map(len, X))) != 1:
+        return X
+    cells = functools.reduce(operator.iadd, X, list[Any]())
+    if not set(map(type, cells)) <= _NUMBER_TYPES:
+        return X
+    return np.fromiter(cells, np.float64, len(cells)).reshape(len(X), len(X[0]))
+
+
 def is_plain(X: Any) -> bool:
     """Whether `X` is an array of numbers, or a frame that can be viewed as one."""
     if place_of(X) is not HOST:
         return True
     types = getattr(X, "dtypes", [None]) if is_frame(X) else [getattr(X, "dtype", None)]
+    if type(X).__module__.startswith("polars.dataframe"):
+        return all(str(dtype) in _POLARS_NUMBERS for dtype in set(types))
     kinds = "iuf" if is_frame(X) else "biufc"
     return all(isinstance(dtype, np.dtype) and dtype.kind in kinds for dtype in set(types))
 
@@ -204,6 +221,8 @@ def _from_array(array: HostArray, name: str) -> Cells:
     if array.dtype.kind == "c":
         raise ValueError(f"Complex data not supported: column {name!r} holds complex numbers.")
     cells = array.tolist()
+    if set(map(type, cells)) <= _NUMBER_TYPES:
+        return Cells("numbers", array.astype(np.float64))
     try:
         distinct = [cell for cell in dict.fromkeys(cells) if not is_missing(cell)]
     except TypeError as error:

@@ -27,6 +27,7 @@ from covey._frames.cells import (
     plain_blocks,
     recode,
     translate,
+    unlisted,
 )
 
 Kind: TypeAlias = Literal["numeric", "time", "ordinal", "nominal"]
@@ -129,7 +130,7 @@ class Schema:
     ) -> "Table":
         """`X` with its columns in this order. With `only`, a frame need have just those columns,
         and may have any others."""
-        X = loaded(X)
+        X = unlisted(loaded(X))
         labels = column_labels(X) if self.named else None
         names = self.names if labels is None else [str(label) for label in labels]
         schema = self
@@ -246,7 +247,7 @@ def learn_table(X: Any, categorical: Any = None) -> Table:
     `categorical` lists more columns, by name or position, whose values are categories. As a
     mapping, it gives each such column's levels in order, or None if they have no order.
     """
-    X = loaded(X)
+    X = unlisted(loaded(X))
     labels = column_labels(X)
     plain = categorical is None and is_plain(X) and len(set(labels or ())) == len(labels or ())
     if plain:

@@ -3,7 +3,8 @@
 It ends at a local optimum, which depends on the start. Centres are float64 throughout. Under the
 cosine metric they are means of unit rows, scaled to length 1 (Dhillon and Modha 2001).
 
-An iteration is one pass over the blocks. Once few rows move, it adds up only those.
+An iteration is one pass over the blocks. Once few rows of a large table move, it adds up only
+those. On a small one, a tier may take the ordinary iterations in one call.
 """
 
 import operator
@@ -24,11 +25,13 @@ from covey.kernels import (
     origins_near,
     refined,
     sums_and_moves,
+    tier_at,
 )
 
 # Sums are made afresh when over one row in this many moves, or a cluster shrinks by this factor:
 # what is left of it might then be no more than the rounding of what went.
 _FEW_MOVES, _SHRINKAGE = 8, 16
+_SMALL_WORK, _SMALL_CELLS = 2e6, 1 << 18
 
 
 class Iteration(NamedTuple):
@@ -64,8 +67,16 @@ def lloyd(
     xp, spherical = data.place.xp, data.metric.name == "cosine"
     history: list[Iteration] = []
     assigned = sums = origins = None  # `assigned` are the centres that the labels are for
-    afresh, floor = True, np.zeros(0)
-    for iteration in range(1, max_iter + 1):
+    afresh, floor, done = True, np.zeros(0), 0
+    small = len(data) * (centers.shape[0] + 2) * (data.columns + 4) <= _SMALL_WORK
+    small &= len(data) * data.columns <= _SMALL_CELLS
+    sprint = small and not keep_history and getattr(tier_at(data.place), "sprint", None)
+    if sprint and not (spherical or data.sparse) and (block := data.only_block()):
+        done, before, centers = sprint(
+            block.rows, block.weights, centers, max_iter - 1, least_shift
+        )
+        assigned = before if done else None
+    for iteration in range(done + 1, max_iter + 1):
         report("Moving the centres", iteration - 1, max_iter)
         origins = origins_for(data, centers, origins) if afresh else origins
         step = _Tally(*data.fold(_step, added, centers, assigned, origins, afresh, keep_history))
@@ -82,7 +93,7 @@ def lloyd(
             totals = np.array(to_host(sums[:, -1]))
         floor = totals / _SHRINKAGE if afresh else np.maximum(floor, totals / _SHRINKAGE)
         centers, shift = moved_centers(sums, origins, assigned, spherical)
-        afresh = _FEW_MOVES * step.moved > len(data)
+        afresh = small or _FEW_MOVES * step.moved > len(data)
         if not (totals > 0).all():
             centers = _refined(data, assigned, centers)
             if (repaired := _repaired(data, assigned, centers, sums[:, -1] <= 0)) is not None:

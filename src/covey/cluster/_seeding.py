@@ -54,7 +54,8 @@ class RowSampler:
         drawn = self._order[self._positions(self._weights.cumsum(), 4 * count + 16)]
         points = self.rows.as_points()[drawn]
         values = landmark_distances(points) if points.sparse else to_host(points.values)
-        drawn = drawn[np.sort(np.unique(values, axis=0, return_index=True)[1])]
+        firsts = {row.tobytes(): at for at, row in reversed(list(enumerate(values + 0.0)))}
+        drawn = drawn[sorted(firsts.values())]
         if len(drawn) < count:
             drawn = np.concatenate([drawn, self.rng.permutation(self._order)[:count]])
         return _filled_up(drawn, count)
@@ -102,9 +103,7 @@ def greedy_plus_plus(screened: Screened, sampler: RowSampler, k: int) -> HostArr
 
 def _filled_up(seeds: HostArray, k: int) -> HostArray:
     """`k` distinct row numbers, where the data had too few distinct rows to draw them."""
-    _, firsts = np.unique(seeds, return_index=True)
-    seeds = seeds[np.sort(firsts)]
-    return np.concatenate([seeds, np.setdiff1d(np.arange(k), seeds)])[:k]
+    return np.array(list(dict.fromkeys([*seeds.tolist(), *range(k)]))[:k])
 
 
 def parallel_plus_plus(assigner: Assigner, sampler: RowSampler, k: int) -> HostArray:

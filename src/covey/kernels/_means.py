@@ -5,11 +5,13 @@ from covey.kernels._prepare import distances_to
 from covey.kernels._rows import Rows
 from covey.kernels._tiers import tier_at, tier_for
 
+SPLITTER = 2.0**29 + 1
+
 
 def origins_near(points: Array) -> Array:
     """Rows are summed as offsets from a nearby origin, so that a large common offset costs no
     digits. Cut to 24 bits (Veltkamp's split), an origin also leaves sums of whole numbers exact."""
-    stretched = points * (2.0**29 + 1)
+    stretched = points * SPLITTER
     return stretched - (stretched - points)
 
 

@@ -1,7 +1,6 @@
 """Checking input against a metric, and the dtype that distances come back in."""
 
 import dataclasses
-import itertools
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,8 +11,8 @@ import numpy as np
 from covey._backend.arrays import HOST, Array, DType, blocks, is_sparse, place_of
 from covey._backend.memory import rows_within_budget
 from covey._backend.sparse import SparseMatrix
+from covey._backend.threads import parallel_map
 from covey._backend.validation import (
-    as_floats,
     as_matrix,
     finite_range,
     labels_for_messages,
@@ -75,18 +74,34 @@ def symmetric(rows: Rows) -> Rows:
     """
     if not rows.metric.precomputed:
         return rows
-    xp, matrix, worst = rows.xp, rows.values, (0.0, 0, 0)
-    for down, across in itertools.combinations_with_replacement(blocks(len(rows), 512), 2):
-        gaps = xp.abs(matrix[down, across] - matrix[across, down].T)
-        row, column = divmod(int(xp.argmax(gaps)), gaps.shape[1])
-        worst = max(worst, (float(gaps[row, column]), down.start + row, across.start + column))
-    gap, row, column = worst
-    if gap and gap > 1e-4 * float(xp.max(matrix)):
+    place, xp, matrix = rows.place, rows.xp, rows.values
+    # On the host, a block and its mirror image stay in the cache.
+    bands = list(blocks(len(rows), 160 if place is HOST else 1024))
+    workers = tier_at(place).workers(40 * len(rows) ** 2)
+
+    def worst_in(band: int) -> tuple[float, int, int]:
+        down, found = bands[band], []
+        for across in bands[band:]:
+            gaps = xp.abs(matrix[down, across] - matrix[across, down].T)
+            row, column = divmod(int(xp.argmax(gaps)), gaps.shape[1])
+            found.append((float(gaps[row, column]), down.start + row, across.start + column))
+        return max(found)
+
+    def mend(down: slice) -> None:
+        for across in bands:
+            mended[down, across] = xp.maximum(matrix[down, across], matrix[across, down].T)
+
+    gap, row, column = max(parallel_map(worst_in, range(len(bands)), workers))
+    if not gap:
+        return rows
+    if gap > 1e-4 * float(xp.max(matrix)):
         raise ValueError(
             f"The precomputed distances are not symmetric: X[{row}, {column}] differs from "
             f"X[{column}, {row}]. Pass (X + X.T) / 2 if that is what you mean."
         )
-    return Rows(as_floats(xp.maximum(matrix, matrix.T), "X"), rows.metric) if gap else rows
+    mended = place.empty(matrix.shape, matrix.dtype)
+    parallel_map(mend, bands, workers)
+    return Rows(mended, rows.metric)
 
 
 def prepare(values: Array, metric: Metric, name: str = "X", columns: Any = None) -> Rows:

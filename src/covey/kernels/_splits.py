@@ -29,6 +29,7 @@ from covey.kernels._tiers import tier_at
 Result = TypeVar("Result")
 
 _MOST_ROWS = 2**31 - 1
+_CACHED_CELLS = 1 << 16
 TIE = 1e-11  # scores this close, relative to their scale, differ only by rounding
 
 
@@ -103,10 +104,14 @@ class SortedColumns:
         across = rows_within_budget(place, 64 * n * (width + 3), max(1, cells // n))
 
         def sort(columns: HostArray) -> Block:
-            own = xp.stack([values[:, int(column)] for column in columns])
-            own[xp.isnan(own)] = xp.inf
-            ordered, order = sort_each_row(own)
-            return Block(columns, bool(nominal[columns[0]]), ordered, xp.astype(order, xp.int32))
+            shape = len(columns), n
+            ordered, order = place.empty(shape, values.dtype), place.empty(shape, xp.int32)
+            for some in blocks(len(columns), (_CACHED_CELLS if place is HOST else cells) // n):
+                own = xp.stack([values[:, int(column)] for column in columns[some]])
+                own[xp.isnan(own)] = xp.inf
+                ordered[some, :], rows = sort_each_row(own)
+                order[some, :] = xp.astype(rows, xp.int32)
+            return Block(columns, bool(nominal[columns[0]]), ordered, order)
 
         kinds = np.flatnonzero(~nominal), np.flatnonzero(nominal)
         tasks = [kind[block] for kind in kinds for block in blocks(len(kind), across)]

@@ -5,13 +5,15 @@ one of low rank needs few.
 """
 
 import contextlib
+import functools
 import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.linalg import qr
 from scipy.linalg.blas import dtrmm
-from scipy.linalg.lapack import dpstrf, dtrtri
+from scipy.linalg.lapack import dorgqr, dpstrf, dtrtri
 
 from covey._backend.arrays import HostArray, blocks
 from covey._backend.threads import parallel_map, thread_count
@@ -110,14 +112,19 @@ def _by_cholesky(matrix: HostArray, gram: HostArray) -> Factors:
 
 
 def _by_reflections(matrix: HostArray, resolved: Callable[[HostArray], bool]) -> Factors:
-    basis, triangle = np.linalg.qr(matrix.T)
+    (mirrors, scales), triangle = qr(matrix.T, mode="raw", check_finite=False)
+
+    @functools.cache
+    def basis() -> HostArray:
+        return dorgqr(mirrors, scales, lwork=64 * len(matrix), overwrite_a=True)[0]
+
     if resolved(_descending_diagonal(triangle)):
         singular, inverse = together(
             matrix.size * len(matrix),
             lambda: np.linalg.svd(triangle, compute_uv=False),
-            lambda: dtrmm(1.0, dtrtri(triangle)[0], basis, side=1, trans_a=1),
+            lambda: dtrmm(1.0, dtrtri(triangle)[0], basis(), side=1, trans_a=1),
         )
         if resolved(singular):
-            return Factors(singular, basis, inverse, None)
+            return Factors(singular, basis(), inverse, None)
     turn, singular, left = np.linalg.svd(triangle)
-    return Factors(singular, basis @ turn, None, left)
+    return Factors(singular, basis() @ turn, None, left)

@@ -17,6 +17,7 @@ from covey.kernels import Rows, optimise_pairs
 from covey.svm._similarity import Similarity
 
 _HOST_SET, _DEVICE_SET = 512, 1024
+FEW_ROWS = _HOST_SET  # so few are always one working set
 _SPARE_WORK = 100_000  # steps times rows
 _WHOLE = 1200  # rows whose matrix is small enough to keep
 _WHOLE_IF_LONG, _LONG_ROW = 2400, 100  # or so many, if their similarities are dear
@@ -32,10 +33,15 @@ class Machine(NamedTuple):
 
 class _Dual:
     def __init__(
-        self, rows: Rows, signs: HostArray, costs: HostArray, similarity: Similarity
+        self,
+        rows: Rows,
+        signs: HostArray,
+        costs: HostArray,
+        similarity: Similarity,
+        gram: HostArray | None,
     ) -> None:
-        self.rows, self.similarity = rows, similarity
-        self.bounds = np.sort([0 * costs, signs * costs], axis=0)
+        self.rows, self.similarity, self.gram = rows, similarity, gram
+        self.bounds = np.array([np.minimum(signs * costs, 0), np.maximum(signs * costs, 0)])
         self.duals, self.slopes = np.zeros(len(rows)), signs.copy()
         self.size = _HOST_SET if rows.place is HOST else _DEVICE_SET
         self.active, self.active_rows = np.arange(len(rows)), rows
@@ -44,9 +50,9 @@ class _Dual:
 
     def movable(self) -> tuple[HostArray, HostArray]:
         """The active rows' slopes where the dual can rise, and where it can fall."""
-        duals, slopes, (lows, highs) = (
-            v[..., self.active] for v in (self.duals, self.slopes, self.bounds)
-        )
+        duals, slopes, (lows, highs) = self.duals, self.slopes, self.bounds
+        if self.resting:
+            duals, slopes, lows, highs = (v[self.active] for v in (duals, slopes, lows, highs))
         return np.where(duals < highs, slopes, -np.inf), np.where(duals > lows, slopes, np.inf)
 
     def choose(self, rising: HostArray, falling: HostArray) -> None:
@@ -64,12 +70,11 @@ class _Dual:
         self.working = np.concatenate([np.setdiff1d(fresh, kept, assume_unique=True), kept])
 
     def optimise(self, tol: float, most: int) -> int:
-        own, working = self.rows[self.working], self.working
-        gram = np.ascontiguousarray(to_host(self.similarity.matrix(own, own)))
-        if not np.isfinite(gram).all():
-            raise ValueError("The kernel overflows: scale the columns, or lower gamma or degree.")
+        working, gram = self.working, self.gram
+        if gram is None:
+            gram = self.similarity.among(self.rows[working])
         before, duals = self.duals[working], self.duals[working]
-        bounds, slopes = np.ascontiguousarray(self.bounds[:, working]), self.slopes[working]
+        bounds, slopes = self.bounds.take(working, axis=1), self.slopes[working]
         steps = optimise_pairs(gram, bounds, duals, slopes, tol, most)
         if len(working) == len(self.rows):  # a small problem is finished off at next to no cost
             spare = min(most - steps, _SPARE_WORK // len(working))
@@ -113,10 +118,17 @@ def _least(keys: HostArray, count: int) -> HostArray:
 
 
 def solve(
-    rows: Rows, signs: HostArray, costs: HostArray, similarity: Similarity, tol: float, most: int
+    rows: Rows,
+    signs: HostArray,
+    costs: HostArray,
+    similarity: Similarity,
+    tol: float,
+    most: int,
+    gram: HostArray | None = None,
 ) -> Machine:
-    """Stops when no pair violates the optimality conditions by `tol`, or after `most` steps."""
-    dual, steps, rounds, checked = _Dual(rows, signs, costs, similarity), 0, 0, False
+    """Stops when no pair violates the optimality conditions by `tol`, or after `most` steps. For up
+    to `FEW_ROWS`, the caller may know the `gram` matrix."""
+    dual, steps, rounds, checked = _Dual(rows, signs, costs, similarity, gram), 0, 0, False
     while True:
         rising, falling = dual.movable()
         gap = rising.max() - falling.min()
@@ -137,6 +149,7 @@ def solve(
         taken = dual.optimise(tol if whole else max(tol, gap / 10), limit)
         steps, rounds = steps + max(taken, 1), rounds + 1
     free = (rising > -np.inf) & (falling < np.inf)
-    intercept = dual.slopes[free].mean() if free.any() else (rising.max() + falling.min()) / 2
-    objective = np.sum(dual.duals * (signs + dual.slopes)) / 2
+    inner = dual.slopes[free]
+    intercept = inner.sum() / len(inner) if len(inner) else (rising.max() + falling.min()) / 2
+    objective = (dual.duals * (signs + dual.slopes)).sum() / 2
     return Machine(dual.duals, float(intercept), float(objective), steps, bool(gap < tol))

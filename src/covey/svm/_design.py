@@ -10,6 +10,7 @@ from covey._backend.sparse import SparseMatrix, filled_share
 from covey.kernels import fold_blocks, linear_map
 
 _MOST_FILLED, _LEAST_CELLS = 0.08, 50_000  # for products without the zeros to be the quicker
+_FEW_CELLS = 1 << 17
 
 
 class Design:
@@ -72,7 +73,32 @@ class _SparseDesign(Design):
         return np.append(self._columns @ amounts, self.constant * amounts.sum())
 
 
+class _SmallDesign(Design):
+    """On the host, and copied whole, since cutting it into blocks would take longer than the
+    products. The caller holds BLAS to one thread."""
+
+    def __init__(self, values: HostArray, constant: float) -> None:
+        super().__init__(values, constant)
+        self._table = np.column_stack([values, np.full(len(values), constant, np.float64)])
+
+    def times(self, weights: HostArray) -> HostArray:
+        return self._table @ weights
+
+    def combined(self, amounts: HostArray) -> HostArray:
+        return amounts @ self._table
+
+    def scaled(self, rows: HostArray, amounts: HostArray, block: slice) -> HostArray:
+        return self._table.take(rows[block], axis=0) * np.sqrt(amounts[block])[:, None]
+
+    def gram(self, rows: HostArray, amounts: HostArray, axes: HostArray | None = None) -> HostArray:
+        part = self.scaled(rows, amounts, slice(None))
+        part = part if axes is None else part @ axes
+        return part.T @ part
+
+
 def design_for(values: Array, constant: float) -> Design:
-    large = place_of(values) is HOST and values.size >= _LEAST_CELLS
-    sparse = large and filled_share(values) <= _MOST_FILLED
-    return (_SparseDesign if sparse else Design)(values, constant)
+    if place_of(values) is not HOST:
+        return Design(values, constant)
+    if values.size >= _LEAST_CELLS and filled_share(values) <= _MOST_FILLED:
+        return _SparseDesign(values, constant)
+    return (_SmallDesign if values.size <= _FEW_CELLS else Design)(values, constant)

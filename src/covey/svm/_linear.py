@@ -10,6 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 from covey._backend.arrays import Array, HostArray, place_of, to_host
 from covey._backend.parameters import as_count, as_positive, check_choice
 from covey._backend.progress import STARTS, report
+from covey._backend.threads import serial_blas
 from covey._blocks import rowwise
 from covey._estimator import DistanceEstimator, check_target_count
 from covey._supervised import Classifier, class_row_weights
@@ -88,7 +89,7 @@ class LinearSVC(Classifier, DistanceEstimator):
         )
         limits = as_positive(self.tol, "tol"), as_count(self.max_iter, "max_iter")
         classes, codes = self._encode_target(y)
-        with self._training_rows(X) as rows:
+        with self._training_rows(X) as rows, serial_blas():
             check_target_count(codes.shape, len(rows))
             place, count, fits = rows.place, classes.shape[0], list[Fit]()
             costs = place.put(row_costs(self, classes, codes, sample_weight))

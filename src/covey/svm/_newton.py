@@ -9,10 +9,11 @@ variables, so the duality gap bounds the objective's error.
 
 import functools
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import cho_factor, cho_solve, qr
+from scipy.linalg import qr
+from scipy.linalg.lapack import dposv
 
 from covey._backend.arrays import HOST, Array, HostArray, namespace, to_host
 from covey._backend.memory import budget
@@ -34,17 +35,19 @@ class Fit(NamedTuple):
     converged: bool
 
 
-def _factor_plus_identity(gram: HostArray) -> tuple[Any, bool]:
-    """Cholesky's factor, and whether rounding has left all of its pivots some digits."""
+def _solved(gram: HostArray, right: HostArray) -> tuple[HostArray, bool]:
+    """The x with ``(I + gram) x = right``, and whether rounding has left all pivots some digits.
+    The identity is added in place."""
+    diagonal = np.einsum("ii->i", gram)
     # Rounding would swallow the identity beside huge columns, and leave the matrix singular.
-    ridge = max(1e-13, 1e-15 * len(gram)) * gram.diagonal()
-    gram[np.diag_indices_from(gram)] += 1 + ridge
-    factor = cho_factor(gram.T, check_finite=False)
-    return factor, bool((factor[0].diagonal() ** 2 > 100 * ridge).all())
-
-
-def _solve_plus_identity(gram: HostArray, right: HostArray) -> HostArray:
-    return cho_solve(_factor_plus_identity(gram)[0], right)
+    ridge = max(1e-13, 1e-15 * len(gram)) * diagonal
+    diagonal += 1 + ridge
+    if not len(gram):
+        return right, True
+    factor, solution, failed = dposv(gram.T, right)
+    if failed:
+        raise ValueError("The columns' squares overflow: scale the columns, or lower C.")
+    return solution, bool((factor.diagonal() ** 2 > 100 * ridge).all())
 
 
 class _Steps:
@@ -80,28 +83,28 @@ class _Steps:
         """Where columns share something huge, such as an offset, they are turned so that it falls
         into columns of its own. Cholesky's method does not let those swamp the rest."""
         if self._axes is None:
-            factor, sound = _factor_plus_identity(gram := self.design.gram(rows, amounts))
+            step, sound = _solved(gram := self.design.gram(rows, amounts), descent)
             if sound:
-                return cho_solve(factor, descent)
+                return step
             self._axes = np.linalg.eigh(gram)[1][:, ::-1].copy()
         gram = self.design.gram(rows, amounts, self._axes)
-        return self._axes @ _solve_plus_identity(gram, descent @ self._axes)
+        return self._axes @ _solved(gram, descent @ self._axes)[0]
 
     def _by_rows(self, rows: Array, amounts: Array, descent: HostArray) -> HostArray | None:
         """Woodbury's identity gives a smaller system, with a line for each row."""
         part = to_host(self.design.scaled(rows, amounts, slice(None)))
         if np.vecdot(part, part).max(initial=0) > _MOST_FOR_WOODBURY:
             return None
-        return descent - _solve_plus_identity(part @ part.T, part @ descent) @ part
+        return descent - _solved(part @ part.T, part @ descent)[0] @ part
 
     def _by_all_rows(self, rows: Array, amounts: Array, descent: HostArray) -> HostArray:
         (table, products), rows, roots = self._all_rows, to_host(rows), np.sqrt(to_host(amounts))
         if (products[rows, rows] * roots**2).max(initial=0) > _MOST_FOR_WOODBURY:
             basis, coordinates = self._graded
             part = coordinates[rows] * roots[:, None]
-            return basis @ _solve_plus_identity(part.T @ part, descent @ basis)
+            return basis @ _solved(part.T @ part, descent @ basis)[0]
         gram, shares = products[rows][:, rows] * np.outer(roots, roots), np.zeros(len(table))
-        shares[rows] = roots * _solve_plus_identity(gram, roots * (table @ descent)[rows])
+        shares[rows] = roots * _solved(gram, roots * (table @ descent)[rows])[0]
         return descent - shares @ table
 
     @functools.cached_property
@@ -173,13 +176,17 @@ def solve(design: Design, signs: Array, costs: Array, squared: bool, tol: float,
             penalty = float(costs @ (losses * losses if squared else losses))
             objective, descent = weights @ weights / 2 + penalty, pull - weights
             best = (objective, weights) if objective < best[0] else best
-            curvature = xp.where((pressures > 0) & (pressures < caps), stiffness, 0.0)
-            step = steps.solve(curvature, descent)
             # The duality gap is |descent|^2 / 2, plus for the hinge how far the forces are from
             # its corner. Rounding can hold the first up on huge columns; Newton's own estimate of
             # what is left to gain then takes its place.
-            inner = min(descent @ descent / 2, 1e4 * abs(descent @ step))
-            outer = 0.0 if squared else penalty - float(forces @ slack)
+            inner, outer = (
+                descent @ descent / 2,
+                0.0 if squared else penalty - float(forces @ slack),
+            )
+            if inner > outer and inner + outer > tol * objective:
+                curvature = xp.where((pressures > 0) & (pressures < caps), stiffness, 0.0)
+                step = steps.solve(curvature, descent)
+                inner = min(inner, 1e4 * abs(descent @ step))
             if inner + outer <= tol * objective:
                 return Fit(weights, float(objective), done, True)
             if inner <= outer:

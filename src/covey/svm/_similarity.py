@@ -2,7 +2,9 @@
 
 from typing import NamedTuple
 
-from covey._backend.arrays import HOST, Array, blocks
+import numpy as np
+
+from covey._backend.arrays import HOST, Array, HostArray, blocks, to_host
 from covey._backend.memory import rows_within_budget
 from covey._backend.threads import parallel_map
 from covey.kernels import Metric, Rows, distance_matrix, tier_at
@@ -32,6 +34,12 @@ class Similarity(NamedTuple):
         for _ in range(self.degree - 1):
             power = power * cells
         return power
+
+    def among(self, rows: Rows) -> HostArray:
+        gram = np.ascontiguousarray(to_host(self.matrix(rows, rows)))
+        if not np.isfinite(gram).all():
+            raise ValueError("The kernel overflows: scale the columns, or lower gamma or degree.")
+        return gram
 
     def sums(self, queries: Rows, points: Rows, coefficients: Array) -> Array:
         """``matrix(queries, points) @ coefficients.T``, a tile at a time."""

@@ -3,22 +3,50 @@
 import itertools
 from collections.abc import Iterator
 from numbers import Real
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from covey._backend.arrays import HOST, Array, HostArray, blocks, place_of, to_host
 from covey._backend.labels import members_by_label
-from covey._backend.memory import rows_within_budget
+from covey._backend.memory import budget, rows_within_budget
 from covey._backend.parameters import as_amount, as_count, as_positive, check_choice
 from covey._backend.threads import parallel_map, thread_count
 from covey._blocks import rowwise
 from covey._estimator import DistanceEstimator, check_target_count, row_weights
 from covey._supervised import Classifier
 from covey.kernels import Rows, mean_and_scatter
-from covey.svm._decomposition import Machine, solve
+from covey.svm._decomposition import FEW_ROWS, Machine, solve
 from covey.svm._linear import row_costs, warn_unless
 from covey.svm._similarity import Similarity
+
+_SHARED_BYTES = 1 << 25
+
+
+class _SharedGram(NamedTuple):
+    """The similarities among all rows, class by class, from which small pairs take their own."""
+
+    matrix: HostArray
+    classes: list[slice]
+
+    @classmethod
+    def of(cls, points: Rows, members: list[HostArray], similarity: Similarity) -> Self | None:
+        sizes = [len(own) for own in members]
+        fits = 8 * sum(sizes) ** 2 <= min(_SHARED_BYTES, budget(HOST) // 2)
+        if len(sizes) <= 2 or 2 * max(sizes) > FEW_ROWS or not fits:
+            return None
+        return cls(similarity.among(points[np.concatenate(members)]), _runs(sizes))
+
+    def of_pair(self, first: int, second: int) -> HostArray:
+        both = self.classes[first], self.classes[second]
+        return np.concatenate(
+            [np.concatenate([self.matrix[a, b] for b in both], axis=1) for a in both]
+        )
+
+
+def _runs(sizes: Any) -> list[slice]:
+    ends = np.cumsum(sizes).tolist()
+    return list(map(slice, [0, *ends], ends))
 
 
 class SVC(Classifier, DistanceEstimator):
@@ -119,6 +147,7 @@ class SVC(Classifier, DistanceEstimator):
             points = similarity.rows(rows.values)
             members = [m[costs[m] > 0] for m in members_by_label(codes)]
             pairs = list(itertools.combinations(range(len(members)), 2))
+            shared = _SharedGram.of(points, members, similarity)
 
             def separate(pair: tuple[int, int]) -> Machine:
                 first, second = (members[code] for code in pair)
@@ -126,9 +155,11 @@ class SVC(Classifier, DistanceEstimator):
                 signs = np.repeat([1.0, -1.0], [len(first), len(second)])
                 if not (len(first) and len(second)):  # a class with no weight never wins
                     return Machine(0 * signs, float(np.sign(signs.sum())), 0.0, 0, True)
-                return solve(points[both], signs, costs[both], similarity, tol, most)
+                own = shared.of_pair(*pair) if shared else None
+                return solve(points[both], signs, costs[both], similarity, tol, most, own)
 
             side_by_side = rows.place is HOST and len(pairs) >= 2 * thread_count()
+            side_by_side &= len(rows) >= 64 * len(members)  # smaller problems are mostly Python
             machines = parallel_map(separate, pairs, thread_count() if side_by_side else 1)
             warn_unless(all(machine.converged for machine in machines))
             duals = np.zeros((len(members) - 1, len(rows)))
@@ -149,8 +180,7 @@ class SVC(Classifier, DistanceEstimator):
         return self
 
     def _by_class(self) -> list[slice]:
-        ends = np.cumsum(self.n_support_).tolist()
-        return list(map(slice, [0, *ends], ends))
+        return _runs(self.n_support_)
 
     @property
     def coef_(self) -> Array:

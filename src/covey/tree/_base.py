@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from covey._backend.arrays import Array, HostArray, Place, place_of, to_host
+from covey._backend.arrays import HOST, Array, HostArray, Place, place_of, to_host
 from covey._backend.operations import lookup, sparse_rows
 from covey._backend.parameters import as_count
 from covey._blocks import rowwise
@@ -48,7 +48,9 @@ class TreeModel(TableEstimator):
 
     def decision_path(self, X: Any) -> Any:
         """A sparse matrix with a 1 for each node (across) that each row (down) passes through."""
-        nodes, tree = to_host(self.apply(X)), self.tree_
+        leaves, tree = to_host(self.apply(X)), self.tree_
+        reached = np.bincount(leaves) > 0
+        nodes, lines = np.flatnonzero(reached), reached.cumsum()[leaves] - 1
         depths = np.zeros(tree.node_count, np.int64)
         for depth, level in enumerate(tree.levels(), 1):
             depths[level] = depth
@@ -58,7 +60,10 @@ class TreeModel(TableEstimator):
         while len(nodes):
             path[ends] = nodes
             ends, nodes = ends[nodes > 0] - 1, tree.parent[nodes[nodes > 0]]
-        return sparse_rows(place_of(X), np.ones(len(path)), path, lengths, tree.node_count)
+        paths = sparse_rows(HOST, np.ones(len(path)), path, lengths, tree.node_count)[lines]
+        if not place_of(X).is_cuda:
+            return paths
+        return sparse_rows(place_of(X), paths.data, paths.indices, lengths[lines], tree.node_count)
 
     def explain(self, X: Any) -> list[Rule]:
         """For each row, the rule of the leaf that it ends in."""

@@ -22,6 +22,7 @@ from covey.kernels._cpu.shortlist import shortlist, shortlist_bytes
 from covey.kernels._cpu.spanning import frontier
 from covey.kernels._cpu.sparse import sparse_dots, sparse_paired, sparse_products
 from covey.kernels._cpu.splits import best_thresholds, regroup, run_sums
+from covey.kernels._cpu.sprint import sprint
 from covey.kernels._cpu.store import paired, store, store_encoded, store_roughly, workers
 from covey.kernels._cpu.sums import group_sums, means, shared_sums, sums_of_moves, swap_sums
 from covey.kernels._cpu.tree import boxes, spatial_order
@@ -69,6 +70,7 @@ __all__ = [
     "sparse_paired",
     "sparse_products",
     "spatial_order",
+    "sprint",
     "store",
     "store_encoded",
     "store_roughly",

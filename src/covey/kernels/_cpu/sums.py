@@ -146,14 +146,14 @@ def _group_sums(
             if earlier.size and earlier[row] == labels[row]:
                 continue
             weight, moved = weights[row] if weights.size else 1.0, moved + 1
-            _add_row(sums[labels[row]], values[row], origins[labels[row]], weight)
+            add_row(sums[labels[row]], values[row], origins[labels[row]], weight)
             if earlier.size:
-                _add_row(sums[earlier[row]], values[row], origins[earlier[row]], -weight)
+                add_row(sums[earlier[row]], values[row], origins[earlier[row]], -weight)
     return moved
 
 
 @inline
-def _add_row(total: HostArray, row: HostArray, origin: HostArray, weight: float) -> None:
+def add_row(total: HostArray, row: HostArray, origin: HostArray, weight: float) -> None:
     for column in range(row.size):
         total[column] += weight * (row[column] - origin[column])
     total[row.size] += weight
@@ -164,7 +164,7 @@ def means(sums: HostArray, origins: HostArray, previous: HostArray) -> tuple[Hos
 
     def some(groups: slice) -> float:
         squares = np.zeros(columns)
-        _means(sums[groups], origins[groups], previous[groups], found[groups], squares)
+        find_means(sums[groups], origins[groups], previous[groups], found[groups], squares)
         return float(np.add.reduce(squares))
 
     if found.size <= _MEANS_PER_PART:
@@ -174,7 +174,7 @@ def means(sums: HostArray, origins: HostArray, previous: HostArray) -> tuple[Hos
 
 
 @kernel
-def _means(
+def find_means(
     sums: HostArray, origins: HostArray, previous: HostArray, found: HostArray, squares: HostArray
 ) -> None:
     for group in range(found.shape[0]):
