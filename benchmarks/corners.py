@@ -73,21 +73,27 @@ def _label(name, method, kind, n, d, options):
     return f"{name.split('.')[1]}({shown}){method}, {kind} {n:,} x {d:,}"
 
 
-def _target(name, X):
+def _target(name, X, classes=2):
     X = np.asarray(X[:, :3].toarray() if hasattr(X, "toarray") else X)
     X = X.astype(float) if X.dtype == object else X
     amount = (
         X[:, 0] * X[:, -1] + X[:, len(X[0]) // 2] + np.random.default_rng(1).normal(size=len(X))
     )
-    return amount if "Regress" in name else (amount > np.median(amount)) * 1
+    return (
+        amount
+        if "Regress" in name
+        else np.quantile(amount, np.arange(1, classes) / classes).searchsorted(amount)
+    )
 
 
-def fit(name, n, d, kind="blobs", **options):
+def fit(name, n, d, kind="blobs", classes=2, **options):
     def prepare(library):
         X = DATA[kind](n, d)
-        return partial(find(library, name)(**options).fit, X, _target(name, X))
+        return partial(find(library, name)(**options).fit, X, _target(name, X, classes))
 
-    CASES[_label(name, ".fit", kind, n, d, options)] = prepare
+    CASES[_label(name, ".fit" + f" of {classes} classes" * (classes > 2), kind, n, d, options)] = (
+        prepare
+    )
 
 
 def apply(name, method, trained, n, d, kind="blobs", **options):
@@ -249,6 +255,29 @@ for kind in ("copies", "far apart", "mostly zeros"):
     fit("tree.DecisionTreeClassifier", 20_000, 50, kind)
     for name in ("linear.LinearRegression", "svm.LinearSVC"):
         fit(name, 600, 1400, kind)
+
+for n, d, k in [(1200, 22, 15), (3800, 2, 15), (1300, 156, 4)]:
+    fit("cluster.KMeans", n, d, "noise", n_clusters=k, **SEEDED)
+fit("cluster.KMeans", 300, 10, "noise", n_init=10, **SEEDED)
+fit("cluster.MiniBatchKMeans", 8400, 60_000, "sparse", n_clusters=3, **SEEDED)
+fit("cluster.MiniBatchKMeans", 12_000, 150, "mixed frame", n_clusters=4, **SEEDED)
+for name in ("linear.LinearRegression", "tree.DecisionTreeRegressor"):
+    fit(name, 5000, 12, "mixed frame")
+    apply(name, "predict", 500, 400, 250, "mixed frame")
+for n, d in [(413, 409), (400, 500)]:
+    fit("linear.LinearRegression", n, d, "noise")
+for name in ("svm.SVC", "svm.LinearSVC", "tree.DecisionTreeClassifier"):
+    for n in (200, 3000):
+        fit(name, n, 10, "noise", classes=10)
+fit("outliers.LocalOutlierFactor", 2300, 1)
+apply(SEARCH, "kneighbors", 20_000, 40, 300, "far apart")
+for trained, n, d, radius in [
+    (1_000_000, 2000, 2, 0.05),
+    (50_000, 130, 2, 1.0),
+    (20_000, 1000, 40, 8.0),
+]:
+    apply(SEARCH, "radius_neighbors", trained, n, d, "noise", radius=radius)
+call("kernels.pairwise_distances", 1000, 1000, lambda X: (X,), "copies", metric="cosine")
 
 for metric in ("cosine", "euclidean"):
     for queries in (1, 2000):

@@ -126,18 +126,22 @@ def test_layouts(rng, layout):
     assert_array_equal(X, kept)
 
 
-def test_a_wide_frame_is_encoded_as_its_columns_are_alone(rng):
+@pytest.mark.parametrize("with_text", [False, True])
+def test_a_wide_frame_is_encoded_as_its_columns_are_alone(rng, with_text):
     numbers = {kind: rng.integers(9, size=6).astype(kind) for kind in ("u1", "i8", "f4", "f8")}
     flags = {"never": False, "always": True, "both": np.arange(6) < 2, "declared": np.arange(6) % 3}
     frame = pd.DataFrame(numbers | flags | {"text": list("aabbcc"), "gap": [np.nan, *range(5)]})
     later = frame.assign(never=True, always=np.arange(6) < 3).iloc[:, ::-1]
-    table = learn_table(frame, ["declared"])
+    if not with_text:
+        frame, later = frame.drop(columns="text"), later.drop(columns="text")
+    table = learn_table(frame, ["declared"] if with_text else None)
     again = table.schema.encode(later, "the test")
     for index, name in enumerate(frame):
-        alone = learn_table(frame[[name]], [name] * (name == "declared"))
+        own, own_later = (pa.table({name: source[name].to_numpy()}) for source in (frame, later))
+        alone = learn_table(own, [name] * (name == "declared" and with_text))
         assert table.schema[name] == alone.schema[name]
         assert_array_equal(table.values[:, [index]], alone.values)
-        assert_array_equal(again.cells(name), alone.schema.encode(later[[name]], "").cells(name))
+        assert_array_equal(again.cells(name), alone.schema.encode(own_later, "").cells(name))
 
 
 @pytest.mark.parametrize("kind", [bool, "boolean", "Int64", "float[pyarrow]"])

@@ -16,6 +16,7 @@ import covey
 from covey.cluster import KMeans, KMedoids, _linkage, _reciprocal, linkage
 from covey.kernels import (
     Metric,
+    Screened,
     _cpu,
     _encoding,
     _knn,
@@ -28,6 +29,7 @@ from covey.kernels import (
     knn,
     linear_map,
     pairwise_distances,
+    within_radius,
 )
 from covey.kernels._cpu import merging, spanning
 from covey.kernels._cpu.margins import Margins
@@ -369,3 +371,15 @@ def test_iterations_in_one_call_change_no_bit(seed, kind, dtype, weighted, most)
         )
     assert_array_equal(quick.cluster_centers_, slow.cluster_centers_)
     assert (quick.n_iter_, quick.inertia_) == (slow.n_iter_, slow.inertia_)
+
+
+def test_lists_within_a_radius_from_a_tree_with_screened_leaves(rng):
+    X = blobs(rng, 3000, 9).astype("f4")
+    rows = bind(X, Metric("euclidean", 9))
+    points = Screened(rows)
+    points.plant_tree(points.screens(np.inf)[0])
+    D = oracle.distances(X[:700], X)
+    radius = float(np.quantile(D, 0.2, method="lower"))
+    found = within_radius(rows[:700], points, radius, np.float64)
+    assert_array_equal(found.indices, np.nonzero(radius >= D)[1])
+    assert_array_equal(found.counts, (radius >= D).sum(axis=1))

@@ -25,7 +25,7 @@ from covey._backend.sources import ParquetRows
 from covey._backend.validation import check_matrix_shape, refuse_sparse
 
 MICROSECOND = np.timedelta64(1, "us")
-_MANY_COLUMNS, _SHORT = 8, 1 << 16
+_MANY_COLUMNS, _SHORT = 3, 1 << 16
 _NUMBER_TYPES = {float, int, np.float64, np.int64}
 _POLARS_NUMBERS = "Float32", "Float64", "Int32", "Int64"
 
@@ -138,16 +138,26 @@ def is_plain(X: Any) -> bool:
 
 
 def plain_blocks(X: Any, wanted: Iterable[int]) -> Iterator[tuple[HostArray, HostArray]]:
-    """Those of a wide pandas frame's `wanted` columns that hold NumPy's numbers or flags: positions
+    """Some of a pandas frame's `wanted` columns that hold NumPy's numbers or flags: positions
     and cells, many at a time. Fetching a column by itself costs as much as 50,000 cells."""
-    if not hasattr(type(X), "iloc") or X.shape[1] < _MANY_COLUMNS or X.shape[0] > _SHORT:
+    if not hasattr(type(X), "iloc") or X.shape[0] > _SHORT:
         return
-    types, by_type = list(X.dtypes), defaultdict(list)
+    types, by_type = X.dtypes.tolist(), defaultdict(list)
     for position in wanted:
         if isinstance(types[position], np.dtype) and types[position].kind in "biuf":
             by_type[types[position]].append(position)
+    if sum(map(len, by_type.values())) == X.shape[1] and X.size <= _SHORT:
+        whole = X.to_numpy(np.float64)
+        for kind, positions in by_type.items():
+            yield (
+                np.array(positions),
+                whole[:, positions].astype(bool if kind.kind == "b" else float),
+            )
+        return
     for positions in by_type.values():
-        for some in blocks(len(positions), 64 * _SHORT // X.shape[0]):
+        for some in blocks(
+            len(positions) * (len(positions) >= _MANY_COLUMNS), 64 * _SHORT // X.shape[0]
+        ):
             yield np.array(positions[some]), X.iloc[:, positions[some]].to_numpy()
 
 

@@ -83,7 +83,10 @@ class Screened:
         if self._tree is None and self.tier.PRUNES and 0 < axes <= FEW_AXES:
             fits = len(rows) * (32 * axes + 40) <= budget(rows.place)
             large = len(rows) >= _ROWS_FOR_A_TREE * 3**axes
-            repaid = self._queries * min(len(rows), 1 << 15) * 8 >= self.tier.SMALL_WORK * 32
+            pairs = self._queries * min(len(rows), 1 << 15)
+            # A few thousand rows take next to no time to sort on the host.
+            quick = rows.place is HOST and len(rows) <= 4096
+            repaid = pairs >= self.tier.SMALL_WORK * (0.5 if quick else 4)
             self._tree = Tree(rows) if fits and large and repaid else None
         return self._tree
 

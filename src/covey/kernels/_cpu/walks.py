@@ -34,11 +34,11 @@ _NO_KEYS = np.empty(0, np.uint32)
 _NO_LISTS = _NO_KEYS, _NO_LABELS, _NO_LABELS, _NO_LABELS
 
 
-def _blocks(tree: Tree, count: int, listed: int = 0) -> tuple[list[slice], int]:
-    """Blocks of queries short enough for Ctrl-C, and the threads to share them."""
+def _blocks(tree: Tree, count: int, least: int = 1) -> tuple[list[slice], int]:
+    """At `least` so many blocks of queries, short enough for Ctrl-C; and threads to share them."""
     cost = 2000 if 0 < tree.axes <= FEW_AXES else len(tree) * (tree.points.columns + 8) // 4
-    threads = workers(count * cost + 50 * listed)
-    size = min(8192, (1 << 32) // cost, -(-count // (4 * threads - 3)))
+    threads = workers(count * cost)
+    size = min(8192, (1 << 32) // cost, -(-count // max(4 * threads - 3, least)))
     return list(blocks(count, tree.leaf * -(-max(size, 1) // tree.leaf))), threads
 
 
@@ -145,7 +145,8 @@ def _begin_list(
 def walk_count(
     tree: Tree, queries: Packets, radius: float, enough: float, weights: HostArray | None
 ) -> HostArray:
-    return _totals(tree, queries, radius, enough, weights, _NO_LISTS) >= enough
+    rules = float(radius), float(enough), NO_EXTRA if weights is None else weights
+    return _totals(tree, queries, rules, _NO_LISTS, *_blocks(tree, len(queries.rows))) >= enough
 
 
 def walk_within(
@@ -156,35 +157,30 @@ def walk_within(
     counts, id_bits = np.zeros(len(order), np.int64), (len(tree) - 1).bit_length()
     # With its query's number in the spare bits, an id sorts within its own list.
     together = 1 << min(32 - id_bits, 5)
-    marks = (order % together) << id_bits
+    marks, rules = (order % together) << id_bits, (float(radius), np.inf, NO_EXTRA)
+    # What a screen passes depends on a query's block, so both walks must have the same ones.
+    parts, threads = _blocks(tree, len(order), 4)
     counts[order] = _totals(
-        tree, queries, radius, np.inf, None, (_NO_KEYS, tree.ids, counts, marks)
+        tree, queries, rules, (_NO_KEYS, tree.ids, counts, marks), parts, threads
     )
     starts = np.append(0, counts.cumsum())
     check(int(starts[-1]))
-    keys = np.empty(starts[-1], np.uint32)
-    _totals(tree, queries, radius, np.inf, None, (keys, tree.ids, starts[order], marks))
-    runs = np.split(keys, starts[together:-1:together])
-    parallel_map(np.ndarray.sort, runs, workers(50 * len(keys)))
+    keys, threads = np.empty(starts[-1], np.uint32), max(threads, workers(50 * starts[-1]))
+    _totals(tree, queries, rules, (keys, tree.ids, starts[order], marks), parts, threads)
+    parallel_map(np.ndarray.sort, np.split(keys, starts[together:-1:together]), threads)
     return counts, np.bitwise_and(keys, (1 << id_bits) - 1, dtype=np.int64)
 
 
 def _totals(
-    tree: Tree,
-    queries: Packets,
-    radius: float,
-    enough: float,
-    weights: HostArray | None,
-    lists: Any,
+    tree: Tree, queries: Packets, rules: Any, lists: Any, parts: list[slice], threads: int
 ) -> HostArray:
     walker, totals = Walker(tree, tree.id_ranges), np.zeros(len(queries.rows))
-    rules = float(radius), float(enough), NO_EXTRA if weights is None else weights
 
     def count(block: slice) -> None:
         own = *lists[:2], lists[2][block], lists[3][block]
         _count(walker.nodes, walker.packets(queries, block), rules, own, totals[block])
 
-    parallel_map(count, *_blocks(tree, len(totals), len(lists[0])))
+    parallel_map(count, parts, threads)
     return totals
 
 
