@@ -7,25 +7,17 @@ one's forces: an augmented Lagrangian method (Yan and Li 2020). The forces are f
 variables, so the duality gap bounds the objective's error.
 """
 
-import functools
 import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import qr
-from scipy.linalg.lapack import dposv
 
-from covey._backend.arrays import HOST, Array, HostArray, namespace, to_host
-from covey._backend.memory import budget
-from covey._backend.operations import lookup
+from covey._backend.arrays import Array, HostArray, namespace
 from covey._backend.threads import serial_blas
 from covey.svm._design import Design
+from covey.svm._steps import Steps
 
 _WHOLE_STEPS = 20
-_ALWAYS_DIRECT = 200  # columns, up to which the Hessian costs only a few passes
-# Its step is a difference of terms that are larger by a weighted row's squared length.
-_MOST_FOR_WOODBURY = 1e9
-_MOST_CURVATURE = 1e11
 
 
 class Fit(NamedTuple):
@@ -33,104 +25,6 @@ class Fit(NamedTuple):
     objective: float
     steps: int
     converged: bool
-
-
-def _solved(gram: HostArray, right: HostArray) -> tuple[HostArray, bool]:
-    """The x with ``(I + gram) x = right``, and whether rounding has left all pivots some digits.
-    The identity is added in place."""
-    diagonal = np.einsum("ii->i", gram)
-    # Rounding would swallow the identity beside huge columns, and leave the matrix singular.
-    ridge = max(1e-13, 1e-15 * len(gram)) * diagonal
-    diagonal += 1 + ridge
-    if not len(gram):
-        return right, True
-    factor, solution, failed = dposv(gram.T, right)
-    if failed:
-        raise ValueError("The columns' squares overflow: scale the columns, or lower C.")
-    return solution, bool((factor.diagonal() ** 2 > 100 * ridge).all())
-
-
-class _Steps:
-    """Solves ``(I + X' diag(curvature) X) step = descent``: by conjugate gradients for as long as
-    they are quicker, and after that directly."""
-
-    def __init__(self, design: Design) -> None:
-        self.design, (rows, columns) = design, design.values.shape
-        self.fits = 32 * min(rows, columns) * columns < budget(HOST)
-        self.wide = rows < columns and self.fits
-        self.direct = self.wide or (columns <= _ALWAYS_DIRECT and not design.sparse)
-        patience = max(min(rows, columns) // (4 if design.sparse else 64), 15)
-        self.patience = patience if self.fits else 500
-        self._axes: HostArray | None = None
-
-    def solve(self, curvature: Array, descent: HostArray) -> HostArray:
-        if not self.direct:
-            step, settled = self._iterate(curvature, descent)
-            # Along something huge, a step that settles the gradient can miss all else.
-            settled = settled and descent @ descent <= _MOST_CURVATURE * (descent @ step)
-            if settled or not self.fits:
-                return step
-            self.direct = True
-        (rows,) = namespace(curvature).nonzero(curvature)
-        count, amounts = rows.shape[0], lookup(curvature, rows)
-        if count < len(descent) and (len(descent) > _ALWAYS_DIRECT or not count):
-            found = (self._by_all_rows if self.wide else self._by_rows)(rows, amounts, descent)
-            if found is not None:
-                return found
-        return self._by_columns(rows, amounts, descent)
-
-    def _by_columns(self, rows: Array, amounts: Array, descent: HostArray) -> HostArray:
-        """Where columns share something huge, such as an offset, they are turned so that it falls
-        into columns of its own. Cholesky's method does not let those swamp the rest."""
-        if self._axes is None:
-            step, sound = _solved(gram := self.design.gram(rows, amounts), descent)
-            if sound:
-                return step
-            self._axes = np.linalg.eigh(gram)[1][:, ::-1].copy()
-        gram = self.design.gram(rows, amounts, self._axes)
-        return self._axes @ _solved(gram, descent @ self._axes)[0]
-
-    def _by_rows(self, rows: Array, amounts: Array, descent: HostArray) -> HostArray | None:
-        """Woodbury's identity gives a smaller system, with a line for each row."""
-        part = to_host(self.design.scaled(rows, amounts, slice(None)))
-        if np.vecdot(part, part).max(initial=0) > _MOST_FOR_WOODBURY:
-            return None
-        return descent - _solved(part @ part.T, part @ descent)[0] @ part
-
-    def _by_all_rows(self, rows: Array, amounts: Array, descent: HostArray) -> HostArray:
-        (table, products), rows, roots = self._all_rows, to_host(rows), np.sqrt(to_host(amounts))
-        if (products[rows, rows] * roots**2).max(initial=0) > _MOST_FOR_WOODBURY:
-            basis, coordinates = self._graded
-            part = coordinates[rows] * roots[:, None]
-            return basis @ _solved(part.T @ part, descent @ basis)[0]
-        gram, shares = products[rows][:, rows] * np.outer(roots, roots), np.zeros(len(table))
-        shares[rows] = roots * _solved(gram, roots * (table @ descent)[rows])[0]
-        return descent - shares @ table
-
-    @functools.cached_property
-    def _graded(self) -> tuple[HostArray, HostArray]:
-        """An orthonormal basis for the rows that does likewise, and their coordinates."""
-        basis, triangle, order = qr(self._all_rows[0].T, mode="economic", pivoting=True)
-        return basis, triangle.T[np.argsort(order)]
-
-    @functools.cached_property
-    def _all_rows(self) -> tuple[HostArray, HostArray]:
-        """And their products with each other, which serve for every step."""
-        values, constant = self.design.values, self.design.constant
-        table = np.empty((values.shape[0], values.shape[1] + 1))
-        table[:, :-1], table[:, -1] = to_host(values), constant
-        return table, table @ table.T
-
-    def _iterate(self, curvature: Array, descent: HostArray) -> tuple[HostArray, bool]:
-        step, rest, heading = np.zeros_like(descent), descent, descent
-        for _ in range(self.patience):
-            if (size := rest @ rest) <= 1e-2 * (descent @ descent):
-                return step, True
-            image = heading + self.design.combined(curvature * self.design.times(heading))
-            length = size / (heading @ image)
-            step, rest = step + length * heading, rest - length * image
-            heading = rest + heading * (rest @ rest / size)
-        return step, False
 
 
 def _step_length(
@@ -164,7 +58,7 @@ def _step_length(
 
 def solve(design: Design, signs: Array, costs: Array, squared: bool, tol: float, most: int) -> Fit:
     """Minimise ``|w|^2 / 2 + sum(costs * loss(signs * (x . w)))`` to within a share `tol`."""
-    xp, weights, steps = namespace(costs), np.zeros(design.values.shape[1] + 1), _Steps(design)
+    xp, weights, steps = namespace(costs), np.zeros(design.values.shape[1] + 1), Steps(design)
     slack, shift = xp.ones_like(costs), xp.zeros_like(costs)
     stiffness, caps = (2 * costs, xp.full_like(costs, xp.inf)) if squared else (costs, costs)
     best = np.inf, weights  # where rounding stops the descent, later steps can be worse
