@@ -159,4 +159,6 @@ def test_rows_of_numbers_and_polars_numbers_are_read_whole():
     frame = pl.DataFrame({"a": [1, 3], "b": [2.5, None]})
     for X in rows, frame, np.array(rows, object):
         assert_array_equal(learn_table(X).values, rows)
+    mixed = pl.DataFrame({"a": [0.5], "b": [2**24 + 1]}, {"a": pl.Float32, "b": pl.Int32})
+    assert learn_table(mixed).values.tolist() == [[0.5, 2**24 + 1]]
     assert learn_table([[1, True], [2, False]]).schema.nominal.tolist() == [False, True]

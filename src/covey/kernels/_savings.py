@@ -58,8 +58,8 @@ class TabledSavings:
 
 
 class ListedSavings:
-    """For a few thousand rows on the host. The last candidates' distances are kept, so adopting one
-    of them takes no pass."""
+    """For rows that fit in the host's cache. The last candidates' distances are kept, so adopting
+    one of them takes no pass."""
 
     def __init__(self, screened: Screened, weights: HostArray | None, first: int) -> None:
         self._screened, self._weights = screened, weights
