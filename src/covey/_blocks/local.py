@@ -24,6 +24,7 @@ from covey.kernels import FEW_AXES, Metric, Rows, bind
 _HOST_CELLS, _HOST_ROWS, _DEVICE_CELLS = 1 << 21, 1 << 18, 1 << 26
 _BYTES_PER_ROW = 48  # of a pass's labels, distances and the like
 _LEAST_SEARCHED = 256
+_BYTES_TO_SHARE = 1 << 21
 
 
 def dataset_of(
@@ -40,9 +41,6 @@ def dataset_of(
 
         return DaskDataset(values, metric, weights, targets)
     return LocalDataset(values, metric, place, weights, targets, least_rows)
-
-
-_BYTES_TO_SHARE = 1 << 21
 
 
 class LocalDataset(Dataset):

@@ -16,6 +16,8 @@ from covey._backend.progress import report
 from covey.cluster._dendrogram import Merges
 from covey.kernels import Rows, Screened, distance_matrix, merging_centroids, neighbors
 
+ON_CENTROIDS = ("ward", "centroid", "median")
+SIDES_ALIKE = ("weighted", "median")  # the others weigh the two sides of a merge by their sizes
 _FEW_ROWS, _LONG_ROW = 2000, 16
 _WORK_AT_ONCE = 1 << 28
 
@@ -56,7 +58,13 @@ def _merged(clusters: Any, rows: Rows, method: str) -> Merges:
     n = len(rows)
     for steps in blocks(n - 1, _WORK_AT_ONCE // (n * rows.columns)):
         report("Merging clusters", steps.start, n - 1)
-        clusters.merge(steps, method)
+        clusters.merge(
+            steps,
+            by_size=method not in SIDES_ALIKE,
+            ward=method == "ward",
+            on_centroids=method in ON_CENTROIDS,
+            farthest=method == "complete",
+        )
     first, second, heights = clusters.merges.T
     if method not in ("centroid", "median"):  # the others' heights never fall, but for rounding
         heights = np.maximum.accumulate(heights)

@@ -10,7 +10,13 @@ from covey._backend.arrays import Array, HostArray, place_of, to_host
 from covey._backend.operations import sample_median
 from covey._backend.parameters import check_choice
 from covey._backend.validation import as_floats
-from covey.cluster._centroid import merge_by_matrix, merge_closest, worth_a_matrix
+from covey.cluster._centroid import (
+    ON_CENTROIDS,
+    SIDES_ALIKE,
+    merge_by_matrix,
+    merge_closest,
+    worth_a_matrix,
+)
 from covey.cluster._dendrogram import Merges, merges_within
 from covey.cluster._reciprocal import (
     WardClusters,
@@ -21,7 +27,6 @@ from covey.cluster._reciprocal import (
 from covey.kernels import Proximity, Rows, checked_rows, first_copies, symmetric
 
 LINKAGES = ("single", "complete", "average", "weighted", "ward", "centroid", "median")
-_ON_CENTROIDS = ("ward", "centroid", "median")
 # Below these, single merges in compiled code are quicker than rounds.
 _WORK_FOR_ROUNDS, _ROWS_FOR_ROUNDS = 3e8, 2000
 
@@ -74,7 +79,7 @@ def _square(condensed: HostArray) -> HostArray:
 def agglomerate(rows: Rows, method: str, sizes: HostArray | None = None) -> HostArray:
     """The linkage matrix. A row may stand for a cluster of some size, at that cluster's mean."""
     check_choice(method, "The linkage", LINKAGES)
-    if method in _ON_CENTROIDS and rows.metric.name != "euclidean":
+    if method in ON_CENTROIDS and rows.metric.name != "euclidean":
         raise ValueError(
             f"{method} linkage needs rows under the Euclidean metric, not {rows.metric.name}. Use "
             "single, complete, average or weighted linkage."
@@ -96,8 +101,8 @@ def _merges(rows: Rows, method: str, sizes: HostArray) -> Merges:
     if method == "single":
         first, second, heights = map(to_host, Proximity(rows, by_radius=False).spanning_tree())
         return Merges(first, second, heights).by_height(first * len(rows) + second)
-    by_size = method not in ("weighted", "median")
-    if method not in _ON_CENTROIDS:
+    by_size = method not in SIDES_ALIKE
+    if method not in ON_CENTROIDS:
         if len(rows) <= _ROWS_FOR_ROUNDS:
             check_matrix_fits(rows, len(rows), method)
             return merge_by_matrix(symmetric(rows), sizes, method)

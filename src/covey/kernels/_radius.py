@@ -6,7 +6,7 @@ and settles all but crowded queries.
 """
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from covey._backend.arrays import HOST, Array, DType, blocks, namespace, place_of
 from covey._backend.memory import check_result_fits, rows_within_budget
@@ -46,8 +46,9 @@ def within_radius(
     work = m * n * points.rows.columns
     workers = tier.workers((8000 if place is HOST else 2000) * m if tree else work / 8 + 4 * m * n)
     listing = tree and len(tree) < 2**32 and getattr(tier, "walk_within", None)
-    encoding = points.encoding(points.screen_resolving(radius, work))
-    sizes, one_span = list[int](), len(encoding.spans) == 1
+    encoding: Any = None if listing else points.encoding(points.screen_resolving(radius, work))
+    ordered = bool(listing) or (not tree and len(encoding.spans) == 1)
+    sizes: list[int] = []
 
     def check(more: int) -> None:
         sizes.append(more)
@@ -77,7 +78,7 @@ def within_radius(
         if exclude_self:
             others = first + block.start != second
             first, second, distances = first[others], second[others], distances[others]
-        shape, ordered = (block.stop - block.start, n), bool(listing) or (not tree and one_span)
+        shape = block.stop - block.start, n
         return in_order((first, second, distances), shape, dtype, by_distance, ordered)
 
     if not tree:

@@ -1,5 +1,6 @@
 """The products that Newton's method takes with a table."""
 
+import functools
 import operator
 
 import numpy as np
@@ -20,6 +21,13 @@ class Design:
 
     def __init__(self, values: Array, constant: float) -> None:
         self.values, self.constant = values, constant
+
+    @functools.cached_property
+    def table(self) -> HostArray:
+        """All of it, in float64 on the host."""
+        table = np.empty((self.values.shape[0], self.values.shape[1] + 1))
+        table[:, :-1], table[:, -1] = to_host(self.values), self.constant
+        return table
 
     def times(self, weights: HostArray) -> Array:
         place = place_of(self.values)
@@ -45,14 +53,16 @@ class Design:
     def gram(self, rows: Array, amounts: Array, axes: HostArray | None = None) -> HostArray:
         """The sum of these rows' outer products, each times its amount; along `axes`, if given."""
         turn = None if axes is None else place_of(amounts).put(axes)
-
-        def product(block: slice) -> Array:
-            part = self.scaled(rows, amounts, block)
-            part = part if turn is None else part @ turn
-            return part.T @ part
-
+        product = functools.partial(self._gram_of_block, rows, amounts, turn)
         shape = rows.shape[0], self.values.shape[1] + 1
         return to_host(fold_blocks(place_of(amounts), shape, product, operator.add, square=True))
+
+    def _gram_of_block(
+        self, rows: Array, amounts: Array, axes: Array | None, block: slice
+    ) -> Array:
+        part = self.scaled(rows, amounts, block)
+        part = part if axes is None else part @ axes
+        return part.T @ part
 
 
 class _SparseDesign(Design):
@@ -77,23 +87,17 @@ class _SmallDesign(Design):
     """On the host, and copied whole, since cutting it into blocks would take longer than the
     products. The caller holds BLAS to one thread."""
 
-    def __init__(self, values: HostArray, constant: float) -> None:
-        super().__init__(values, constant)
-        self._table = np.column_stack([values, np.full(len(values), constant, np.float64)])
-
     def times(self, weights: HostArray) -> HostArray:
-        return self._table @ weights
+        return self.table @ weights
 
     def combined(self, amounts: HostArray) -> HostArray:
-        return amounts @ self._table
+        return amounts @ self.table
 
     def scaled(self, rows: HostArray, amounts: HostArray, block: slice) -> HostArray:
-        return self._table.take(rows[block], axis=0) * np.sqrt(amounts[block])[:, None]
+        return self.table.take(rows[block], axis=0) * np.sqrt(amounts[block])[:, None]
 
     def gram(self, rows: HostArray, amounts: HostArray, axes: HostArray | None = None) -> HostArray:
-        part = self.scaled(rows, amounts, slice(None))
-        part = part if axes is None else part @ axes
-        return part.T @ part
+        return self._gram_of_block(rows, amounts, axes, slice(None))
 
 
 def design_for(values: Array, constant: float) -> Design:

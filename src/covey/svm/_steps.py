@@ -80,7 +80,8 @@ class Steps:
         return descent - _solved(part @ part.T, part @ descent)[0] @ part
 
     def _by_all_rows(self, rows: Array, amounts: Array, descent: HostArray) -> HostArray:
-        (table, products), rows, roots = self._all_rows, to_host(rows), np.sqrt(to_host(amounts))
+        table, products = self.design.table, self._products
+        rows, roots = to_host(rows), np.sqrt(to_host(amounts))
         if (products[rows, rows] * roots**2).max(initial=0) > _MOST_FOR_WOODBURY:
             basis, coordinates = self._graded
             part = coordinates[rows] * roots[:, None]
@@ -92,16 +93,13 @@ class Steps:
     @functools.cached_property
     def _graded(self) -> tuple[HostArray, HostArray]:
         """An orthonormal basis for the rows that does likewise, and their coordinates."""
-        basis, triangle, order = qr(self._all_rows[0].T, mode="economic", pivoting=True)
+        basis, triangle, order = qr(self.design.table.T, mode="economic", pivoting=True)
         return basis, triangle.T[np.argsort(order)]
 
     @functools.cached_property
-    def _all_rows(self) -> tuple[HostArray, HostArray]:
-        """And their products with each other, which serve for every step."""
-        values, constant = self.design.values, self.design.constant
-        table = np.empty((values.shape[0], values.shape[1] + 1))
-        table[:, :-1], table[:, -1] = to_host(values), constant
-        return table, table @ table.T
+    def _products(self) -> HostArray:
+        """Of all rows with each other. They serve for every step."""
+        return self.design.table @ self.design.table.T
 
     def _iterate(self, curvature: Array, descent: HostArray) -> tuple[HostArray, bool]:
         step, rest, heading = np.zeros_like(descent), descent, descent

@@ -18,7 +18,6 @@ from covey.kernels._cpu.lanes import (
 from covey.kernels._cpu.vectors import minimum
 
 _PADDING = 16
-_ON_CENTROIDS = "ward", "centroid", "median"
 
 
 class Centroids:
@@ -51,10 +50,11 @@ class Centroids:
         self._slots = np.append(np.arange(count), np.full(count, -1))
         self.merges = np.empty((count - 1, 3))
 
-    def merge(self, steps: slice, method: str) -> None:
+    def merge(
+        self, steps: slice, *, by_size: bool, ward: bool, on_centroids: bool, farthest: bool
+    ) -> None:
         state = self._values, self._numbers, self._names, self._slots, self._tabled
-        by_size, on_centroids = method not in ("weighted", "median"), method in _ON_CENTROIDS
-        rule = by_size, method == "ward", on_centroids, method == "complete"
+        rule = by_size, ward, on_centroids, farthest
         _merge(state, steps.start, steps.stop, rule, self.merges)
 
 
