@@ -9,7 +9,7 @@ from sklearn.metrics.pairwise import pairwise_kernels
 from support.backends import NAMES, QUICK
 
 import covey
-from covey.svm import SVC, LinearSVC, _decomposition, _design
+from covey.svm import SVC, LinearSVC, _decomposition, _design, _pairs
 from covey.svm._similarity import Similarity
 
 
@@ -202,3 +202,38 @@ def test_huge_values_do_not_derail_a_linear_machine(rng, loss, shape, huge):
     for model in others:
         assert_allclose(model.objective_, moderate.objective_, rtol=1e-3)
         assert model.n_iter_ < 200
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_the_compiled_descent_ends_where_the_general_one_does(monkeypatch, seed):
+    rng = np.random.default_rng(seed)
+    n, d = int(rng.integers(6, 127)), int(10 ** rng.uniform(0, 2.4))
+    (X, y), weights = overlapping(rng, n, d, 3), np.r_[1, 1, rng.integers(0, 3, n - 2)]
+    X = np.asarray(X * 10 ** rng.uniform(-1, 1, d), *[("f4", "C"), ("f8", "F")][seed % 3 > 0])
+    options = {"loss": ["hinge", "squared_hinge"][seed % 2], "fit_intercept": seed % 5 > 0}
+    model = LinearSVC(C=10 ** rng.uniform(-2, 1), **options)
+    with monkeypatch.context() as patch:
+        patch.setattr("covey.svm._linear.solve", None)
+        found = model.fit(X, y, weights).objective_
+    scores = model.decision_function(X) * np.where(y[:, None] == range(3), 1, -1)
+    penalties = model.C * weights @ np.maximum(1 - scores, 0) ** (1 + seed % 2)
+    sizes = (model.coef_**2).sum(axis=1) + model.intercept_**2
+    assert_allclose(found, sizes / 2 + penalties, rtol=1e-9)
+    with covey.config(tier="portable"):
+        assert_allclose(found, model.fit(X, y, weights).objective_, rtol=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_pairs_of_classes_solved_together_are_as_if_solved_alone(monkeypatch, seed):
+    rng = np.random.default_rng(seed)
+    X, y = rng.normal(size=(150, 3)), rng.integers(rng.integers(3, 12), size=150)
+    weights = rng.integers(0, 3, 150) * (y != seed % 4)
+    model = SVC(kernel=["rbf", "poly"][seed % 2], max_iter=[-1, -1, 10**6][seed % 3])
+    monkeypatch.setattr(_pairs, "_ROWS_AT_ONCE", 500)
+    names = "dual_coef_", "intercept_", "objective_", "n_iter_", "support_"
+    together = [getattr(model.fit(X, y, weights), name) for name in names]
+    assert seed % 4 not in model.predict(X)
+    monkeypatch.setattr(_pairs, "_FEW_ROWS", 0)
+    model.fit(X, y, weights)
+    for name, found in zip(names, together, strict=True):
+        assert_array_equal(found, getattr(model, name))

@@ -24,6 +24,11 @@ from covey.kernels._criteria import cut_scores as cut_scores
 from covey.kernels._criteria import foil_gain as foil_gain
 from covey.kernels._criteria import rule_information as rule_information
 from covey.kernels._criteria import total_impurity as total_impurity
+from covey.kernels._descent import LEAST_RIDGES as LEAST_RIDGES
+from covey.kernels._descent import MOST_FOR_WOODBURY as MOST_FOR_WOODBURY
+from covey.kernels._descent import STIFFENING as STIFFENING
+from covey.kernels._descent import newton_descent as newton_descent
+from covey.kernels._descent import ridge_share as ridge_share
 from covey.kernels._encoding import Screened as Screened
 from covey.kernels._knn import check_k as check_k
 from covey.kernels._knn import knn

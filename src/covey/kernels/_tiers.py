@@ -53,9 +53,9 @@ class Tier(Protocol):
 
     A tier may also have shortcuts, each documented where it is written, which drivers look for by
     name. The CPU's are `DirectRows`, `grow`, `Margins`, `merge_rows`, `nearest_unencoded`,
-    `savings`, `ScaledPoints`, `sprint`, `store_encoded`, `store_roughly`, `WALK_COST` and
-    `walk_within`. The GPU's are `arranged`, `magnitudes`, `nearest_other` with `MOST_SCANNED`,
-    `savings_of`, `to_labelled` and `two_nearest`. Both have `sums_of_moves`.
+    `savings`, `ScaledPoints`, `SmallPrimal`, `sprint`, `store_encoded`, `store_roughly`,
+    `WALK_COST` and `walk_within`. The GPU's are `arranged`, `magnitudes`, `nearest_other` with
+    `MOST_SCANNED`, `savings_of`, `to_labelled` and `two_nearest`. Both have `sums_of_moves`.
     """
 
     NAME: str
@@ -248,15 +248,24 @@ def merge_table(first: HostArray, second: HostArray) -> HostArray:
 
 
 def optimise_pairs(
-    gram: HostArray, bounds: HostArray, duals: HostArray, slopes: HostArray, tol: float, most: int
-) -> int:
-    """Raise a concave quadratic with these `slopes` and curvature `gram`, by moving pairs of
-    `duals` in place: within `bounds`, and keeping their sum. Stops when no two slopes that could be
-    traded differ by `tol`, or after `most` steps. Returns the steps taken. It runs on the host.
+    gram: HostArray,
+    sets: tuple[HostArray, HostArray],
+    state: HostArray,
+    tol: float,
+    most: int,
+    finish: bool,
+) -> HostArray:
+    """Raise concave quadratics by moving pairs of duals, keeping their sum. It runs on the host.
+
+    The `sets` are row numbers in the curvature `gram`, and where each problem's start; a single
+    problem has all rows, in order. For each number, `state` has the least and greatest dual, the
+    dual and its slope, which are changed in place. A problem stops when no two slopes that could be
+    traded differ by `tol`, or after `most` steps. With `finish`, it goes on to the very optimum if
+    that costs next to nothing. Returns each one's steps to `tol`.
     """
     from covey.kernels._cpu import dual
 
-    return dual.optimise_pairs(gram, bounds, duals, slopes, tol, most)
+    return dual.optimise_pairs(gram, sets, state, tol, most, finish)
 
 
 def dual_rows(values: HostArray, constant: float) -> Any:

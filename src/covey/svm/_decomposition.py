@@ -7,7 +7,7 @@ Rows that have long sat at a bound are set aside, and checked again at the end.
 A dual is signed by its row's class, and its slope is that sign less the decision value.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -17,43 +17,61 @@ from covey.kernels import Rows, optimise_pairs
 from covey.svm._similarity import Similarity
 
 _HOST_SET, _DEVICE_SET = 512, 1024
-FEW_ROWS = _HOST_SET  # so few are always one working set
-_SPARE_WORK = 100_000  # steps times rows
+_STEPS_AT_ONCE = 200_000  # between chances to report and to be interrupted
 _WHOLE = 1200  # rows whose matrix is small enough to keep
 _WHOLE_IF_LONG, _LONG_ROW = 2400, 100  # or so many, if their similarities are dear
 
 
-class Machine(NamedTuple):
+class Machines(NamedTuple):
+    """Of several problems, whose rows lie end to end."""
+
     duals: HostArray
-    intercept: float
-    objective: float
-    steps: int
-    converged: bool
+    intercepts: HostArray
+    objectives: HostArray
+    steps: HostArray
+    converged: HostArray
+
+    @classmethod
+    def joined(cls, parts: list[Self]) -> Self:
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _start(signs: HostArray, costs: HostArray) -> HostArray:
+    """The state that `optimise_pairs` takes."""
+    return np.array([np.minimum(signs * costs, 0), np.maximum(signs * costs, 0), 0 * signs, signs])
+
+
+def _movable(state: HostArray) -> tuple[HostArray, HostArray]:
+    """The slopes where the dual can rise, and where it can fall."""
+    lows, highs, duals, slopes = state
+    return np.where(duals < highs, slopes, -np.inf), np.where(duals > lows, slopes, np.inf)
+
+
+def _machines(
+    state: HostArray, signs: HostArray, starts: Any, steps: HostArray, tol: float
+) -> Machines:
+    (rising, falling), (duals, slopes) = _movable(state), state[2:]
+    top, bottom = np.maximum.reduceat(rising, starts), np.minimum.reduceat(falling, starts)
+    free = (rising > -np.inf) & (falling < np.inf)
+    terms = np.array([free, free * slopes, duals * (signs + slopes) / 2])
+    counts, totals, objectives = np.add.reduceat(terms, starts, axis=1)
+    intercepts = np.divide(totals, counts, out=(top + bottom) / 2, where=counts > 0)
+    return Machines(duals, intercepts, objectives, steps, top - bottom < tol)
 
 
 class _Dual:
     def __init__(
-        self,
-        rows: Rows,
-        signs: HostArray,
-        costs: HostArray,
-        similarity: Similarity,
-        gram: HostArray | None,
+        self, rows: Rows, signs: HostArray, costs: HostArray, similarity: Similarity
     ) -> None:
-        self.rows, self.similarity, self.gram = rows, similarity, gram
-        self.bounds = np.array([np.minimum(signs * costs, 0), np.maximum(signs * costs, 0)])
-        self.duals, self.slopes = np.zeros(len(rows)), signs.copy()
+        self.rows, self.similarity, self.state = rows, similarity, _start(signs, costs)
+        self.bounds, (self.duals, self.slopes) = self.state[:2], self.state[2:]
         self.size = _HOST_SET if rows.place is HOST else _DEVICE_SET
         self.active, self.active_rows = np.arange(len(rows)), rows
         self.working = self.active[:0]
         self.resting: list[tuple[HostArray, HostArray]] = []  # rows, and the duals that they know
 
     def movable(self) -> tuple[HostArray, HostArray]:
-        """The active rows' slopes where the dual can rise, and where it can fall."""
-        duals, slopes, (lows, highs) = self.duals, self.slopes, self.bounds
-        if self.resting:
-            duals, slopes, lows, highs = (v[self.active] for v in (duals, slopes, lows, highs))
-        return np.where(duals < highs, slopes, -np.inf), np.where(duals > lows, slopes, np.inf)
+        return _movable(self.state.take(self.active, axis=1) if self.resting else self.state)
 
     def choose(self, rising: HostArray, falling: HostArray) -> None:
         """The worst violators on each side, beside the part of the last set that is still free."""
@@ -70,22 +88,14 @@ class _Dual:
         self.working = np.concatenate([np.setdiff1d(fresh, kept, assume_unique=True), kept])
 
     def optimise(self, tol: float, most: int) -> int:
-        working, gram = self.working, self.gram
-        if gram is None:
-            gram = self.similarity.among(self.rows[working])
-        before, duals = self.duals[working], self.duals[working]
-        bounds, slopes = self.bounds.take(working, axis=1), self.slopes[working]
-        steps = optimise_pairs(gram, bounds, duals, slopes, tol, most)
-        if len(working) == len(self.rows):  # a small problem is finished off at next to no cost
-            spare = min(most - steps, _SPARE_WORK // len(working))
-            before_polish = duals.copy(), slopes.copy()
-            if optimise_pairs(gram, bounds, duals, slopes, tol * 1e-9, spare) == spare:
-                duals, slopes = before_polish  # halfway, it may be outside `tol` again
-        self.duals[working] = duals
-        if len(working) < len(self.active):
-            self._update(self.active, self.active_rows, working, duals - before)
-        self.slopes[working] = slopes
-        return steps
+        working, count = self.working, len(self.working)
+        gram, state = self.similarity.among(self.rows[working]), self.state.take(working, axis=1)
+        whole = np.arange(count), np.array([0, count])
+        (steps,) = optimise_pairs(gram, whole, state, tol, most, count == len(self.rows))
+        if count < len(self.active):
+            self._update(self.active, self.active_rows, working, state[2] - self.duals[working])
+        self.state[2:, working] = state[2:]
+        return int(steps)
 
     def _update(self, numbers: HostArray, rows: Rows, moved: HostArray, change: HostArray) -> None:
         if change.any():
@@ -117,18 +127,28 @@ def _least(keys: HostArray, count: int) -> HostArray:
     return np.concatenate([under, level[: count - len(under)]])
 
 
-def solve(
-    rows: Rows,
+def solve_together(
+    gram: HostArray,
+    sets: tuple[HostArray, HostArray],
     signs: HostArray,
     costs: HostArray,
-    similarity: Similarity,
     tol: float,
     most: int,
-    gram: HostArray | None = None,
-) -> Machine:
-    """Stops when no pair violates the optimality conditions by `tol`, or after `most` steps. For up
-    to `FEW_ROWS`, the caller may know the `gram` matrix."""
-    dual, steps, rounds, checked = _Dual(rows, signs, costs, similarity, gram), 0, 0, False
+) -> Machines | None:
+    """Two or more small problems, as `solve` would; None if they turn out long. See
+    `optimise_pairs` for the `sets`."""
+    state, limit = _start(signs, costs), min(most, _STEPS_AT_ONCE)
+    steps = optimise_pairs(gram, sets, state, tol, limit, True)
+    return (
+        None if steps.max() == limit < most else _machines(state, signs, sets[1][:-1], steps, tol)
+    )
+
+
+def solve(
+    rows: Rows, signs: HostArray, costs: HostArray, similarity: Similarity, tol: float, most: int
+) -> Machines:
+    """Stops when no pair violates the optimality conditions by `tol`, or after `most` steps."""
+    dual, steps, rounds, checked = _Dual(rows, signs, costs, similarity), 0, 0, False
     while True:
         rising, falling = dual.movable()
         gap = rising.max() - falling.min()
@@ -145,11 +165,7 @@ def solve(
             rising, falling = dual.movable()
         dual.choose(rising, falling)
         whole = len(dual.working) == len(dual.active)
-        limit = min(most - steps, 200_000 if whole else 10 * dual.size)
+        limit = min(most - steps, _STEPS_AT_ONCE if whole else 10 * dual.size)
         taken = dual.optimise(tol if whole else max(tol, gap / 10), limit)
         steps, rounds = steps + max(taken, 1), rounds + 1
-    free = (rising > -np.inf) & (falling < np.inf)
-    inner = dual.slopes[free]
-    intercept = inner.sum() / len(inner) if len(inner) else (rising.max() + falling.min()) / 2
-    objective = (dual.duals * (signs + dual.slopes)).sum() / 2
-    return Machine(dual.duals, float(intercept), float(objective), steps, bool(gap < tol))
+    return _machines(dual.state, signs, [0], np.array([steps]), tol)

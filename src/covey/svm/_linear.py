@@ -16,7 +16,7 @@ from covey._estimator import DistanceEstimator, check_target_count
 from covey._supervised import Classifier, class_row_weights
 from covey.svm._coordinates import packed_if_wide, try_coordinates
 from covey.svm._design import design_for
-from covey.svm._newton import Fit, solve
+from covey.svm._newton import Fit, packed_if_small, solve, try_compiled
 
 
 class LinearSVC(Classifier, DistanceEstimator):
@@ -94,13 +94,17 @@ class LinearSVC(Classifier, DistanceEstimator):
             place, count, fits = rows.place, classes.shape[0], list[Fit]()
             costs = place.put(row_costs(self, classes, codes, sample_weight))
             packed, squared = packed_if_wide(rows.values, constant), self.loss != "hinge"
+            small = functools.cache(lambda: packed_if_small(rows.values, constant, costs))
             design = functools.cache(lambda: design_for(rows.values, constant))
             for code in range(count) if count > 2 else [1]:
                 report(STARTS, len(fits), count if count > 2 else 1)
                 signs = place.put(np.where(codes == code, 1.0, -1.0))
                 found = packed and try_coordinates(packed, signs, costs, squared, *limits)
-                fits.append(found or solve(design(), signs, costs, squared, *limits))
                 packed = packed if found else None  # the other classes would fare no better
+                # One smooth problem takes too few steps to be worth a wait for the compiler.
+                if not found and (count > 2 or not squared) and small():
+                    found = try_compiled(small(), signs, squared, *limits)
+                fits.append(found or solve(design(), signs, costs, squared, *limits))
             weights, objectives, steps, converged = map(np.array, zip(*fits, strict=True))
             warn_unless(converged.all())
         home = place_of(X)

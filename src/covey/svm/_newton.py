@@ -1,23 +1,17 @@
-"""A linear support vector machine by Newton's method on the primal.
+"""Newton's method for a linear support vector machine, on a table of any size, on any device."""
 
-Both losses are solved as one problem, in which a row pushes on the weights with the force
-``clip(shift + stiffness * (1 - margin), 0, cap)``. With no shift and no cap that is the squared
-hinge (Keerthi and DeCoste 2005). The hinge is a sequence of such problems, each shifted by the last
-one's forces: an augmented Lagrangian method (Yan and Li 2020). The forces are feasible dual
-variables, so the duality gap bounds the objective's error.
-"""
-
-import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from covey._backend.arrays import Array, HostArray, namespace
+from covey._backend.arrays import Array, HostArray, namespace, place_of
 from covey._backend.threads import serial_blas
+from covey.kernels import STIFFENING, newton_descent, tier_at
 from covey.svm._design import Design
 from covey.svm._steps import Steps
 
-_WHOLE_STEPS = 20
+_WHOLE_STEPS = 20  # with more columns than rows, these find the rows on the margin in a few tries
+_SMALL_CELLS, _SMALL_SYSTEM = 1 << 17, 1 << 23  # and products to set a system up
 
 
 class Fit(NamedTuple):
@@ -27,72 +21,80 @@ class Fit(NamedTuple):
     converged: bool
 
 
-def _step_length(
-    pressures: Array,
-    change: Array,
-    stiffness: Array,
-    caps: Array,
-    weights: HostArray,
-    step: HostArray,
-    descent: HostArray,
-) -> float:
-    """Where the objective is least along a step, by which the margins `change`. Its slope is
-    piecewise linear and rising, so Newton's method finds it, with bisection as a safeguard."""
-    xp, rate = namespace(change), stiffness * change
-    along, size = float(weights @ step), float(step @ step)
-    # No slope rises faster than if all rows pressed. On huge columns that is a minute length.
-    low = max(float(descent @ step), 0.0) / (size + float(rate @ change))
-    high, length = np.inf, 1.0
-    for _ in range(40):
-        pressed = pressures - length * rate
-        forces = xp.minimum(xp.maximum(pressed, 0.0), caps)
-        slope = along + length * size - float(forces @ change)
-        bend = size + float(xp.astype(forces == pressed, xp.float64) @ (rate * change))
-        low, high = (length, high) if slope < 0 else (low, length)
-        if abs(slope) <= 1e-3 * bend * length:
-            return length
-        length -= slope / bend
-        length = length if low < length < high else math.sqrt(low * high)
-    return low
+def packed_if_small(values: Array, constant: float, costs: Array) -> Any:
+    """The rows for `try_compiled`; None if they are too many, or the tier cannot."""
+    (count, columns), pack = values.shape, getattr(tier_at(place_of(values)), "SmallPrimal", None)
+    small = count * (columns + 8) <= _SMALL_CELLS
+    small &= count * columns * min(count, columns) <= _SMALL_SYSTEM
+    return pack(values, constant, costs) if pack and small else None
+
+
+def try_compiled(rows: Any, signs: Array, squared: bool, tol: float, most: int) -> Fit | None:
+    """As `solve`; or None, where huge values need its care."""
+    found = Fit(*rows.solve(signs, squared, tol, most, _whole_steps(squared, rows.shape)))
+    return found if np.isfinite(found.objective) else None
 
 
 def solve(design: Design, signs: Array, costs: Array, squared: bool, tol: float, most: int) -> Fit:
     """Minimise ``|w|^2 / 2 + sum(costs * loss(signs * (x . w)))`` to within a share `tol`."""
-    xp, weights, steps = namespace(costs), np.zeros(design.values.shape[1] + 1), Steps(design)
-    slack, shift = xp.ones_like(costs), xp.zeros_like(costs)
-    stiffness, caps = (2 * costs, xp.full_like(costs, xp.inf)) if squared else (costs, costs)
-    best = np.inf, weights  # where rounding stops the descent, later steps can be worse
+    primal = _Primal(design, signs, costs, squared)
+    whole_steps = _whole_steps(squared and primal.steps.fits, design.values.shape)
     with serial_blas():
-        for done in range(most + 1):
-            pressures = shift + stiffness * slack
-            forces = xp.minimum(xp.maximum(pressures, 0.0), caps)
-            pull, losses = design.combined(forces * signs), xp.maximum(slack, 0.0)
-            penalty = float(costs @ (losses * losses if squared else losses))
-            objective, descent = weights @ weights / 2 + penalty, pull - weights
-            best = (objective, weights) if objective < best[0] else best
-            # The duality gap is |descent|^2 / 2, plus for the hinge how far the forces are from
-            # its corner. Rounding can hold the first up on huge columns; Newton's own estimate of
-            # what is left to gain then takes its place.
-            inner, outer = (
-                descent @ descent / 2,
-                0.0 if squared else penalty - float(forces @ slack),
-            )
-            if inner > outer and inner + outer > tol * objective:
-                curvature = xp.where((pressures > 0) & (pressures < caps), stiffness, 0.0)
-                step = steps.solve(curvature, descent)
-                inner = min(inner, 1e4 * abs(descent @ step))
-            if inner + outer <= tol * objective:
-                return Fit(weights, float(objective), done, True)
-            if inner <= outer:
-                shift, stiffness = forces, 3 * stiffness
-                continue
-            change = signs * design.times(step)
-            # With more columns than rows, whole steps find the rows on the margin in a few tries.
-            bold = squared and steps.wide and done < _WHOLE_STEPS
-            length = (
-                1.0
-                if bold
-                else _step_length(pressures, change, stiffness, caps, weights, step, descent)
-            )
-            weights, slack = weights + length * step, slack - length * change
-    return Fit(best[1], float(best[0]), most, False)
+        objective, steps, converged = newton_descent(primal, tol, most, whole_steps)
+    return Fit(primal.kept, float(objective), steps, bool(converged))
+
+
+def _whole_steps(allowed: bool, shape: tuple[int, int]) -> int:
+    return _WHOLE_STEPS if allowed and shape[0] < shape[1] else 0
+
+
+class _Primal:
+    """See `kernels._descent.Primal`."""
+
+    def __init__(self, design: Design, signs: Array, costs: Array, squared: bool) -> None:
+        self.design, self.signs, self.costs, self.squared = design, signs, costs, squared
+        self.xp = xp = namespace(costs)
+        self.steps = Steps(design)
+        self.weights = self.kept = np.zeros(design.values.shape[1] + 1)
+        self.slack, self.shift = xp.ones_like(costs), xp.zeros_like(costs)
+        self.stiffness = 2 * costs if squared else costs
+        self.caps = xp.full_like(costs, xp.inf) if squared else costs
+
+    def _clipped(self, pressures: Array) -> Array:
+        return self.xp.minimum(self.xp.maximum(pressures, 0.0), self.caps)
+
+    def assess(self) -> tuple[float, float, float]:
+        self.pressures = self.shift + self.stiffness * self.slack
+        self.forces, losses = self._clipped(self.pressures), self.xp.maximum(self.slack, 0.0)
+        self.descent = self.design.combined(self.forces * self.signs) - self.weights
+        penalty = float(self.costs @ (losses * losses if self.squared else losses))
+        outer = 0.0 if self.squared else penalty - float(self.forces @ self.slack)
+        return self.weights @ self.weights / 2 + penalty, self.descent @ self.descent / 2, outer
+
+    def keep(self) -> None:
+        self.kept = self.weights
+
+    def stiffen(self) -> None:
+        self.shift, self.stiffness = self.forces, STIFFENING * self.stiffness
+
+    def aim(self) -> float:
+        pressing = (self.pressures > 0) & (self.pressures < self.caps)
+        self.step = self.steps.solve(self.xp.where(pressing, self.stiffness, 0.0), self.descent)
+        return float(self.descent @ self.step)
+
+    def steepest(self) -> float:
+        self.change = self.signs * self.design.times(self.step)
+        self.rate = self.stiffness * self.change
+        self.size = float(self.step @ self.step)
+        return self.size + float(self.rate @ self.change)
+
+    def probe(self, length: float) -> tuple[float, float]:
+        xp, pressed, size = self.xp, self.pressures - length * self.rate, self.size
+        forces = self._clipped(pressed)
+        slope = float(self.weights @ self.step) + length * size - float(forces @ self.change)
+        curved = xp.astype(forces == pressed, xp.float64)
+        return slope, size + float(curved @ (self.rate * self.change))
+
+    def advance(self, length: float) -> None:
+        self.weights = self.weights + length * self.step
+        self.slack = self.slack - length * self.change

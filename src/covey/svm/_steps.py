@@ -9,11 +9,10 @@ from scipy.linalg.lapack import dposv
 from covey._backend.arrays import HOST, Array, HostArray, namespace, to_host
 from covey._backend.memory import budget
 from covey._backend.operations import lookup
+from covey.kernels import LEAST_RIDGES, MOST_FOR_WOODBURY, ridge_share
 from covey.svm._design import Design
 
 _ALWAYS_DIRECT = 200  # columns, up to which the Hessian costs only a few passes
-# Woodbury's step is a difference of terms that are larger by a weighted row's squared length.
-_MOST_FOR_WOODBURY = 1e9
 _MOST_CURVATURE = 1e11  # along a step by conjugate gradients
 
 
@@ -21,15 +20,14 @@ def _solved(gram: HostArray, right: HostArray) -> tuple[HostArray, bool]:
     """The x with ``(I + gram) x = right``, and whether rounding has left all pivots some digits.
     The identity is added in place."""
     diagonal = np.einsum("ii->i", gram)
-    # Rounding would swallow the identity beside huge columns, and leave the matrix singular.
-    ridge = max(1e-13, 1e-15 * len(gram)) * diagonal
+    ridge = ridge_share(len(gram)) * diagonal
     diagonal += 1 + ridge
     if not len(gram):
         return right, True
     factor, solution, failed = dposv(gram.T, right)
     if failed:
         raise ValueError("The columns' squares overflow: scale the columns, or lower C.")
-    return solution, bool((factor.diagonal() ** 2 > 100 * ridge).all())
+    return solution, bool((factor.diagonal() ** 2 > LEAST_RIDGES * ridge).all())
 
 
 class Steps:
@@ -75,14 +73,14 @@ class Steps:
     def _by_rows(self, rows: Array, amounts: Array, descent: HostArray) -> HostArray | None:
         """Woodbury's identity gives a smaller system, with a line for each row."""
         part = to_host(self.design.scaled(rows, amounts, slice(None)))
-        if np.vecdot(part, part).max(initial=0) > _MOST_FOR_WOODBURY:
+        if np.vecdot(part, part).max(initial=0) > MOST_FOR_WOODBURY:
             return None
         return descent - _solved(part @ part.T, part @ descent)[0] @ part
 
     def _by_all_rows(self, rows: Array, amounts: Array, descent: HostArray) -> HostArray:
         table, products = self.design.table, self._products
         rows, roots = to_host(rows), np.sqrt(to_host(amounts))
-        if (products[rows, rows] * roots**2).max(initial=0) > _MOST_FOR_WOODBURY:
+        if (products[rows, rows] * roots**2).max(initial=0) > MOST_FOR_WOODBURY:
             basis, coordinates = self._graded
             part = coordinates[rows] * roots[:, None]
             return basis @ _solved(part.T @ part, descent @ basis)[0]

@@ -1,52 +1,22 @@
 """The support vector classifier with a kernel."""
 
-import itertools
 from collections.abc import Iterator
 from numbers import Real
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
-from covey._backend.arrays import HOST, Array, HostArray, blocks, place_of, to_host
+from covey._backend.arrays import Array, HostArray, blocks, place_of, to_host
 from covey._backend.labels import members_by_label
-from covey._backend.memory import budget, rows_within_budget
+from covey._backend.memory import rows_within_budget
 from covey._backend.parameters import as_amount, as_count, as_positive, check_choice
-from covey._backend.threads import parallel_map, thread_count
 from covey._blocks import rowwise
 from covey._estimator import DistanceEstimator, check_target_count, row_weights
 from covey._supervised import Classifier
 from covey.kernels import Rows, mean_and_scatter
-from covey.svm._decomposition import FEW_ROWS, Machine, solve
 from covey.svm._linear import row_costs, warn_unless
+from covey.svm._pairs import separate_pairs
 from covey.svm._similarity import Similarity
-
-_SHARED_BYTES = 1 << 25
-
-
-class _SharedGram(NamedTuple):
-    """The similarities among all rows, class by class, from which small pairs take their own."""
-
-    matrix: HostArray
-    classes: list[slice]
-
-    @classmethod
-    def of(cls, points: Rows, members: list[HostArray], similarity: Similarity) -> Self | None:
-        sizes = [len(own) for own in members]
-        fits = 8 * sum(sizes) ** 2 <= min(_SHARED_BYTES, budget(HOST) // 2)
-        if len(sizes) <= 2 or 2 * max(sizes) > FEW_ROWS or not fits:
-            return None
-        return cls(similarity.among(points[np.concatenate(members)]), _runs(sizes))
-
-    def of_pair(self, first: int, second: int) -> HostArray:
-        both = self.classes[first], self.classes[second]
-        return np.concatenate(
-            [np.concatenate([self.matrix[a, b] for b in both], axis=1) for a in both]
-        )
-
-
-def _runs(sizes: Any) -> list[slice]:
-    ends = np.cumsum(sizes).tolist()
-    return list(map(slice, [0, *ends], ends))
 
 
 class SVC(Classifier, DistanceEstimator):
@@ -146,41 +116,24 @@ class SVC(Classifier, DistanceEstimator):
             similarity = self._similarity_for(rows, sample_weight)
             points = similarity.rows(rows.values)
             members = [m[costs[m] > 0] for m in members_by_label(codes)]
-            pairs = list(itertools.combinations(range(len(members)), 2))
-            shared = _SharedGram.of(points, members, similarity)
-
-            def separate(pair: tuple[int, int]) -> Machine:
-                first, second = (members[code] for code in pair)
-                both = np.append(first, second)
-                signs = np.repeat([1.0, -1.0], [len(first), len(second)])
-                if not (len(first) and len(second)):  # a class with no weight never wins
-                    return Machine(0 * signs, float(np.sign(signs.sum())), 0.0, 0, True)
-                own = shared.of_pair(*pair) if shared else None
-                return solve(points[both], signs, costs[both], similarity, tol, most, own)
-
-            side_by_side = rows.place is HOST and len(pairs) >= 2 * thread_count()
-            side_by_side &= len(rows) >= 64 * len(members)  # smaller problems are mostly Python
-            machines = parallel_map(separate, pairs, thread_count() if side_by_side else 1)
-            warn_unless(all(machine.converged for machine in machines))
-            duals = np.zeros((len(members) - 1, len(rows)))
-            for (first, second), machine in zip(pairs, machines, strict=True):
-                duals[second - 1, members[first]] = machine.duals[: len(members[first])]
-                duals[first, members[second]] = machine.duals[len(members[first]) :]
+            machines = separate_pairs(points, members, costs, similarity, tol, most)
+            warn_unless(machines.converged.all())
+            duals = machines.duals
             support = [own[duals[:, own].any(axis=0)] for own in members]
             home, numbers = place_of(X), np.concatenate(support)
             self.support_vectors_ = home.put(rows[numbers].values)
         # With two classes, scikit-learn turns the signs to favour the second.
-        sign = -1 if len(pairs) == 1 else 1
+        sign = -1 if len(members) == 2 else 1
         self.classes_, self._similarity, self.support_ = classes, similarity, home.put(numbers)
         self.n_support_ = np.array([len(own) for own in support])
         self.dual_coef_ = home.put(np.ascontiguousarray(sign * duals[:, numbers]))
-        self.intercept_ = home.put(sign * np.array([machine.intercept for machine in machines]))
-        self.objective_ = np.array([machine.objective for machine in machines])
-        self.n_iter_ = np.array([machine.steps for machine in machines])
+        self.intercept_ = home.put(sign * machines.intercepts)
+        self.objective_, self.n_iter_ = machines.objectives, machines.steps
         return self
 
     def _by_class(self) -> list[slice]:
-        return _runs(self.n_support_)
+        ends = np.cumsum(self.n_support_).tolist()
+        return list(map(slice, [0, *ends], ends))
 
     @property
     def coef_(self) -> Array:

@@ -14,6 +14,7 @@ from covey.kernels._cpu.margins import Margins
 from covey.kernels._cpu.merging import merge_matrix, merge_rows
 from covey.kernels._cpu.nearest import nearest
 from covey.kernels._cpu.paths import sources_at_once, traverse
+from covey.kernels._cpu.primal import SmallPrimal
 from covey.kernels._cpu.products import row_products
 from covey.kernels._cpu.routing import descend
 from covey.kernels._cpu.scaled import ScaledPoints
@@ -42,6 +43,7 @@ __all__ = [
     "DirectRows",
     "Margins",
     "ScaledPoints",
+    "SmallPrimal",
     "best_thresholds",
     "boxes",
     "components",

@@ -5,6 +5,7 @@ from typing import Any
 
 import numba
 import numpy as np
+from numba.extending import register_jitable
 from numpy.lib.stride_tricks import as_strided
 
 from covey._backend.arrays import HostArray
@@ -17,7 +18,7 @@ _OPTIONS = {
     "no_cfunc_wrapper": True,
     "_nrt": False,  # kernels allocate nothing, so they can do without reference counts
 }
-_HELPER_OPTIONS = _OPTIONS | {"no_cpython_wrapper": True, "pipeline_class": HelperCompiler}
+HELPER_OPTIONS = _OPTIONS | {"no_cpython_wrapper": True, "pipeline_class": HelperCompiler}
 
 
 def kernel(function: Callable[..., Any]) -> Any:
@@ -29,12 +30,19 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 def helper(function: Callable[..., Any]) -> Any:
     """Compile a function that only kernels call."""
-    return numba.njit(**_HELPER_OPTIONS)(function)
+    return numba.njit(**HELPER_OPTIONS)(function)
 
 
 def inline(function: Callable[..., Any]) -> Any:
     """A helper on lanes, which a call would push out of their registers."""
-    return numba.njit(forceinline=True, **_HELPER_OPTIONS)(function)
+    return numba.njit(forceinline=True, **HELPER_OPTIONS)(function)
+
+
+def shared(function: Callable[..., Any], *called: Callable[..., Any]) -> Any:
+    """A helper from a function that Python runs too, as it does the ones `called` by name."""
+    for other in called:
+        register_jitable(**HELPER_OPTIONS)(other)
+    return helper(function)
 
 
 def frozen(array: HostArray) -> HostArray:
