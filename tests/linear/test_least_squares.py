@@ -9,12 +9,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
 from support import reference
 from support.backends import QUICK
 from support.data import blobs
 
 import covey
-from covey.linear import LinearRegression, _factors, _least_squares
+from covey.linear import LinearRegression, _centred, _factors, _least_squares
 
 
 def exact(X, y, weights):
@@ -241,6 +242,7 @@ def test_every_factor_agrees_with_singular_vectors(seed, shared, shape, spare):
     with (
         mock.patch.object(_least_squares, "SMALL", np.inf),
         mock.patch.object(_factors, "SMALL", np.inf),
+        mock.patch.object(_centred, "SMALL", np.inf),
     ):
         slow = LinearRegression().fit(X, y)
     assert quick.rank_ == slow.rank_
@@ -278,3 +280,47 @@ def test_full_sets_of_dummies_leave_the_other_columns_determined(rng, levels):
     assert_allclose(model.standard_errors_[:6], reduced.standard_errors_[:6], rtol=1e-10)
     assert np.isnan(model.standard_errors_[6:]).all()
     assert_allclose(np.add.reduceat(model.coef_[6:], np.cumsum([0, *levels[:-1]])), 0, atol=1e-11)
+
+
+@pytest.mark.parametrize("seed", range(96))
+def test_a_wide_table_s_shortcut_agrees_with_singular_vectors(seed):
+    rng = np.random.default_rng(seed)
+    n, d = rng.integers(70, 110), rng.integers(150, 240)
+    X, y, weights = rng.normal(size=(n, d)), rng.normal(size=(n, 2)), np.ones(n)
+    X += rng.choice([0, 0, 30, 1e5]) * rng.normal(size=(n, 1))
+    X *= [1, 10 ** rng.uniform(-3, 5, d), np.where(np.arange(d) < 2, 1e9, 1)][seed % 3]
+    if rng.random() < 0.3:
+        X[:, 1] = 2 * X[:, 0]
+    if rng.random() < 0.3:
+        X[:, 5], X[:, 6] = np.arange(n) == 20, 0
+    if seed % 4 == 1:
+        X[:4], weights = X[[9, 9, 10, 11]], rng.uniform(1, 2, n)
+    elif seed % 4 == 2:
+        X[:3], y[:3], weights[30] = X[10:13], y[10:13], 0
+    if rng.random() < 0.3:
+        X -= np.average(X, axis=0, weights=weights)
+    model = LinearRegression(fit_intercept=seed % 5 > 0)
+    quick = clone(model).fit(X, y, weights)
+    with mock.patch.object(_factors, "SMALL", np.inf), mock.patch.object(_centred, "SMALL", np.inf):
+        slow = model.fit(X, y, weights)
+    assert (quick.rank_, quick.df_residual_) == (slow.rank_, slow.df_residual_)
+    error = 1e-13 * slow.singular_[0] / slow.singular_[slow.rank_ - 1]
+    # Across eight orders of scale, the long way itself is up to 1e-9 from the shortest solution.
+    allowed = error * (1e4 if seed % 3 == 1 else 100)
+    assert_allclose(quick.coef_, slow.coef_, atol=allowed * abs(slow.coef_).max())
+    assert_allclose(quick.predict(X), slow.predict(X), atol=100 * error)
+    assert_allclose(quick.singular_, slow.singular_, rtol=1e-6, atol=1e-12)
+    for name in ("standard_errors_", "intercept_standard_error_", "ss_residual_", "r_squared_"):
+        assert_allclose(getattr(quick, name), getattr(slow, name), rtol=error, atol=1e-9)
+
+
+@pytest.mark.parametrize("factor", [2.0, -0.25])
+def test_huge_dependent_columns_of_a_wide_table_share_their_effect(rng, factor):
+    X, y = rng.normal(size=(90, 200)), rng.normal(size=90)
+    X[:, 0] *= 1e9
+    X[:, 1] = factor * X[:, 0]
+    size = np.hypot(1, factor)
+    merged = LinearRegression().fit(np.column_stack([size * X[:, 0], X[:, 2:]]), y).coef_
+    found = LinearRegression().fit(X, y).coef_
+    assert_allclose(found[:2], merged[0] / size * np.array([1, factor]), rtol=1e-4)
+    assert_allclose(found[2:], merged[1:], atol=1e-12)

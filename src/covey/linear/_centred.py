@@ -13,66 +13,14 @@ from scipy.linalg.blas import dtrmm
 from scipy.linalg.lapack import dpstrf, dtrtri
 
 from covey._backend.arrays import HostArray
+from covey.linear._columns import Columns
 from covey.linear._design import Design
-from covey.linear._factors import MENDABLE, factors, inverse_root, together
+from covey.linear._factors import MENDABLE, SMALL, RowProducts, factors, inverse_root, together
+from covey.linear._lapack import eigenvalues
+from covey.linear._wide import WideFit, wide_fit
 
-_EPS = np.finfo(np.float64).eps
 _WELL_CONDITIONED = 1e-5  # the Gram matrix's least eigenvalue over its greatest
 _UNRESOLVED = 1e-13  # a share of a column's variance that the Gram matrix cannot tell from 0
-_MOST_NOISE = 1e-3
-
-
-class Columns(NamedTuple):
-    """How the columns are centred, and then scaled to length 1."""
-
-    design: Design
-    weight: float
-    means: HostArray  # of X and y, from their origins
-    lengths: HostArray  # of the centred columns of X and y
-
-    @property
-    def varies(self) -> HostArray:
-        return self.lengths[: self.design.d] > 0
-
-    @property
-    def units(self) -> HostArray:
-        """What X's columns are divided by; infinity for a constant one."""
-        return np.where(self.varies, self.lengths[: self.design.d], np.inf)
-
-    @property
-    def center(self) -> HostArray:
-        return self.design.origins[0] + self.means[: self.design.d]
-
-    def spread(self, directions: HostArray) -> HostArray:
-        """With zeros for the constant columns."""
-        if self.varies.all():
-            return directions
-        whole = np.zeros((self.design.d, directions.shape[1]))
-        whole[self.varies] = directions
-        return whole
-
-    def gram_of(self, directions: HostArray) -> HostArray:
-        """Of these combinations of the columns, from a pass of its own."""
-        d, slopes = self.design.d, directions.T / self.units
-        combinations = np.zeros((len(slopes), 1 + len(self.means)))
-        combinations[:, 0], combinations[:, 1 : d + 1] = -slopes @ self.means[:d], slopes
-        return self.design.gram(combinations)
-
-    def _stored_rounding(self) -> HostArray:
-        return self.design.eps * np.hypot(1, self.center * self.weight**0.5 / self.units)
-
-    def noise_along(self, directions: HostArray) -> HostArray:
-        """The singular values that the stored values' rounding could give these directions."""
-        return np.minimum(np.sqrt(self._stored_rounding() ** 2 @ directions**2), _MOST_NOISE)
-
-    def factor_rounding(self, singular: HostArray) -> float:
-        growth = 16 + self.design.d + self.design.rows**0.5
-        return float(_EPS * growth * singular.max(initial=0))
-
-    def resolved(self, singular: HostArray) -> bool:
-        """Whether these all stand above rounding, whatever their directions."""
-        noise = min(self._stored_rounding().max(), _MOST_NOISE)
-        return bool(singular[-1] > noise + self.factor_rounding(singular))
 
 
 class Centred(NamedTuple):
@@ -134,7 +82,7 @@ def _of_full_rank(columns: Columns, correlations: HostArray) -> _Factor | None:
 
     count = len(correlations)
     try:
-        values, undo = together(4 * count**3, lambda: np.linalg.eigvalsh(correlations), root)
+        values, undo = together(4 * count**3, lambda: eigenvalues(correlations), root)
     except np.linalg.LinAlgError:  # pivots can hide a dependency
         return None
     singular = np.sqrt(np.abs(values[::-1]))
@@ -149,7 +97,7 @@ def _of_lower_rank(columns: Columns, lower: HostArray) -> _Factor | None:
     rank = lower.shape[1]
     values, (basis, triangle) = together(
         4 * lower.size * rank,
-        lambda: np.linalg.eigvalsh(lower.T @ lower),
+        lambda: eigenvalues(lower.T @ lower),
         lambda: np.linalg.qr(lower, "complete"),
     )
     if values[0] < _WELL_CONDITIONED * values[-1]:
@@ -168,13 +116,19 @@ def _of_lower_rank(columns: Columns, lower: HostArray) -> _Factor | None:
     return _Factor(np.append(singular, small[::-1]), axes[:, :rank], root, factored + small.max())
 
 
-def from_triangle(design: Design) -> Centred:
+def from_triangle(design: Design) -> Centred | WideFit:
     d, triangle = design.d, design.triangle()
     weight, means, rest = 0.0, np.zeros(triangle.shape[1] - 1), triangle[:, 1:]
     if design.intercept:
         weight, means, rest = triangle[0, 0] ** 2, triangle[0, 1:] / triangle[0, 0], rest[1:]
-    columns = Columns(design, weight, means, np.linalg.norm(rest, axis=0))
-    singular, directions, root, left = factors(rest[:, :d] / columns.units, columns.resolved)
+    columns = Columns(design, weight, means, np.sqrt(np.einsum("ij,ij->j", rest, rest)))
+    scaled, found = rest[:, :d] / columns.units, None
+    if scaled.size > SMALL and len(scaled) <= d:
+        rows = RowProducts(scaled)
+        found = rows.of_low_rank()
+        if not found and (fit := wide_fit(columns, rows, rest[:, d:])):
+            return fit
+    singular, directions, root, left = found or factors(scaled, columns.resolved)
     noise = columns.factor_rounding(singular)
     if root is None:
         assert left is not None

@@ -14,9 +14,10 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from covey._backend.arrays import HostArray
-from covey.linear._factors import row_gram
+from covey.linear._factors import reflected, row_gram
 
 _ALIKE = 16.0  # the ratio of columns' lengths, up to which rounding in one harms no other
+_FAVOUR = 1e3
 
 
 class Settled(NamedTuple):
@@ -65,7 +66,7 @@ def _group_by_group(span: Span, slopes: HostArray, origin: HostArray) -> Settled
     (count, rank), lengths = span.directions.shape, span.lengths[:, None]
     if not rank:
         return Settled(0 * slopes, np.zeros(count, bool), False)
-    basic, spare, of_spare = _basis_of(span.directions)
+    basic, spare, of_spare = _basis_of(span.directions, span.lengths)
     terms = np.zeros((count, rank))  # each column in terms of the basic ones
     terms[basic, np.arange(rank)], terms[spare] = 1.0, of_spare
     on_basic, inverse = terms.T @ (slopes * lengths), span.root * lengths
@@ -77,21 +78,23 @@ def _group_by_group(span: Span, slopes: HostArray, origin: HostArray) -> Settled
     sizes = np.bincount(groups)
     for group in np.flatnonzero(sizes > 1):
         members, own = groups == group, groups[basic] == group
-        slopes[members] = _least_norm(terms[members][:, own] * lengths[members], on_basic[own])
+        slopes[members] = least_norm(terms[members][:, own] * lengths[members], on_basic[own])[0]
     gaps, scales = origin - terms @ origin[basic], np.abs(terms) @ np.abs(origin[basic])
     return Settled(slopes, sizes[groups] == 1, bool((np.abs(gaps) <= 1e-6 * (1 + scales)).all()))
 
 
-def _basis_of(directions: HostArray) -> tuple[HostArray, HostArray, HostArray]:
+def _basis_of(directions: HostArray, lengths: HostArray) -> tuple[HostArray, HostArray, HostArray]:
     """Independent columns; the spare ones; and each of those in terms of the first."""
     count, rank = directions.shape
     if count - rank > rank / 4:
-        triangle, order = qr(directions.T, mode="r", pivoting=True)
-        return (
-            order[:rank],
-            order[rank:],
-            solve_triangular(triangle[:, :rank], triangle[:, rank:]).T,
-        )
+        # Long columns go first. Two that depend on each other would not seem to, were both written
+        # in terms of many short ones.
+        orders = np.log(lengths / lengths.min())
+        favour = _FAVOUR ** (orders / max(orders.max(), np.log(_FAVOUR)))
+        triangle, order = qr(directions.T * favour, mode="r", pivoting=True)
+        triangle /= favour[order]
+        terms = solve_triangular(triangle[:, :rank], triangle[:, rank:])
+        return order[:rank], order[rank:], terms.T
     # The few relations between the columns are quicker to factor than their span.
     beyond = np.eye(count) - directions @ directions.T
     order = dpstrf(beyond.T, tol=0.1 / count)[1] - 1
@@ -100,9 +103,12 @@ def _basis_of(directions: HostArray) -> tuple[HostArray, HostArray, HostArray]:
     return basic, spare, -np.linalg.solve(relations[spare].T, relations[basic].T)
 
 
-def _least_norm(matrix: HostArray, wanted: HostArray) -> HostArray:
-    """The shortest x with ``matrix.T @ x = wanted``. With the largest rows first, a pivoted
-    factorisation is accurate in each row, whatever its scale (Cox and Higham 1998)."""
+def least_norm(matrix: HostArray, wanted: HostArray) -> tuple[HostArray, HostArray]:
+    """The shortest x with ``matrix.T @ x = wanted``, and the pivots' sizes. With the largest rows
+    first, a pivoted factorisation is accurate in each row, whatever its scale (Cox and Higham
+    1998)."""
     by_size = np.argsort(-np.abs(matrix).max(axis=1), stable=True)
-    basis, triangle, order = qr(matrix[by_size], mode="economic", pivoting=True)
-    return (basis @ solve_triangular(triangle, wanted[order], trans="T"))[np.argsort(by_size)]
+    mirrors, triangle, order = qr(matrix[by_size], mode="raw", pivoting=True, check_finite=False)
+    padded = np.zeros((len(matrix), wanted.shape[1]), order="F")
+    padded[: len(order)] = solve_triangular(triangle, wanted[order], trans="T", check_finite=False)
+    return reflected(mirrors, padded, "N")[np.argsort(by_size)], np.abs(triangle.diagonal())

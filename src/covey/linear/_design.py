@@ -5,11 +5,13 @@ import operator
 from typing import Any
 
 import numpy as np
+from scipy.linalg.blas import dger
 
 from covey._backend.arrays import HOST, Array, HostArray, place_of, to_host
 from covey._backend.operations import lookup, sample_median
 from covey._blocks import Block, Dataset
 from covey.kernels import fold_blocks
+from covey.linear._lapack import triangle_of
 from covey.linear._precise import Pair, power_of_two
 
 _SHORT_ROW = 24  # NumPy is slow along rows that are shorter
@@ -40,11 +42,13 @@ class Design:
         turned so that the first column is 0 below its top."""
         rows = self._data.fold(_triangle, _stacked, *self._frame)
         if rows.shape[0] > self.d:
-            return to_host(_factor(rows))
+            done = rows.shape[0] == rows.shape[1] and not np.tril(to_host(rows), -1).any()
+            return to_host(rows if done else _factor(rows))
         rows = to_host(rows)
         mirror = rows[:, 0].copy()
         mirror[0] += np.copysign(np.linalg.norm(mirror), mirror[0])
-        return rows - np.outer(mirror, mirror @ rows) * (2 / (mirror @ mirror or 1))
+        factor = -2 / (mirror @ mirror or 1)
+        return dger(factor, mirror @ rows, mirror, a=rows.T, overwrite_a=True).T
 
     def residual_sums(self, solution: HostArray, sizes: HostArray) -> tuple[HostArray, HostArray]:
         """The residuals' products with ``[1, X]``, and their squares. `sizes` are the columns'."""
@@ -94,12 +98,12 @@ def _gram(block: Block, combinations: Array | None, *frame: Any) -> Array:
             part = part if combinations is None else combinations @ part
             return part @ part.T
 
-    return fold_blocks(block.place, columns.shape, product, operator.add, square=True)
+    return fold_blocks(block.place, columns.shape, product, operator.add, square=True, halve=True)
 
 
 def _factor(rows: Array) -> Array:
     place = place_of(rows)
-    return np.linalg.qr(rows, "r") if place is HOST else place.xp.linalg.qr(rows)[1]
+    return triangle_of(rows) if place is HOST else place.xp.linalg.qr(rows)[1]
 
 
 def _stacked(above: Array, below: Array) -> Array:

@@ -4,7 +4,6 @@ Singular vectors cost several times as much as the values. A matrix of full rank
 one of low rank needs few.
 """
 
-import contextlib
 import functools
 import operator
 from collections.abc import Callable
@@ -13,15 +12,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.linalg import qr
 from scipy.linalg.blas import dtrmm
-from scipy.linalg.lapack import dorgqr, dpstrf, dtrtri
+from scipy.linalg.lapack import dorgqr, dormqr, dpotrs, dpstrf, dtrtri
 
 from covey._backend.arrays import HostArray, blocks
 from covey._backend.threads import parallel_map, thread_count
+from covey.linear._lapack import singular_values
 
 SMALL = 10_000  # cells, up to which any factorisation costs next to nothing
 HARMLESS = 300.0  # the most that one pass may magnify rounding by, which leaves 13 digits
 _EPS = np.finfo(np.float64).eps
-_THREADED_WORK = 3e7
+_THREADED_WORK = 1e7
 # A Gram matrix's least eigenvalue over its greatest, down to which a second Cholesky factor, of the
 # columns that the first has all but made orthonormal, restores all digits (Yamamoto et al. 2015).
 MENDABLE = 1e-9
@@ -52,63 +52,79 @@ def inverse_root(gram: HostArray) -> HostArray:
     return dtrtri(np.linalg.cholesky(gram).T, overwrite_c=True)[0]
 
 
+class RowProducts:
+    """A wide matrix's rows, with what their Gram matrix shows of their rank."""
+
+    def __init__(self, matrix: HostArray) -> None:
+        self.matrix, self.gram = matrix, row_gram(matrix)
+        tol = 64 * matrix.shape[1] * _EPS * self.gram.diagonal().max()
+        pivots, order, rank, _ = dpstrf(self.gram.T, tol=tol)
+        self._upper, self._order, self._independent = pivots[:rank], order - 1, order[:rank] - 1
+        self.well_conditioned = (  # as far as pivots tell
+            rank == len(matrix) and pivots[-1, -1] ** 2 > rank * MENDABLE * pivots[0, 0] ** 2
+        )
+
+    def of_low_rank(self) -> Factors | None:
+        """If the rows differ from combinations of a few by no more than rounding."""
+        matrix, rank = self.matrix, len(self._independent)
+        if not 0 < 2 * rank <= len(matrix):
+            return None
+        basis = np.linalg.qr(matrix[self._independent].T)[0]
+        within = matrix @ basis
+        turn, singular, left = np.linalg.svd(within.T, full_matrices=False)
+        allowed = (_EPS * matrix.shape[1] * singular[0] / 4) ** 2
+        for some in blocks(len(matrix), 32):
+            beyond = (matrix[some] - within[some] @ basis.T).ravel()
+            if (allowed := allowed - beyond @ beyond) < 0:
+                return None
+        return Factors(np.pad(singular, (0, len(matrix) - rank)), basis @ turn, None, left)
+
+    def without_relations(self) -> Callable[[HostArray], list[HostArray]] | None:
+        """If some rows are combinations of the others but for rounding: a rotation that parts any
+        such table into as many rows as the rank, and the rest, which here are 0."""
+        matrix, rank = self.matrix, len(self._independent)
+        if not 0 < rank < len(matrix):
+            return None
+        upper, basic = np.asfortranarray(self._upper[:, :rank]), matrix[self._independent]
+        terms, spare = np.zeros((rank, len(matrix) - rank)), matrix[self._order[rank:]]
+        if len(spare) >= rank:
+            return None
+        for _ in range(3):
+            terms += dpotrs(upper, basic @ (spare - terms.T @ basic).T)[0]
+        rounding = _EPS * matrix.shape[1] * self.gram.diagonal().max() ** 0.5
+        if np.linalg.norm(spare - terms.T @ basic) > rounding:
+            return None
+        relations = np.concatenate([-terms, np.eye(len(spare))])[np.argsort(self._order)]
+        mirrors = qr(relations, mode="raw", check_finite=False)[0]
+        return lambda table: np.split(reflected(mirrors, table, "T"), [len(spare)])[::-1]
+
+
+def reflected(mirrors: tuple[HostArray, HostArray], table: HostArray, turned: str) -> HostArray:
+    """Q of a "raw" QR factorisation times a table. `turned` is "T" to transpose Q, or "N"."""
+    return dormqr("L", turned, *mirrors, table, 64 * max(table.shape[1], 65))[0]
+
+
 def factors(matrix: HostArray, resolved: Callable[[HostArray], bool]) -> Factors:
     """`matrix` is wide or else upper triangular. `resolved` says whether some singular values
     surely all stand above rounding."""
     count, width = matrix.shape
-    if matrix.size > SMALL and count > width and resolved(_descending_diagonal(matrix)):
+    if matrix.size > SMALL and count <= width:
+        return _by_reflections(matrix, resolved)
+    if matrix.size > SMALL and resolved(descending_diagonal(matrix)):
         singular, inverse = together(
             4 * width**3,
-            lambda: np.linalg.svd(matrix[:width], compute_uv=False),
+            lambda: singular_values(matrix[:width]),
             lambda: dtrtri(matrix[:width])[0],
         )
         if resolved(singular):
             return Factors(singular, np.eye(width), inverse, None)
-    if matrix.size > SMALL and count <= width:
-        gram = row_gram(matrix)
-        pivots, order, rank, _ = dpstrf(gram, tol=64 * width * _EPS * gram.diagonal().max())
-        if 0 < 2 * rank <= count and (found := _spanned_by(matrix[order[:rank] - 1], matrix)):
-            return found
-        if rank == count and pivots[rank - 1, rank - 1] ** 2 > count * MENDABLE * pivots[0, 0] ** 2:
-            with contextlib.suppress(np.linalg.LinAlgError):  # pivots can hide a dependency
-                found = _by_cholesky(matrix, gram)
-                values = found.singular_values
-                if values[-1] ** 2 > MENDABLE * values[0] ** 2 and resolved(values):
-                    return found
-        return _by_reflections(matrix, resolved)
     directions, singular, left = np.linalg.svd(matrix.T, full_matrices=False)
     return Factors(singular, directions, None, left)
 
 
-def _descending_diagonal(triangle: HostArray) -> HostArray:
+def descending_diagonal(triangle: HostArray) -> HostArray:
     """It lies within the range of the singular values, and costs nothing."""
     return np.sort(np.abs(triangle.diagonal()))[::-1]
-
-
-def _spanned_by(some: HostArray, matrix: HostArray) -> Factors | None:
-    """If the other rows differ from combinations of these by no more than rounding."""
-    basis = np.linalg.qr(some.T)[0]
-    within = matrix @ basis
-    turn, singular, left = np.linalg.svd(within.T, full_matrices=False)
-    if np.linalg.norm(matrix - within @ basis.T) > _EPS * matrix.shape[1] * singular[0] / 4:
-        return None
-    return Factors(np.pad(singular, (0, len(matrix) - len(some))), basis @ turn, None, left)
-
-
-def _by_cholesky(matrix: HostArray, gram: HostArray) -> Factors:
-    def span() -> tuple[HostArray, HostArray]:
-        undo = inverse_root(gram)
-        directions = dtrmm(1.0, undo, matrix.T, side=1)
-        products = directions.T @ directions
-        if np.abs(products - np.eye(len(gram))).max() > HARMLESS * _EPS / 8:
-            again = inverse_root(products)
-            directions, undo = dtrmm(1.0, again, directions, side=1), dtrmm(1.0, undo, again)
-        return directions, dtrmm(1.0, undo, directions, side=1, trans_a=1)
-
-    squares, spanned = together(
-        4 * matrix.size * len(matrix), lambda: np.linalg.eigvalsh(gram), span
-    )
-    return Factors(np.sqrt(np.abs(squares[::-1])), spanned[0], spanned[1], None)
 
 
 def _by_reflections(matrix: HostArray, resolved: Callable[[HostArray], bool]) -> Factors:
@@ -118,10 +134,10 @@ def _by_reflections(matrix: HostArray, resolved: Callable[[HostArray], bool]) ->
     def basis() -> HostArray:
         return dorgqr(mirrors, scales, lwork=64 * len(matrix), overwrite_a=True)[0]
 
-    if resolved(_descending_diagonal(triangle)):
+    if resolved(descending_diagonal(triangle)):
         singular, inverse = together(
             matrix.size * len(matrix),
-            lambda: np.linalg.svd(triangle, compute_uv=False),
+            lambda: singular_values(triangle),
             lambda: dtrmm(1.0, dtrtri(triangle)[0], basis(), side=1, trans_a=1),
         )
         if resolved(singular):

@@ -17,6 +17,7 @@ from covey.linear._dependence import Span, settle
 from covey.linear._design import Design
 from covey.linear._factors import HARMLESS, SMALL
 from covey.linear._precise import Pair, power_of_two
+from covey.linear._wide import WideFit
 
 _EPS = np.finfo(np.float64).eps
 
@@ -45,6 +46,8 @@ def least_squares(data: Dataset, intercept: bool, check: Callable[[], None]) -> 
             check()
         quick = None if gram is None else from_gram(design, gram)
         problem = quick or from_triangle(design)
+        if isinstance(problem, WideFit):
+            return _undetermined(design, problem)
         columns, center, root = problem.columns, problem.columns.center, problem.root
         span = Span(problem.directions, root, problem.noise, columns.lengths[:d])
         slopes, determined, at_zero = settle(
@@ -66,6 +69,21 @@ def least_squares(data: Dataset, intercept: bool, check: Callable[[], None]) -> 
         )
 
 
+def _undetermined(design: Design, fit: WideFit) -> Solution:
+    d, (_, weight, means, lengths), slopes = design.d, fit.columns, fit.slopes
+    solution = np.concatenate([[means[d:] - means[:d] @ slopes], slopes])
+    of_intercept = 1 / weight if design.intercept and fit.determined_at_zero else np.nan
+    return Solution(
+        slopes,
+        _at_zero(design, solution, 0 * solution),
+        fit.rank,
+        fit.singular_values,
+        np.append(np.full(d, np.nan), of_intercept),
+        fit.residual_squares,
+        lengths[d:] ** 2 - fit.residual_squares,
+    )
+
+
 def _refined(
     design: Design, problem: Centred, slopes: HostArray, by_gram: bool
 ) -> tuple[Pair, HostArray]:
@@ -82,12 +100,16 @@ def _refined(
         growth = (singular[0] / singular[-1]) ** 2 * max(1, remoteness.max() / 8)
         if growth <= HARMLESS and (growth * totals <= HARMLESS * left).all():
             return Pair(solution.high, 0 * solution.high), left
-    for _ in range(1 if problem.singular_values.min(initial=1) > 1e-4 else 3):
+    reciprocal_condition = singular.min(initial=1) / singular.max(initial=1)
+    for _ in range(1 if singular.min(initial=1) > 1e-4 else 3):
         products, squares = design.residual_sums(solution.high, sizes)
         along = root.T @ (products[1:] - np.outer(means[:d], products[0]))
         slopes, shift = root @ along, products[0] / (weight or 1)
         step = np.concatenate([[shift - means[:d] @ slopes], slopes])
         solution = Pair(solution.high, 0).plus(Pair(step, 0))
+        # The next step would be smaller by the condition times the rounding.
+        if (np.abs(step) * 16 <= np.abs(solution.high) * reciprocal_condition).all():
+            break
     left = squares - np.sum(along**2, axis=0) - weight * shift**2
     return solution, np.where(left > (_EPS * lengths[d:] / 2**10) ** 2, left, 0)
 
