@@ -22,7 +22,6 @@ from covey.kernels import (
     _knn,
     _regions,
     _savings,
-    _ties,
     _wide_sums,
     bind,
     distance_matrix,
@@ -122,14 +121,14 @@ def test_labels_from_rows_as_they_are_stored(seed, kind, dtype, columns, k):
 @pytest.mark.parametrize("metric", ["euclidean", "sqeuclidean", "manhattan", "cosine"])
 @pytest.mark.parametrize("memory", [None, "3MB"])
 def test_many_ties_for_the_last_place_go_to_the_lowest_index(rng, monkeypatch, metric, memory):
-    monkeypatch.setattr(_ties, "_candidates", spy := mock.Mock(wraps=_ties._candidates))
+    monkeypatch.setattr(_cpu, "sift", spy := mock.Mock(wraps=_cpu.sift))
     distinct = rng.integers(4, size=(60, 53)).astype("f4")
     # Most rows have some 30 copies, and one has too many to list.
     X = distinct[np.maximum(rng.integers(-12, 60, size=2200), 0)]
     X[5], Q = 0, np.concatenate([distinct, distinct + rng.normal(size=distinct.shape).astype("f4")])
     with covey.config(**{"memory": memory} if memory else {}):
         distances, indices = knn(Q, X, 7, metric=metric)
-    assert spy.called or memory  # so little of it leaves the ties to the definition
+    assert spy.called
     expected = oracle.distances(Q, X, metric)
     assert_array_equal(indices, expected.round(9).argsort(stable=True)[:, :7])
     assert_allclose(distances, np.sort(expected)[:, :7], rtol=1e-6, atol=1e-15)
@@ -383,3 +382,42 @@ def test_lists_within_a_radius_from_a_tree_with_screened_leaves(rng):
     found = within_radius(rows[:700], points, radius, np.float64)
     assert_array_equal(found.indices, np.nonzero(radius >= D)[1])
     assert_array_equal(found.counts, (radius >= D).sum(axis=1))
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_sifting_gives_the_definition_s_neighbours(monkeypatch, seed):
+    rng = np.random.default_rng(seed)
+    monkeypatch.setattr(_cpu, "sift", spy := mock.Mock(wraps=_cpu.sift))
+    monkeypatch.setitem(_cpu.span_rows.__globals__, "_SPAN_ROWS", 1024)
+    d, k = int(rng.integers(33, 90)), int(rng.integers(1, 5))
+    metric = ["euclidean", "sqeuclidean", "cosine"][seed % 3]
+    X = rng.normal(size=(5, d))[rng.integers(5, size=6000)]
+    X += [0, 1e-7, 1e-13, 1e-7][seed % 4] * rng.normal(size=X.shape)
+    X[::97] = 0
+    Q = np.concatenate([X[:20], X[20:40] + rng.normal(size=(20, d))])
+    X = X[np.argsort(-X[:, 0])] if seed % 4 == 3 else X
+    with covey.config(threads=1 + seed // 12 * 2):
+        distances, indices = knn(Q, X, k, metric=metric)
+    assert spy.called
+    monkeypatch.setattr(_cpu, "PRODUCT_ERROR", None)
+    assert_array_equal((distances, indices), knn(Q, X, k, metric=metric))
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_scan_lists_what_lies_within_a_large_radius(monkeypatch, seed):
+    rng = np.random.default_rng(seed)
+    monkeypatch.setattr(_cpu, "scan_within", spy := mock.Mock(wraps=_cpu.scan_within))
+    monkeypatch.setitem(_cpu.span_rows.__globals__, "_SPAN_ROWS", 160)
+    metric = ["euclidean", "manhattan", "sqeuclidean", "chebyshev"][seed % 4]
+    n, d = rng.integers(450, 700), rng.integers(1, 17)
+    X = rng.integers(6, size=(n, d)).astype(["f8", "f4"][seed % 3 == 0])
+    table, itself, ranked = oracle.distances(X, X, metric), seed % 5 < 2, seed // 4 % 2
+    radius = np.quantile(table, rng.uniform(0.3, 1), method="lower")
+    search = NearestNeighbors(radius=radius, metric=metric).fit(X)
+    found = search.radius_neighbors(None if itself else X, sort_results=ranked)
+    assert spy.called
+    for row, (distances, indices) in enumerate(zip(*found, strict=True)):
+        near = np.flatnonzero((table[row] <= radius) & ~(itself & (np.arange(n) == row)))
+        near = near[table[row, near].argsort(stable=True)] if ranked else near
+        assert_array_equal(indices, near)
+        assert 0 <= (distances - table[row, near]).min() <= 1e-5

@@ -2,8 +2,8 @@
 
 A screen draws up a shortlist a little longer than k, and float64 differences decide within it. The
 answer stands if the screen proves that every point off the list is farther than the k-th. Queries
-without that proof go on to `_regions`, a longer list, `_ties`, a finer screen, and at last the
-definition.
+without that proof go on to `_regions`, a tier's `sift` or a longer list, a finer screen, and at
+last the definition.
 """
 
 import math
@@ -15,7 +15,7 @@ from covey._backend.memory import check_result_fits, rows_within_budget
 from covey._backend.operations import sample_median, set_rows
 from covey._backend.parameters import as_count
 from covey._backend.threads import parallel_map
-from covey.kernels import _regions, _ties
+from covey.kernels import _regions
 from covey.kernels._encoding import Encoding, Screened
 from covey.kernels._pairwise import distance_matrix
 from covey.kernels._prepare import round_up
@@ -144,15 +144,25 @@ def neighbors(
         _from_all_distances(queries, points, wanted, record)
         return distances, indices
 
+    radii: Any = place.full(m, math.inf, xp.float64) if place is HOST else None  # of the answers
+
     def attempt(numbers: Array, encoding: Encoding, rung: _Rung) -> Array:
         """Answer these queries. Returns those whose answer is not proven."""
-        found, ids, proven = _search(queries[numbers], encoding, wanted, rung)
+        if rung.sift:
+            some = tier.encode(rung.screen, queries[numbers])
+            found, ids, proven = rung.sift(some, encoding, radii[numbers], wanted)
+        else:
+            found, ids, proven = _search(queries[numbers], encoding, wanted, rung)
         record(numbers, found, ids)
+        if radii is not None:
+            radii[numbers] = found[:, -1]
         return numbers[:0] if proven is None else numbers[~proven]
 
     def attempt_all(numbers: Array, encoding: Encoding, rung: _Rung) -> Array:
         count = numbers.shape[0]
-        workers = tier.workers(count * work / 8) if count > _FEW_QUERIES else 1
+        # Threads share out the points instead, where reading those takes most of the time.
+        few = count <= _FEW_QUERIES * (4 if rung.sift and len(encoding.spans) > 3 else 1)
+        workers = 1 if few else tier.workers(count * work / (2 if rung.sift else 8))
         row_bytes = workers * (tier.shortlist_bytes(encoding, rung.length) + 8 * width)
         # Among few points a query is quick, and it takes more of them to repay a call.
         most = tier.BLOCK_QUERIES * max(1, min(8, _FEW_VALUES // work))
@@ -176,7 +186,7 @@ def neighbors(
         screen, count = rung.screen, pending.shape[0]
         if position and place is HOST and not screen.exact:
             blind = typical and position > 1 and not screen.resolves(16 * typical, queries.columns)
-            if blind or (count + 8) * work < 4 * tier.SMALL_WORK:
+            if blind or (position > 1 and (count + 8) * work < 4 * tier.SMALL_WORK):
                 continue  # the definition is quicker
         reused = not once and (count == m or count > _FEW_QUERIES)
         encoding = points.encoding(screen, keep=reused or count > 2 * _PROBE_QUERIES)
@@ -193,7 +203,7 @@ def neighbors(
             untried = attempt_all(untried, encoding, rung)
         pending = xp.concat([failed, untried])
         if mostly_failed and position == 0 and place is HOST:
-            typical = float(sample_median(distances[failed, -1]))
+            typical = float(sample_median(radii[failed]))
             if _regions.suits(len(pending), points.rows, screen, typical):
                 pending = by_regions(pending, screen)
         if pending.shape[0] == 0:
@@ -253,19 +263,20 @@ def _walk(tree: Tree, queries: Rows, k: int, record: Callable[..., None], own: b
 class _Rung(NamedTuple):
     screen: Screen
     length: int  # of the shortlist
-    settles_ties: bool = False
+    sift: Any = None  # the tier's, in place of a shortlist
 
 
 def _ladder(points: Screened, k: int, work: float) -> Iterator[_Rung]:
     """The ways to try in turn."""
-    short, ties = k + max(6, k // 4), _ties.suits(points.rows)
+    short, sift = k + max(6, k // 4), getattr(points.tier, "sift", None)
     # Deciding a candidate costs as much as screening dozens, so the list must be a small share.
     if 16 * short <= len(points.rows):
         for position, screen in enumerate(points.screens(work)[:-1]):
-            longer = position == 0 and 256 * short <= len(points.rows)
-            if longer:
+            longer = not sift and position == 0 and 256 * short <= len(points.rows)
+            if position == 0 or not sift:
                 yield _Rung(screen, short)
-            yield _Rung(screen, 4 * short + 32 if longer else short, ties)
+            if sift or longer:
+                yield _Rung(screen, k if sift else 4 * short + 32, sift)
     yield _Rung(points.exact, k)
 
 
@@ -286,8 +297,6 @@ def _search(
     if screen.exact:
         return distances, ids, None
     proven = distances[:, -1] < screen.bounds(encoded, points.error).floor(floor)
-    if rung.settles_ties and not proven.all():
-        _ties.settle(queries, points, distances, ids, proven)
     return distances, ids, proven
 
 

@@ -2,24 +2,28 @@
 
 A screen lists the pairs it cannot exclude, and float64 differences decide them. With few columns, a
 tier may list them from a tree. Or else a walk for the nearest points within the radius comes first,
-and settles all but crowded queries.
+and settles all but crowded queries. Where a good share of all pairs is near, a tier may scan them.
 """
 
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from covey._backend.arrays import HOST, Array, DType, blocks, namespace, place_of
+import numpy as np
+
+from covey._backend.arrays import HOST, Array, DType, HostArray, blocks, namespace, place_of
 from covey._backend.memory import check_result_fits, rows_within_budget
-from covey._backend.operations import count_labels
 from covey._backend.threads import parallel_map
 from covey.kernels._encoding import Encoding, Screened
 from covey.kernels._pairwise import distance_matrix
 from covey.kernels._prepare import round_up
 from covey.kernels._rows import Rows
+from covey.kernels._screens import unrooted_screen
 from covey.kernels._tree import Tree
 
 BYTES_PER_PAIR = 64
 _CACHED_PAIRS, _LEAST_QUERIES = 1 << 20, 128
+_LEAST_TO_SAMPLE, _SORTED_AT_ONCE = 200_000, 1024  # pairs
+_MOST_SCANNED = 16  # columns
 _Pairs: TypeAlias = tuple[Array, Array, Array]  # queries, points and distances
 
 
@@ -42,12 +46,6 @@ def within_radius(
 ) -> Neighborhoods:
     """The points at most `radius` from each query, by index or `by_distance` and then index."""
     place, xp, tier = queries.place, queries.xp, points.tier
-    m, n, tree = len(queries), len(points.rows), points.tree_for(len(queries))
-    work = m * n * points.rows.columns
-    workers = tier.workers((8000 if place is HOST else 2000) * m if tree else work / 8 + 4 * m * n)
-    listing = tree and len(tree) < 2**32 and getattr(tier, "walk_within", None)
-    encoding: Any = None if listing else points.encoding(points.screen_resolving(radius, work))
-    ordered = bool(listing) or (not tree and len(encoding.spans) == 1)
     sizes: list[int] = []
 
     def check(more: int) -> None:
@@ -56,6 +54,21 @@ def within_radius(
         check_result_fits(
             place, BYTES_PER_PAIR * sum(sizes), what, "Use a smaller radius or fewer queries."
         )
+
+    if (scan := getattr(tier, "scan_within", None)) and _crowded(queries, points.rows, radius):
+        exact = points.encoding(unrooted_screen(points.rows.metric))
+        found = Neighborhoods(
+            *scan(queries, exact, radius, xp.float64 if by_distance else dtype, check)
+        )
+        found = _without_self(found) if exclude_self else found
+        return _finished(found, dtype, True) if by_distance else found
+
+    m, n, tree = len(queries), len(points.rows), points.tree_for(len(queries))
+    work = m * n * points.rows.columns
+    workers = tier.workers((8000 if place is HOST else 2000) * m if tree else work / 8 + 4 * m * n)
+    listing = tree and len(tree) < 2**32 and getattr(tier, "walk_within", None)
+    encoding: Any = None if listing else points.encoding(points.screen_resolving(radius, work))
+    ordered = bool(listing) or (not tree and len(encoding.spans) == 1)
 
     def pairs_of(some: Rows) -> _Pairs:
         if tree and listing:
@@ -90,21 +103,85 @@ def within_radius(
     return Neighborhoods(*map(joined, zip(*parts, strict=True)))
 
 
+def _crowded(queries: Rows, points: Rows, radius: float) -> bool:
+    """Whether a sample has so many pairs within the radius that measuring all is quickest."""
+    m, n, columns = len(queries), len(points), points.columns
+    if (
+        queries.sparse
+        or points.metric.precomputed
+        or columns > _MOST_SCANNED
+        or m * n < _LEAST_TO_SAMPLE
+    ):
+        return False
+    sample = distance_matrix(queries[:: -(-m // 24)], points[:: -(-n // 96)], np.float64)
+    return bool((sample <= radius).mean() * 150 > 1 + columns)
+
+
+def _without_self(found: Neighborhoods) -> Neighborhoods:
+    counts, indices, distances = found
+    others = indices != (queries := np.arange(len(counts)).repeat(counts))
+    counts = counts - np.bincount(queries[~others], minlength=len(counts))
+    return Neighborhoods(counts, indices[others], distances[others])
+
+
+def _finished(found: Neighborhoods, dtype: DType, by_distance: bool) -> Neighborhoods:
+    """From lists that are in order of index."""
+    (counts, indices, distances), place = found, place_of(found.counts)
+    xp = place.xp
+    if by_distance and place is HOST:
+        order = _roughly_by_distance(counts, distances)
+        indices, distances = indices[order], distances[order]
+        _order_ties(counts, indices, distances)
+    elif by_distance:
+        order = xp.argsort(distances, stable=True)
+        owners = xp.take(_owners(counts, indices.shape[0]), order)
+        order = xp.take(order, xp.argsort(owners, stable=True))
+        indices, distances = xp.take(indices, order), xp.take(distances, order)
+    return Neighborhoods(counts, indices, round_up(distances, dtype))
+
+
+def _owners(counts: Array, total: int) -> Array:
+    place = place_of(counts)
+    return place.xp.searchsorted(place.xp.cumulative_sum(counts), place.arange(total), side="right")
+
+
+def _roughly_by_distance(counts: HostArray, distances: HostArray) -> HostArray:
+    """Within each list. NumPy's unstable sort is several times as fast as the other."""
+    order, starts = np.empty(len(distances), np.int64), np.append(0, counts.cumsum())
+    for lists in blocks(
+        len(counts), max(1, _SORTED_AT_ONCE * len(counts) // (len(order) + len(counts)))
+    ):
+        own = slice(starts[lists.start], starts[lists.stop])
+        part = distances[own].argsort()
+        if (some := len(counts[lists])) > 1:  # a stable sort of 16 bits only counts
+            part = part[
+                np.arange(some, dtype=np.uint16).repeat(counts[lists])[part].argsort(stable=True)
+            ]
+        order[own] = part + own.start
+    return order
+
+
+def _order_ties(counts: HostArray, indices: HostArray, distances: HostArray) -> None:
+    tied = np.zeros(len(indices), bool)  # with the one before
+    tied[1:] = distances[1:] == distances[:-1]
+    tied[(counts.cumsum() - counts)[counts > 0]] = False
+    (among,) = np.nonzero(tied | np.roll(tied, -1))
+    span = int(indices.max(initial=0)) + 1
+    indices[among] = np.sort((~tied[among]).cumsum() * span + indices[among]) % span
+
+
 def in_order(
     pairs: _Pairs, shape: tuple[int, int], dtype: DType, by_distance: bool, ordered: bool = False
 ) -> Neighborhoods:
     """From pairs among `shape` queries and points, which may be `ordered` by both already."""
     (first, second, distances), place = pairs, place_of(pairs[0])
     xp = place.xp
-    if ordered and not by_distance:
-        edges = xp.searchsorted(first, place.arange(shape[0] + 1))
-        return Neighborhoods(edges[1:] - edges[:-1], second, round_up(distances, dtype))
-    # NumPy's stable sort merges the runs that are in order.
-    order = xp.argsort(first * shape[1] + second, stable=place is HOST)
-    for key in (distances, first) if by_distance else ():
-        order = xp.take(order, xp.argsort(xp.take(key, order), stable=True))
-    distances = round_up(xp.take(distances, order), dtype)
-    return Neighborhoods(count_labels(first, shape[0]), xp.take(second, order), distances)
+    if not ordered:
+        # NumPy's stable sort merges the runs that are in order.
+        order = xp.argsort(first * shape[1] + second, stable=place is HOST)
+        first, second, distances = (xp.take(field, order) for field in pairs)
+    edges = xp.searchsorted(first, place.arange(shape[0] + 1))
+    return _finished(Neighborhoods(edges[1:] - edges[:-1], second, distances), dtype, by_distance)
 
 
 def _pairs(

@@ -160,6 +160,8 @@ class NearestNeighbors(KNeighborsSearch):
                 found.append(
                     moved(self._index.within(queries, radius, dtype, first, ordered), home)
                 )
+        if len(found) == 1:
+            return found[0], home
         with home.active():
             return Neighborhoods(*map(home.xp.concat, zip(*found, strict=True))), home
 

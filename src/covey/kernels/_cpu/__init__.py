@@ -5,6 +5,7 @@
 
 import numba
 
+from covey.kernels._cpu.crowds import scan_within
 from covey.kernels._cpu.direct import DirectRows
 from covey.kernels._cpu.encode import encode, span_rows
 from covey.kernels._cpu.forest import components
@@ -20,6 +21,7 @@ from covey.kernels._cpu.routing import descend
 from covey.kernels._cpu.scaled import ScaledPoints
 from covey.kernels._cpu.select import smallest
 from covey.kernels._cpu.shortlist import shortlist, shortlist_bytes
+from covey.kernels._cpu.sifting import sift
 from covey.kernels._cpu.spanning import frontier
 from covey.kernels._cpu.sparse import sparse_dots, sparse_paired, sparse_products
 from covey.kernels._cpu.splits import best_thresholds, regroup, run_sums
@@ -62,9 +64,11 @@ __all__ = [
     "row_products",
     "run_sums",
     "savings",
+    "scan_within",
     "shared_sums",
     "shortlist",
     "shortlist_bytes",
+    "sift",
     "smallest",
     "sources_at_once",
     "span_rows",

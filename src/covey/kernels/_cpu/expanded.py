@@ -11,17 +11,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from covey._backend.arrays import HostArray
+from covey.kernels._cpu.chords import LONGEST_CHORD, squared_chord
 from covey.kernels._cpu.encode import aligned, centred_panels
 from covey.kernels._cpu.jit import helper, inline, kernel
 from covey.kernels._cpu.lanes import (
-    PANEL_BYTES,
     ROWS,
     bits,
-    lane_sum,
     load,
     lowest_bit,
     store,
-    to_float64,
     zeros_for,
 )
 from covey.kernels._cpu.tiles import PAIRS, compiled, pair_distances, score_tile, stored
@@ -33,9 +31,8 @@ from covey.kernels._screens import Screen, screens_for
 
 _SAMPLE_ROWS, _MOST_DOUBTFUL = 48, 0.03
 _CACHED_PANEL_BYTES = 1 << 19
-_PENDING, _LANES = 256, PANEL_BYTES // 8
-# Within these, one level of sums and the rounding of unit rows leave a chord its 12 digits.
-_LONGEST_CHORD, _LEAST_COSINE = 1 << 14, 1e-4
+_PENDING = 256
+_LEAST_COSINE = 1e-4  # down to which the rounding of unit rows leaves a chord its 12 digits
 _LEAST_SQUARE = 1e-9  # in the screen's units; this keeps clear of underflow, and of parallel rows
 _PRODUCT = compiled(Metric("fused", 1))
 
@@ -87,7 +84,7 @@ class Expansion(NamedTuple):
         metric, panels = self.screen.metric, points[1][0]
         rooted, unit = metric.name == "euclidean", 1 / self.unit
         rule = self.least_share, rooted, unit / (2 if metric.name == "cosine" else 1), unit
-        by_chord = metric.weights is None and RUN <= metric.columns <= _LONGEST_CHORD
+        by_chord = metric.weights is None and RUN <= metric.columns <= LONGEST_CHORD
         exact = compiled(metric), stored(queries[0]), stored(points[0]), by_chord, rooted
         lanes = panels.shape[2]
         group = min(max(1, _CACHED_PANEL_BYTES // panels[0].nbytes), len(panels))
@@ -181,7 +178,7 @@ def _measure(
         listed, count = count, 0
         for pair in range(listed):
             row, point = first[pair], second[pair]
-            square = _squared_chord(queries, row, points, point)
+            square = squared_chord(queries, row, points, point)
             out[top + row, left + point] = math.sqrt(square) if rooted else square
             first[count], second[count] = row, point
             count += queries[1].size > 0 and not (square >= _LEAST_COSINE or square == 0)
@@ -190,19 +187,3 @@ def _measure(
         for i in range(PAIRS):
             pair = min(start + i, count - 1)
             out[top + first[pair], left + second[pair]] = distances[i]
-
-
-@inline
-def _squared_chord(queries: Any, row: int, points: Any, point: int) -> float:
-    """Along the rows, which is far quicker than the definition's order. With norms for extras, it
-    is half that of the unit rows: the cosine distance."""
-    (x, y), spherical = (queries[0][row], points[0][point]), queries[1].size > 0
-    a, b = (1 / queries[1][row], 1 / points[1][point]) if spherical else (1.0, 1.0)
-    sums, whole = zeros_for(queries[1]), x.size - x.size % _LANES
-    for start in range(0, whole, _LANES):
-        gaps = to_float64(load(x, start, sums)) * a - to_float64(load(y, start, sums)) * b
-        sums = sums + gaps * gaps
-    total = lane_sum(sums)
-    for column in range(whole, x.size):
-        total += (x[column] * a - y[column] * b) ** 2
-    return total / 2 if spherical else total

@@ -46,11 +46,18 @@ def shortlist(
             _offer(metric, rows_of(queries), panels, span.start, span.stop, step, tile, scores, ids)
         return ids, scores[:count, 0]
 
-    # Threads that have no queries of their own take a share of the points.
-    threads = min(len(points.spans), workers((count + 16) * len(points) * points.rows.columns / 8))
-    found = parallel_map(search, [points.spans[i::threads] for i in range(threads)], threads)
+    shares = shares_of(points, count)
+    found = parallel_map(search, shares, len(shares))
     ids = np.sort(np.concatenate([ids for ids, _ in found], axis=1), axis=1)
     return ids, np.minimum.reduce([floor for _, floor in found]).astype(np.float64)
+
+
+def shares_of(points: Encoding, queries: int) -> list[list[slice]]:
+    """Threads that have no queries of their own each take some spans of the points."""
+    threads = min(
+        len(points.spans), workers((queries + 16) * len(points) * points.rows.columns / 8)
+    )
+    return [points.spans[i::threads] for i in range(threads)]
 
 
 def shortlist_bytes(points: Encoding, size: int) -> int:

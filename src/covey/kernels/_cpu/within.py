@@ -36,15 +36,23 @@ _PENDING = 256
 def within(
     screen: Screen, queries: Encoded, points: Encoded, limit: float
 ) -> tuple[HostArray, HostArray]:
+    marks = mark_within(screen, queries, points, limit)
+    counts = np.bitwise_count(marks).sum(axis=1, dtype=np.int64)
+    second = np.empty(counts.sum(), np.int64)
+    list_marked(marks, 0, counts.cumsum() - counts, second)
+    return np.arange(len(counts)).repeat(counts), second
+
+
+def mark_within(screen: Screen, queries: Encoded, points: Encoded, limit: float) -> HostArray:
+    """For each query, 64-bit words with a bit for each point that scores at most `limit`."""
     panels = panels_of(screen, points)
-    dtype = panels[0].dtype
+    dtype, lanes = panels[0].dtype, panels[0].shape[2]
     with np.errstate(over="ignore"):
         limit = dtype.type(min(limit, worst_score(dtype)))
-    masks = np.empty((len(queries.rows), len(panels[0])), np.uint32)
+    marks = np.zeros((len(queries.rows), -(-len(points.rows) // 64)), np.uint64)
+    masks = marks.view(f"u{lanes // 8}")
     _mark(compiled(screen.metric), rows_of(queries), panels, len(points.rows), limit, masks)
-    first, second = np.empty((2, np.bitwise_count(masks).sum(dtype=np.int64)), np.int64)
-    _list_marked(masks, panels[0].shape[2], first, second)
-    return first, second
+    return marks
 
 
 @kernel
@@ -62,14 +70,16 @@ def _mark(
 
 
 @kernel
-def _list_marked(masks: HostArray, lanes: int, first: HostArray, second: HostArray) -> None:
-    found = 0
-    for row in range(masks.shape[0]):
-        for panel in range(masks.shape[1]):
-            mask = np.int64(masks[row, panel])
+def list_marked(marks: HostArray, first: int, cursors: HostArray, out: HostArray) -> None:
+    """Write each row's points, numbered from `first`, where its cursor is, and move that on."""
+    for row in range(marks.shape[0]):
+        cursor = np.uint64(cursors[row])
+        for word in range(marks.shape[1]):
+            mask = np.int64(marks[row, word])
             while mask:
-                first[found], second[found] = row, panel * lanes + lowest_bit(mask)
-                found, mask = found + 1, mask & (mask - 1)
+                out[cursor] = first + 64 * word + lowest_bit(mask)
+                cursor, mask = cursor + np.uint64(1), mask & (mask - 1)
+        cursors[row] = cursor
 
 
 def savings(
