@@ -162,7 +162,8 @@ def neighbors(
         count = numbers.shape[0]
         # Threads share out the points instead, where reading those takes most of the time.
         few = count <= _FEW_QUERIES * (4 if rung.sift and len(encoding.spans) > 3 else 1)
-        workers = 1 if few else tier.workers(count * work / (2 if rung.sift else 8))
+        each = work / (2 if rung.sift else 8) + rung.length * (2000 + 4 * width)
+        workers = 1 if few else tier.workers(count * each)
         row_bytes = workers * (tier.shortlist_bytes(encoding, rung.length) + 8 * width)
         # Among few points a query is quick, and it takes more of them to repay a call.
         most = tier.BLOCK_QUERIES * max(1, min(8, _FEW_VALUES // work))

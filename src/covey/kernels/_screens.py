@@ -33,6 +33,7 @@ BALL = 31_000.0
 BOX = 64 * BALL
 _MOST_COLUMNS = 1_000_000  # beyond this, rounding could carry a row out of the int16 range
 _SAMPLE_ROWS = 256
+_FAR = 500.0
 _NORM_FORMULAS = {1: "manhattan", 2: "sqeuclidean", math.inf: "chebyshev"}
 
 
@@ -145,6 +146,9 @@ def screens_for(rows: Rows, product_error: float) -> list[Screen]:
     radii = np.sort(np.sqrt(np.einsum("ij,ij->i", offsets, offsets))) * size
     # Leave room for the tail that the sample missed, but not for an outlier that it caught.
     radius = 1.3 * float(min(radii[-1], 4 * radii[int(0.98 * len(radii))]))
+    # Nor for many, if the screen could then tell none of the other rows apart.
+    if 0 < _FAR * (usual := float(radii[int(0.75 * len(radii))])) < radius:
+        radius = 8 * usual
     if not 1e-150 < radius < 1e150:
         return []
 

@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import qr, solve_triangular
-from scipy.linalg.lapack import dpstrf
-from scipy.sparse import coo_array
+from scipy.linalg.blas import dtrsm
+from scipy.linalg.lapack import dgeqp3, dpstrf
+from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 
 from covey._backend.arrays import HostArray
@@ -73,8 +74,9 @@ def _group_by_group(span: Span, slopes: HostArray, origin: HostArray) -> Settled
     magnified = np.linalg.norm(inverse[basic] + of_spare.T @ inverse[spare], axis=1)
     terms[spare] *= np.abs(terms[spare]) > np.minimum(span.noise * magnified, 1e-5)
 
-    columns, of = np.nonzero(terms)
-    _, groups = connected_components(coo_array((0 * of + 1, (columns, basic[of])), (count, count)))
+    (columns, of), nodes = np.nonzero(terms), np.arange(count + 1)
+    links = np.ones(len(of)), basic[of].astype("i4"), columns.searchsorted(nodes).astype("i4")
+    _, groups = connected_components(csr_array(links, (count, count)), connection="weak")
     sizes = np.bincount(groups)
     for group in np.flatnonzero(sizes > 1):
         members, own = groups == group, groups[basic] == group
@@ -108,7 +110,8 @@ def least_norm(matrix: HostArray, wanted: HostArray) -> tuple[HostArray, HostArr
     first, a pivoted factorisation is accurate in each row, whatever its scale (Cox and Higham
     1998)."""
     by_size = np.argsort(-np.abs(matrix).max(axis=1), stable=True)
-    mirrors, triangle, order = qr(matrix[by_size], mode="raw", pivoting=True, check_finite=False)
+    packed, order, scales, *_ = dgeqp3(matrix[by_size], lwork=36 * matrix.shape[1] + 32)
     padded = np.zeros((len(matrix), wanted.shape[1]), order="F")
-    padded[: len(order)] = solve_triangular(triangle, wanted[order], trans="T", check_finite=False)
-    return reflected(mirrors, padded, "N")[np.argsort(by_size)], np.abs(triangle.diagonal())
+    padded[: len(order)] = dtrsm(1.0, packed[: len(order)], wanted[order - 1], trans_a=1)
+    shortest = reflected((packed, scales), padded, "N")
+    return shortest[np.argsort(by_size)], np.abs(packed.diagonal())

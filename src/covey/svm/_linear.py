@@ -94,6 +94,8 @@ class LinearSVC(Classifier, DistanceEstimator):
             place, count, fits = rows.place, classes.shape[0], list[Fit]()
             costs = place.put(row_costs(self, classes, codes, sample_weight))
             packed, squared = packed_if_wide(rows.values, constant), self.loss != "hinge"
+            # One smooth problem on a tall table has too few steps to repay a wait for the compiler.
+            long = count > 2 or not squared or len(rows) < rows.columns
             small = functools.cache(lambda: packed_if_small(rows.values, constant, costs))
             design = functools.cache(lambda: design_for(rows.values, constant))
             for code in range(count) if count > 2 else [1]:
@@ -101,8 +103,7 @@ class LinearSVC(Classifier, DistanceEstimator):
                 signs = place.put(np.where(codes == code, 1.0, -1.0))
                 found = packed and try_coordinates(packed, signs, costs, squared, *limits)
                 packed = packed if found else None  # the other classes would fare no better
-                # One smooth problem takes too few steps to be worth a wait for the compiler.
-                if not found and (count > 2 or not squared) and small():
+                if not found and long and small():
                     found = try_compiled(small(), signs, squared, *limits)
                 fits.append(found or solve(design(), signs, costs, squared, *limits))
             weights, objectives, steps, converged = map(np.array, zip(*fits, strict=True))

@@ -25,7 +25,7 @@ def packed_if_small(values: Array, constant: float, costs: Array) -> Any:
     """The rows for `try_compiled`; None if they are too many, or the tier cannot."""
     (count, columns), pack = values.shape, getattr(tier_at(place_of(values)), "SmallPrimal", None)
     small = count * (columns + 8) <= _SMALL_CELLS
-    small &= count * columns * min(count, columns) <= _SMALL_SYSTEM
+    small &= count < columns or count * columns**2 <= _SMALL_SYSTEM
     return pack(values, constant, costs) if pack and small else None
 
 

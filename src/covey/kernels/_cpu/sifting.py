@@ -30,25 +30,29 @@ from covey.kernels._encoding import Encoding
 from covey.kernels._screens import Encoded
 
 _PENDING = 32
+_ENCODING = 24  # queries that take as long
 
 
 def sift(
     queries: Encoded, points: Encoding, radii: HostArray, k: int
 ) -> tuple[HostArray, HostArray, HostArray]:
     """The distances to each query's `k` nearest points within its radius, and their numbers; and
-    whether those are all there. A query is given up once it has cost as much as the definition."""
+    whether those are all there. A query is given up once it has cost as much as the next way."""
     screen, metric, count, n = points.screen, points.rows.metric, len(radii), len(points)
     columns, worst = metric.columns, worst_score(queries.values.dtype)
     by_chord = metric.name in ("euclidean", "sqeuclidean", "cosine") and metric.weights is None
     by_chord &= SHORTEST_CHORD <= columns <= LONGEST_CHORD
     noise = (columns + 8) * 2.0**-50 * (metric.name == "cosine")  # of rows made length 1
-    rule = by_chord, metric.name == "euclidean", noise, columns + 60, 3 * columns + 80
+    rule = by_chord, metric.name == "euclidean", noise, 3 * columns + 60, 5 * columns + 80
+    # Costs are in a tile's column differences. The next way must also encode the points, and no way
+    # can do without deciding some multiple of k.
+    allowance = n * (columns + 8) * (0.6 + _ENCODING / count) + 6 * k * (8 * columns + 140)
     exact = compiled(metric), stored(queries.rows), stored(points.rows)
     shares = shares_of(points, 4 * count)
 
     def search(spans: list[slice]) -> tuple[HostArray, ...]:
         distances, ids = np.repeat(radii[:, None], k, axis=1), np.full((count, k), n)
-        credit = np.full(count, (n + 1000) * (columns + 8) // len(shares))
+        credit = np.full(count, int(allowance) // len(shares))
         limits = np.full(count + ROWS, -worst, queries.values.dtype)
         for span in spans:
             some = points[span]
