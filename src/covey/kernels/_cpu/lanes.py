@@ -199,16 +199,18 @@ def bits(_: Any, mask: Any) -> Any:
     return types.int64(mask), lambda _c, builder, _s, values: vectors.bits(builder, values[0])
 
 
+def _halves(builder: Any, vector: Any) -> list[Vectors]:
+    half = vector.type.count // 2
+    return [Vectors(builder, [vectors.shuffle(builder, vector, range(i, i + half))]) for i in (0, half)]
+
+
 def _across_lanes(combine: Callable[[Vectors, Vectors], Vectors]) -> Any:
     @intrinsic
     def reduction(_: Any, lanes: Any) -> Any:
         def emit(_context: Any, b: Any, _signature: Any, values: Any) -> Any:
             (vector,) = values
-            while (half := vector.type.count // 2) > 0:
-                low, high = (
-                    Vectors(b, [vectors.shuffle(b, vector, range(i, i + half))]) for i in (0, half)
-                )
-                (vector,) = combine(low, high).parts
+            while vector.type.count > 1:
+                (vector,) = combine(*_halves(b, vector)).parts
             return b.extract_element(vector, vectors.I32(0))
 
         return lanes.dtype(lanes), emit
@@ -217,6 +219,13 @@ def _across_lanes(combine: Callable[[Vectors, Vectors], Vectors]) -> Any:
 
 
 lowest_lane, lane_sum = _across_lanes(vectors.minimum), _across_lanes(operator.add)
+
+
+@intrinsic
+def lesser_half(_: Any, lanes: Any) -> Any:
+    """The lesser of a panel's two registers. Masks that span both are dear to combine."""
+    result = Lanes(lanes.dtype, lanes.count // 2)
+    return result(lanes), lambda _c, b, _s, values: vectors.minimum(*_halves(b, values[0])).parts[0]
 
 
 @intrinsic

@@ -8,8 +8,8 @@ import numpy as np
 from covey._backend.arrays import HostArray
 from covey._backend.threads import parallel_map
 from covey.kernels._cpu.encode import panels_of, rows_of
-from covey.kernels._cpu.jit import helper, kernel
-from covey.kernels._cpu.lanes import ROWS, bits, load, lowest_bit, store
+from covey.kernels._cpu.jit import helper, inline, kernel
+from covey.kernels._cpu.lanes import ROWS, bits, lesser_half, load, lowest_bit, prefetch, store
 from covey.kernels._cpu.store import workers
 from covey.kernels._cpu.tiles import compiled, score_tile, worst_score
 from covey.kernels._encoding import Encoding
@@ -35,16 +35,15 @@ def shortlist(
     worst = worst_score(dtype)
 
     def search(spans: list[slice]) -> tuple[HostArray, HostArray]:
-        # The padding of the last tile gets heaps that nothing can enter.
-        scores = np.full((count + ROWS, size), worst, dtype)
-        scores[count:] = -worst
+        scores, limits = np.full((count, size), worst, dtype), np.full(count + ROWS, worst, dtype)
+        limits[count:] = -worst  # for the padding of the last tile
         ids = np.full((count, size), len(points), np.int64)
         for span in spans:
             panels = panels_of(screen, points[span])
             step = _scattering_step(len(panels[0])) if count > 2 * ROWS else 1
             tile = np.empty((ROWS, panels[0].shape[2]), dtype)
-            _offer(metric, rows_of(queries), panels, span.start, span.stop, step, tile, scores, ids)
-        return ids, scores[:count, 0]
+            _offer(metric, rows_of(queries), panels, span.start, span.stop, step, tile, limits, scores, ids)
+        return ids, limits[:count]
 
     shares = shares_of(points, count)
     found = parallel_map(search, shares, len(shares))
@@ -64,6 +63,15 @@ def shortlist_bytes(points: Encoding, size: int) -> int:
     return 72 * size + 8 * points.rows.columns
 
 
+@inline
+def any_within(tile: Any, limits: HostArray, row: int) -> bool:
+    """Whether a query from `row` on has a score within its limit."""
+    hit = lesser_half(tile[0]) <= limits[np.uint64(row)]
+    for r in range(1, ROWS):
+        hit = hit | (lesser_half(tile[r]) <= limits[np.uint64(row + r)])
+    return bits(hit) != 0
+
+
 @kernel
 def _offer(
     metric: Any,
@@ -73,35 +81,34 @@ def _offer(
     stop: int,
     step: int,
     spill: HostArray,
+    limits: HostArray,
     scores: HostArray,
     ids: HostArray,
 ) -> None:
-    panels, _, lanes = points[0].shape
-    panel = 0
+    panels, columns, lanes = points[0].shape
+    panel, cells = 0, columns * lanes
     for _ in range(panels):
         first = start + panel * lanes
         real = (1 << min(lanes, stop - first)) - 1
+        following = panel + step - panels * (panel + step >= panels)
         for row in range(0, ids.shape[0], ROWS):
+            prefetch(points[0], following * cells + min(row * 16 // ROWS, cells - 1))
             tile = score_tile(metric, queries, row, points, panel)
-            hit = tile[0] <= scores[row, 0]
-            for r in range(1, ROWS):
-                hit = hit | (tile[r] <= scores[row + r, 0])
-            if not bits(hit):
+            if not any_within(tile, limits, row):
                 continue
             for r in range(ROWS):
                 store(spill, r * lanes, tile[r])
             for query in range(row, min(row + ROWS, ids.shape[0])):
                 found = load(spill, (query - row) * lanes, tile[0])
                 # A tie with the worst entry wins only with a lower index.
-                worst = scores[query, 0]
+                worst = limits[query]
                 mask = real & bits(found <= worst if first < ids[query, 0] else found < worst)
                 while mask:
                     lane = lowest_bit(mask)
                     mask &= mask - 1
                     _replace_worst(scores, ids, query, spill[query - row, lane], first + lane)
-        panel += step
-        if panel >= panels:
-            panel -= panels
+                    limits[query] = scores[query, 0]
+        panel = following
 
 
 @helper

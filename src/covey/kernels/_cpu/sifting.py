@@ -17,7 +17,7 @@ from covey.kernels._cpu.encode import panels_of, rows_of
 from covey.kernels._cpu.jit import helper, inline, kernel
 from covey.kernels._cpu.lanes import ROWS, bits, count_bits, load, lowest_bit, store
 from covey.kernels._cpu.select import insert
-from covey.kernels._cpu.shortlist import shares_of
+from covey.kernels._cpu.shortlist import any_within, shares_of
 from covey.kernels._cpu.tiles import (
     PAIRS,
     compiled,
@@ -103,10 +103,7 @@ def _sift(
             if max(limits[row], limits[row + 1], limits[row + 2], limits[row + 3]) < -1e9:
                 continue
             tile = score_tile(metric, queries, row, points, (first - start) // lanes)
-            hit = tile[0] <= limits[row]
-            for r in range(1, ROWS):
-                hit = hit | (tile[r] <= limits[row + r])
-            if not bits(hit):
+            if not any_within(tile, limits, row):
                 continue
             for r in range(ROWS):
                 store(spill, r * lanes, tile[r])
