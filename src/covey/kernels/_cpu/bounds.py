@@ -2,8 +2,11 @@
 
 from typing import Any
 
+import numpy as np
+
+from covey._backend.arrays import HostArray
 from covey.kernels._cpu.jit import inline
-from covey.kernels._cpu.lanes import to_float
+from covey.kernels._cpu.lanes import ROWS, bits, lesser_half, to_float
 from covey.kernels._cpu.vectors import maximum, sqrt
 
 
@@ -26,3 +29,12 @@ def ceiling(distance: Any, bounds: Any) -> Any:
     root, blur, relative, error, unit, power = bounds
     length = ((sqrt(distance) if power == 2 else distance) * unit + error) * (1 / (1 - relative))
     return (length * length if root == 2 else length) + blur
+
+
+@inline
+def any_within(tile: Any, limits: HostArray, row: int) -> bool:
+    """Whether a query from `row` on has a score within its limit."""
+    hit = lesser_half(tile[0]) <= limits[np.uint64(row)]
+    for r in range(1, ROWS):
+        hit = hit | (lesser_half(tile[r]) <= limits[np.uint64(row + r)])
+    return bits(hit) != 0

@@ -201,7 +201,9 @@ def bits(_: Any, mask: Any) -> Any:
 
 def _halves(builder: Any, vector: Any) -> list[Vectors]:
     half = vector.type.count // 2
-    return [Vectors(builder, [vectors.shuffle(builder, vector, range(i, i + half))]) for i in (0, half)]
+    return [
+        Vectors(builder, [vectors.shuffle(builder, vector, range(i, i + half))]) for i in (0, half)
+    ]
 
 
 def _across_lanes(combine: Callable[[Vectors, Vectors], Vectors]) -> Any:

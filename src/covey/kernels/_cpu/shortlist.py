@@ -7,9 +7,10 @@ import numpy as np
 
 from covey._backend.arrays import HostArray
 from covey._backend.threads import parallel_map
+from covey.kernels._cpu.bounds import any_within
 from covey.kernels._cpu.encode import panels_of, rows_of
-from covey.kernels._cpu.jit import helper, inline, kernel
-from covey.kernels._cpu.lanes import ROWS, bits, lesser_half, load, lowest_bit, prefetch, store
+from covey.kernels._cpu.jit import helper, kernel
+from covey.kernels._cpu.lanes import ROWS, bits, load, lowest_bit, prefetch, store
 from covey.kernels._cpu.store import workers
 from covey.kernels._cpu.tiles import compiled, score_tile, worst_score
 from covey.kernels._encoding import Encoding
@@ -42,7 +43,18 @@ def shortlist(
             panels = panels_of(screen, points[span])
             step = _scattering_step(len(panels[0])) if count > 2 * ROWS else 1
             tile = np.empty((ROWS, panels[0].shape[2]), dtype)
-            _offer(metric, rows_of(queries), panels, span.start, span.stop, step, tile, limits, scores, ids)
+            _offer(
+                metric,
+                rows_of(queries),
+                panels,
+                span.start,
+                span.stop,
+                step,
+                tile,
+                limits,
+                scores,
+                ids,
+            )
         return ids, limits[:count]
 
     shares = shares_of(points, count)
@@ -61,15 +73,6 @@ def shares_of(points: Encoding, queries: int) -> list[list[slice]]:
 
 def shortlist_bytes(points: Encoding, size: int) -> int:
     return 72 * size + 8 * points.rows.columns
-
-
-@inline
-def any_within(tile: Any, limits: HostArray, row: int) -> bool:
-    """Whether a query from `row` on has a score within its limit."""
-    hit = lesser_half(tile[0]) <= limits[np.uint64(row)]
-    for r in range(1, ROWS):
-        hit = hit | (lesser_half(tile[r]) <= limits[np.uint64(row + r)])
-    return bits(hit) != 0
 
 
 @kernel

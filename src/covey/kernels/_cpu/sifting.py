@@ -12,12 +12,13 @@ import numpy as np
 
 from covey._backend.arrays import HostArray
 from covey._backend.threads import parallel_map
+from covey.kernels._cpu.bounds import any_within
 from covey.kernels._cpu.chords import LONGEST_CHORD, SHORTEST_CHORD, squared_chord
 from covey.kernels._cpu.encode import panels_of, rows_of
 from covey.kernels._cpu.jit import helper, inline, kernel
 from covey.kernels._cpu.lanes import ROWS, bits, count_bits, load, lowest_bit, store
 from covey.kernels._cpu.select import insert
-from covey.kernels._cpu.shortlist import any_within, shares_of
+from covey.kernels._cpu.shortlist import shares_of
 from covey.kernels._cpu.tiles import (
     PAIRS,
     compiled,

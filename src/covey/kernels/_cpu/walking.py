@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from covey._backend.arrays import HostArray
+from covey.kernels._cpu.bounds import any_within
 from covey.kernels._cpu.encode import encode, panels_of, rows_of
 from covey.kernels._cpu.jit import frozen, helper, inline
 from covey.kernels._cpu.lanes import ROWS, bits, load, lowest_bit, packet_zeros, store
@@ -151,6 +152,8 @@ def scan(packets: Any, first: int, active: int, start: int, stop: int) -> int:
             passed[row + r] = 0
         for panel in range(panel_count):
             tile = score_tile(metric, queries, first + row, points, first_panel + panel)
+            if scores.itemsize == 4 and not any_within(tile, limits, row):
+                continue
             for r in range(ROWS):
                 store(scores, (row + r) * PACKET + panel * lanes, tile[r])
                 passed[row + r] |= real & (bits(tile[r] <= limits[row + r]) << (panel * lanes))
