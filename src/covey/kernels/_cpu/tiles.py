@@ -30,6 +30,7 @@ from covey.kernels._metric import ONE, WEIGHTS, Formula, Metric
 from covey.kernels._rows import Rows
 
 PAIRS = 4  # how many unrelated pairs `pair_distances` takes at once
+_UNROLL = 4
 NO_EXTRA = np.empty(0)
 _ROUGH_SQUARES = "gaussian", "rougheuclidean"
 _SQUARES = "euclidean", "sqeuclidean", *_ROUGH_SQUARES
@@ -263,6 +264,12 @@ class Pair:
                 parts.append(found[row % len(found)])
             return Vectors(b, parts)
 
+        def several(total: Vectors, index: Any) -> Vectors:
+            return functools.reduce(column, (b.add(index, I64(i)) for i in range(_UNROLL)), total)
+
+        if self.formula.name == "fused":  # so short a step would wait on the loop's own work
+            whole = b.and_(end, I64(-_UNROLL))
+            start, total = whole, self._loop(total, (start, whole, _UNROLL), several)
         return self._loop(total, (start, end, 1), column)
 
     def _term(self, term: _formulas.Term, cells: _Cells) -> tuple[Vectors, Vectors | None]:
