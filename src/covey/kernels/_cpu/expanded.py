@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from covey._backend.arrays import HostArray
+from covey._backend.threads import serial_blas
 from covey.kernels._cpu.chords import LONGEST_CHORD, squared_chord
 from covey.kernels._cpu.encode import aligned, centred_panels
 from covey.kernels._cpu.jit import helper, inline, kernel
@@ -61,9 +62,10 @@ class Expansion(NamedTuple):
         sample = (
             (values if factors is None else values * factors[:, None]) - screen.center
         ) * stretch
-        norms = np.einsum("ij,ij->i", sample, sample)
-        sums = norms[:, None] + norms
-        squares = sums - 2 * np.einsum("ik,jk->ij", sample, sample)
+        with serial_blas():
+            products = sample @ sample.T
+        sums = products.diagonal()[:, None] + products.diagonal()
+        squares = sums - 2 * products
         for kind, allowed in ((np.float32, 1e-5), (np.float64, 1e-12))[dtype != np.float32 :]:
             # The product's two levels of sums, and the rounding of the rows, the norms and the
             # rest.

@@ -85,9 +85,10 @@ def _fill_all(
         spans = heights = list(blocks(n, min(max(32 * -(-n // 384), 128), 512)))
     else:
         spans = list(blocks(n, span_rows(screen, points, -(-threads // m))))
-        heights = list(
-            blocks(m, min(span_rows(screen, queries, 4 * threads if threads > 1 else 1), 4096))
-        )
+        # Where the spans alone keep the threads busy, each is then encoded as it is used.
+        pieces = 4 * threads if threads > 1 and len(spans) < 2 * threads else 1
+        heights = list(blocks(m, min(span_rows(screen, queries, pieces), 4096)))
+    only = encoders[0](queries) if len(heights) == 1 else None
     kept = None
     if len(spans) == 1 or (
         len(heights) > 1 and n * columns * screen.precision.value <= budget(HOST) // 2
@@ -96,7 +97,7 @@ def _fill_all(
 
     def fill_band(task: tuple[int, Sequence[int]]) -> None:
         block = heights[task[0]]
-        rows = kept[task[0]] if kept and mirrored else encoders[0](queries[block])
+        rows = only or (kept[task[0]] if kept and mirrored else encoders[0](queries[block]))
         for number in task[1]:
             span = spans[number]
             panels = kept[number] if kept else encoders[1](points[span])
@@ -108,9 +109,8 @@ def _fill_all(
     for i in range(len(heights)):
         numbers = range(i if mirrored else 0, len(spans))
         # A band's rows are encoded once for all of its spans, if there are bands enough.
-        whole = (
-            not mirrored and len(heights) >= threads and m * n < len(heights) * (1 << 32) / columns
-        )
+        whole = not mirrored and (len(heights) % threads == 0 or len(heights) >= 4 * threads)
+        whole &= m * n < len(heights) * (1 << 32) / columns
         tasks += [(i, numbers)] if whole else [(i, [j]) for j in numbers]
     parallel_map(fill_band, tasks, threads)
 
