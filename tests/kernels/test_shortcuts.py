@@ -421,3 +421,13 @@ def test_a_scan_lists_what_lies_within_a_large_radius(monkeypatch, seed):
         near = near[table[row, near].argsort(stable=True)] if ranked else near
         assert_array_equal(indices, near)
         assert 0 <= (distances - table[row, near]).min() <= 1e-5
+
+
+@pytest.mark.parametrize("share", [0.03, 0.2])
+def test_many_far_outliers_leave_neighbours_exact(rng, share):
+    X = rng.normal(size=(2500, 24)) * np.where(rng.random((2500, 1)) < share, 1e4, 1)
+    D = oracle.distances(X[:300], X, "euclidean")
+    oracle.assert_neighbors(knn(X[:300], X, 4), D)
+    for radius in (1e-3, 4.5, 5e4):
+        found = NearestNeighbors(radius=radius).fit(X).radius_neighbors_graph(X[:300])
+        assert_array_equal(found.toarray(), radius >= D)

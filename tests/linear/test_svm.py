@@ -237,3 +237,13 @@ def test_pairs_of_classes_solved_together_are_as_if_solved_alone(monkeypatch, se
     model.fit(X, y, weights)
     for name, found in zip(names, together, strict=True):
         assert_array_equal(found, getattr(model, name))
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_a_long_solution_sets_rows_aside_and_ends_at_the_optimum(rng, classes):
+    X, y = overlapping(rng, 300, classes=classes)
+    options = {"kernel": "linear", "C": 300}
+    ours, theirs = SVC(**options).fit(X, y), sklearn.svm.SVC(tol=1e-4, **options).fit(X, y)
+    assert ours.n_iter_.max() > _decomposition._STEPS_AT_ONCE
+    assert_allclose(ours.coef_, theirs.coef_, atol=0.01)
+    assert_allclose(ours.intercept_, theirs.intercept_, atol=0.01)

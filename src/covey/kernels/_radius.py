@@ -55,7 +55,8 @@ def within_radius(
             place, BYTES_PER_PAIR * sum(sizes), what, "Use a smaller radius or fewer queries."
         )
 
-    if (scan := getattr(tier, "scan_within", None)) and _crowded(queries, points.rows, radius):
+    scan, sample = getattr(tier, "scan_within", None), _sample(queries, points.rows)
+    if scan and _crowded(sample, radius, points.rows.columns):
         exact = points.encoding(unrooted_screen(points.rows.metric))
         found = Neighborhoods(
             *scan(queries, exact, radius, xp.float64 if by_distance else dtype, check)
@@ -67,7 +68,9 @@ def within_radius(
     work = m * n * points.rows.columns
     workers = tier.workers((8000 if place is HOST else 2000) * m if tree else work / 8 + 4 * m * n)
     listing = tree and len(tree) < 2**32 and getattr(tier, "walk_within", None)
-    encoding: Any = None if listing else points.encoding(points.screen_resolving(radius, work))
+    # A screen that blurs a small radius still serves, if hardly a pair is that close.
+    close = max(radius, sample[len(sample) // 100]) if len(sample) else radius
+    encoding: Any = None if listing else points.encoding(points.screen_resolving(close, work))
     ordered = bool(listing) or (not tree and len(encoding.spans) == 1)
 
     def pairs_of(some: Rows) -> _Pairs:
@@ -103,18 +106,19 @@ def within_radius(
     return Neighborhoods(*map(joined, zip(*parts, strict=True)))
 
 
-def _crowded(queries: Rows, points: Rows, radius: float) -> bool:
-    """Whether a sample has so many pairs within the radius that measuring all is quickest."""
-    m, n, columns = len(queries), len(points), points.columns
-    if (
-        queries.sparse
-        or points.metric.precomputed
-        or columns > _MOST_SCANNED
-        or m * n < _LEAST_TO_SAMPLE
-    ):
-        return False
-    sample = distance_matrix(queries[:: -(-m // 24)], points[:: -(-n // 96)], np.float64)
-    return bool((sample <= radius).mean() * 150 > 1 + columns)
+def _sample(queries: Rows, points: Rows) -> HostArray:
+    """Distances between some of the pairs, on the host; none if they would not repay it."""
+    m, n, plain = len(queries), len(points), not (queries.sparse or points.metric.precomputed)
+    if not plain or queries.place is not HOST or m * n < _LEAST_TO_SAMPLE:
+        return np.empty(0)
+    some = queries[:: -(-m // 24)], points[:: -(-n // 96)]
+    return np.sort(distance_matrix(*some, np.float64), axis=None)
+
+
+def _crowded(sample: HostArray, radius: float, columns: int) -> bool:
+    """Whether so many pairs are within the radius that measuring all is quickest."""
+    near = np.count_nonzero(sample <= radius)
+    return columns <= _MOST_SCANNED and 150 * int(near) > (1 + columns) * len(sample)
 
 
 def _without_self(found: Neighborhoods) -> Neighborhoods:

@@ -17,7 +17,7 @@ from covey.kernels import Rows, optimise_pairs
 from covey.svm._similarity import Similarity
 
 _HOST_SET, _DEVICE_SET = 512, 1024
-_STEPS_AT_ONCE = 200_000  # between chances to report and to be interrupted
+_STEPS_AT_ONCE = 10_000  # on all active rows, between chances to set some aside
 _WHOLE = 1200  # rows whose matrix is small enough to keep
 _WHOLE_IF_LONG, _LONG_ROW = 2400, 100  # or so many, if their similarities are dear
 
@@ -68,6 +68,7 @@ class _Dual:
         self.size = _HOST_SET if rows.place is HOST else _DEVICE_SET
         self.active, self.active_rows = np.arange(len(rows)), rows
         self.working = self.active[:0]
+        self._whole: HostArray | None = None
         self.resting: list[tuple[HostArray, HostArray]] = []  # rows, and the duals that they know
 
     def movable(self) -> tuple[HostArray, HostArray]:
@@ -87,9 +88,19 @@ class _Dual:
         fresh = self.active[np.union1d(*worst)]
         self.working = np.concatenate([np.setdiff1d(fresh, kept, assume_unique=True), kept])
 
+    def _gram(self) -> HostArray:
+        """Of the working set. That of a small problem's rows is kept."""
+        if len(self.working) == len(self.rows) and self._whole is None:
+            self._whole = self.similarity.among(self.rows)
+        if self._whole is None:
+            return self.similarity.among(self.rows[self.working])
+        if len(self.working) == len(self.rows):
+            return self._whole
+        return self._whole[np.ix_(self.working, self.working)]
+
     def optimise(self, tol: float, most: int) -> int:
         working, count = self.working, len(self.working)
-        gram, state = self.similarity.among(self.rows[working]), self.state.take(working, axis=1)
+        gram, state = self._gram(), self.state.take(working, axis=1)
         whole = np.arange(count), np.array([0, count])
         (steps,) = optimise_pairs(gram, whole, state, tol, most, count == len(self.rows))
         if count < len(self.active):
@@ -106,7 +117,7 @@ class _Dual:
     def rest(self, rising: HostArray, falling: HostArray) -> None:
         """Set aside the rows that cannot be in a violating pair, if they are many."""
         idle = (rising < falling.min()) & (falling > rising.max())
-        if np.count_nonzero(idle) > len(idle) / 8 and len(idle) > self.size:
+        if np.count_nonzero(idle) > len(idle) / 8:
             self.resting.append((self.active[idle], self.duals.copy()))
             self.active = self.active[~idle]
             self.active_rows = self.rows[self.active]
@@ -148,7 +159,8 @@ def solve(
     rows: Rows, signs: HostArray, costs: HostArray, similarity: Similarity, tol: float, most: int
 ) -> Machines:
     """Stops when no pair violates the optimality conditions by `tol`, or after `most` steps."""
-    dual, steps, rounds, checked = _Dual(rows, signs, costs, similarity), 0, 0, False
+    dual, checked = _Dual(rows, signs, costs, similarity), False
+    steps = rounds = taken = 0
     while True:
         rising, falling = dual.movable()
         gap = rising.max() - falling.min()
@@ -160,7 +172,7 @@ def solve(
             continue
         if finished:
             break
-        if rounds % 4 == 3:
+        if taken == _STEPS_AT_ONCE or (rounds % 4 == 3 and len(dual.active) > dual.size):
             dual.rest(rising, falling)
             rising, falling = dual.movable()
         dual.choose(rising, falling)
