@@ -37,6 +37,18 @@ def mostly_zeros(n, d):
     return (np.random.default_rng(0).random((n, d)) < 0.03).astype("f4")
 
 
+def with_outliers(n, d):
+    return noise(n, d) * np.where(np.arange(n) % 33, 1, 1e4).astype("f4")[:, None]
+
+
+def with_timestamps(n, d):
+    return noise(n, d, "f8") * np.append(1e7, np.ones(d - 1))
+
+
+def some_repeated(n, d):
+    return noise(n - 5, d, "f8")[np.arange(n) % (n - 5)]
+
+
 def frame(n, d):
     return load("pandas.DataFrame")(blobs(n, d, "f8"), columns=[f"c{i}" for i in range(d)])
 
@@ -60,6 +72,9 @@ DATA = {
     "copies": copies,
     "far apart": far_apart,
     "mostly zeros": mostly_zeros,
+    "outliers": with_outliers,
+    "timestamps": with_timestamps,
+    "some repeated": some_repeated,
     "frame": frame,
     "diamonds": diamonds,
     "sparse": documents,
@@ -89,7 +104,10 @@ def _target(name, X, classes=2):
 def fit(name, n, d, kind="blobs", classes=2, **options):
     def prepare(library):
         X = DATA[kind](n, d)
-        return partial(find(library, name)(**options).fit, X, _target(name, X, classes))
+        model, y = find(library, name)(**options), _target(name, X, classes)
+        if "MiniBatch" in name:  # its number of steps varies severalfold with the seed
+            return lambda: [model.set_params(random_state=seed).fit(X, y) for seed in range(4)]
+        return partial(model.fit, X, y)
 
     CASES[_label(name, ".fit" + f" of {classes} classes" * (classes > 2), kind, n, d, options)] = (
         prepare
@@ -278,6 +296,20 @@ for trained, n, d, radius in [
 ]:
     apply(SEARCH, "radius_neighbors", trained, n, d, "noise", radius=radius)
 call("kernels.pairwise_distances", 1000, 1000, lambda X: (X,), "copies", metric="cosine")
+
+for n, d in [(100, 20), (100, 150), (1000, 3)]:
+    fit("svm.LinearSVC", n, d, "noise", classes=5, loss="hinge")
+fit("svm.SVC", 100, 20, "noise", classes=20)
+fit("svm.SVC", 900, 2, "copies", kernel="linear")
+for kind in ("timestamps", "some repeated"):
+    fit("linear.LinearRegression", 300, 400, kind)
+fit("linear.LinearRegression", 3000, 300, "far apart")
+fit("outliers.LocalOutlierFactor", 8000, 100, "outliers")
+for kind in ("copies", "mostly zeros", "far apart"):
+    apply(SEARCH, "kneighbors", 50_000, 30, 20, kind)
+apply(SEARCH, "kneighbors", 2800, 2500, 645, "copies", n_neighbors=51, metric="cosine")
+apply(SEARCH, "radius_neighbors", 5000, 300, 200, "noise", radius=20.8)
+call("kernels.pairwise_distances", 1000, 1500, lambda X: (X[:500], X[500:]), metric="cosine")
 
 for metric in ("cosine", "euclidean"):
     for queries in (1, 2000):

@@ -27,6 +27,7 @@ from covey.kernels._tree import FEW_AXES, Packets, Tree
 from covey.kernels._trial import tree_pays
 
 _PROBE_QUERIES = 64
+_FEW_TO_SIFT = 64  # queries, for which a pass is mostly reading the points
 _FEW_VALUES = 1 << 18
 _FEW_QUERIES = 16  # so few do not repay encoding the points for a screen
 
@@ -161,7 +162,7 @@ def neighbors(
     def attempt_all(numbers: Array, encoding: Encoding, rung: _Rung) -> Array:
         count = numbers.shape[0]
         # Threads share out the points instead, where reading those takes most of the time.
-        few = count <= _FEW_QUERIES * (4 if rung.sift and len(encoding.spans) > 3 else 1)
+        few = count <= (_FEW_TO_SIFT if rung.sift and len(encoding.spans) > 3 else _FEW_QUERIES)
         each = work / (2 if rung.sift else 8) + rung.length * (2000 + 4 * width)
         workers = 1 if few else tier.workers(count * each)
         row_bytes = workers * (tier.shortlist_bytes(encoding, rung.length) + 8 * width)
@@ -185,6 +186,8 @@ def neighbors(
     rungs = _ladder(points, wanted, 0 if once and m <= _FEW_QUERIES else m * work)
     for position, rung in enumerate(rungs):
         screen, count = rung.screen, pending.shape[0]
+        if position == 0 and points.defeats_shortlists and m <= _FEW_TO_SIFT and not screen.exact:
+            continue
         if position and place is HOST and not screen.exact:
             blind = typical and position > 1 and not screen.resolves(16 * typical, queries.columns)
             if blind or (position > 1 and (count + 8) * work < 4 * tier.SMALL_WORK):
@@ -205,6 +208,7 @@ def neighbors(
         pending = xp.concat([failed, untried])
         if mostly_failed and position == 0 and place is HOST:
             typical = float(sample_median(radii[failed]))
+            points.defeats_shortlists = hasattr(tier, "sift")
             if _regions.suits(len(pending), points.rows, screen, typical):
                 pending = by_regions(pending, screen)
         if pending.shape[0] == 0:
