@@ -431,12 +431,3 @@ def test_many_far_outliers_leave_neighbours_exact(rng, share):
     for radius in (1e-3, 4.5, 5e4):
         found = NearestNeighbors(radius=radius).fit(X).radius_neighbors_graph(X[:300])
         assert_array_equal(found.toarray(), radius >= D)
-
-
-def test_later_searches_among_ties_go_straight_to_sifting(rng, monkeypatch):
-    X = rng.normal(size=(20, 50))[rng.integers(20, size=6000)]
-    search = NearestNeighbors(n_neighbors=3).fit(X)
-    search.kneighbors(X[:30])
-    monkeypatch.setattr(_cpu, "shortlist", None)
-    Q = X[:30] + rng.normal(size=(30, 50))
-    oracle.assert_neighbors(search.kneighbors(Q), oracle.distances(Q, X, "euclidean"))

@@ -44,6 +44,8 @@ from covey.kernels._means import shared_sums as shared_sums
 from covey.kernels._means import sums_and_moves as sums_and_moves
 from covey.kernels._metric import METRICS
 from covey.kernels._metric import Metric as Metric
+from covey.kernels._neighborhoods import Neighborhoods as Neighborhoods
+from covey.kernels._neighborhoods import in_order as in_order
 from covey.kernels._pairwise import diameter as diameter
 from covey.kernels._pairwise import distance_matrix as distance_matrix
 from covey.kernels._pairwise import pairwise_distances
@@ -65,8 +67,6 @@ from covey.kernels._proximity import Proximity as Proximity
 from covey.kernels._proximity import WardScan as WardScan
 from covey.kernels._proximity import connected_components as connected_components
 from covey.kernels._proximity import scans as scans
-from covey.kernels._radius import Neighborhoods as Neighborhoods
-from covey.kernels._radius import in_order as in_order
 from covey.kernels._radius import within_radius as within_radius
 from covey.kernels._routing import Router as Router
 from covey.kernels._routing import Tests as Tests

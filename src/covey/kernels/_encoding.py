@@ -63,7 +63,6 @@ class Screened:
         self._encodings: dict[Screen, Encoding] = {}
         self._queries = self._tried_at = 0
         self._tree: Tree | None = None
-        self.defeats_shortlists = False  # by ties, as an earlier search found
 
     def screens(self, work: float) -> list[Screen]:
         """The screens worth trying on `work` column differences. The last one is exact."""

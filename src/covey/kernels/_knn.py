@@ -27,7 +27,6 @@ from covey.kernels._tree import FEW_AXES, Packets, Tree
 from covey.kernels._trial import tree_pays
 
 _PROBE_QUERIES = 64
-_FEW_TO_SIFT = 64  # queries, for which a pass is mostly reading the points
 _FEW_VALUES = 1 << 18
 _FEW_QUERIES = 16  # so few do not repay encoding the points for a screen
 
@@ -147,22 +146,29 @@ def neighbors(
 
     radii: Any = place.full(m, math.inf, xp.float64) if place is HOST else None  # of the answers
 
-    def attempt(numbers: Array, encoding: Encoding, rung: _Rung) -> Array:
-        """Answer these queries. Returns those whose answer is not proven."""
-        if rung.sift:
-            some = tier.encode(rung.screen, queries[numbers])
-            found, ids, proven = rung.sift(some, encoding, radii[numbers], wanted)
-        else:
-            found, ids, proven = _search(queries[numbers], encoding, wanted, rung)
+    def answered(numbers: Array, found: Array, ids: Array, proven: Array | None) -> Array:
+        """Returns the queries whose answer is not proven."""
         record(numbers, found, ids)
         if radii is not None:
             radii[numbers] = found[:, -1]
         return numbers[:0] if proven is None else numbers[~proven]
 
+    def attempt(numbers: Array, encoding: Encoding, rung: _Rung) -> Array:
+        if not rung.sift:
+            return answered(numbers, *_search(queries[numbers], encoding, wanted, rung))
+        # With no radius to start from, each of a row of ever nearer points would be decided.
+        if len(fresh := numbers[(unknown := radii[numbers] == math.inf)]):
+            left = answered(fresh, *_search(queries[fresh], encoding, wanted, rung))
+            numbers = xp.concat([numbers[~unknown], left])
+        if not len(numbers):
+            return numbers
+        some = tier.encode(rung.screen, queries[numbers])
+        return answered(numbers, *rung.sift(some, encoding, radii[numbers], wanted))
+
     def attempt_all(numbers: Array, encoding: Encoding, rung: _Rung) -> Array:
         count = numbers.shape[0]
         # Threads share out the points instead, where reading those takes most of the time.
-        few = count <= (_FEW_TO_SIFT if rung.sift and len(encoding.spans) > 3 else _FEW_QUERIES)
+        few = count <= _FEW_QUERIES * (4 if rung.sift and len(encoding.spans) > 3 else 1)
         each = work / (2 if rung.sift else 8) + rung.length * (2000 + 4 * width)
         workers = 1 if few else tier.workers(count * each)
         row_bytes = workers * (tier.shortlist_bytes(encoding, rung.length) + 8 * width)
@@ -186,11 +192,9 @@ def neighbors(
     rungs = _ladder(points, wanted, 0 if once and m <= _FEW_QUERIES else m * work)
     for position, rung in enumerate(rungs):
         screen, count = rung.screen, pending.shape[0]
-        if position == 0 and points.defeats_shortlists and m <= _FEW_TO_SIFT and not screen.exact:
-            continue
-        if position and place is HOST and not screen.exact:
-            blind = typical and position > 1 and not screen.resolves(16 * typical, queries.columns)
-            if blind or (position > 1 and (count + 8) * work < 4 * tier.SMALL_WORK):
+        if position > 1 and place is HOST and not screen.exact:
+            blind = typical and not screen.resolves(16 * typical, queries.columns)
+            if blind or (count + 8) * work < 4 * tier.SMALL_WORK:
                 continue  # the definition is quicker
         reused = not once and (count == m or count > _FEW_QUERIES)
         encoding = points.encoding(screen, keep=reused or count > 2 * _PROBE_QUERIES)
@@ -208,7 +212,6 @@ def neighbors(
         pending = xp.concat([failed, untried])
         if mostly_failed and position == 0 and place is HOST:
             typical = float(sample_median(radii[failed]))
-            points.defeats_shortlists = hasattr(tier, "sift")
             if _regions.suits(len(pending), points.rows, screen, typical):
                 pending = by_regions(pending, screen)
         if pending.shape[0] == 0:
@@ -268,7 +271,7 @@ def _walk(tree: Tree, queries: Rows, k: int, record: Callable[..., None], own: b
 class _Rung(NamedTuple):
     screen: Screen
     length: int  # of the shortlist
-    sift: Any = None  # the tier's, in place of a shortlist
+    sift: Any = None  # the tier's, for queries that have had a shortlist
 
 
 def _ladder(points: Screened, k: int, work: float) -> Iterator[_Rung]:
@@ -281,7 +284,7 @@ def _ladder(points: Screened, k: int, work: float) -> Iterator[_Rung]:
             if position == 0 or not sift:
                 yield _Rung(screen, short)
             if sift or longer:
-                yield _Rung(screen, k if sift else 4 * short + 32, sift)
+                yield _Rung(screen, short if sift else 4 * short + 32, sift)
     yield _Rung(points.exact, k)
 
 

@@ -6,33 +6,24 @@ and settles all but crowded queries. Where a good share of all pairs is near, a 
 """
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any
 
 import numpy as np
 
-from covey._backend.arrays import HOST, Array, DType, HostArray, blocks, namespace, place_of
+from covey._backend.arrays import HOST, Array, DType, HostArray, blocks, namespace
 from covey._backend.memory import check_result_fits, rows_within_budget
 from covey._backend.threads import parallel_map
 from covey.kernels._encoding import Encoding, Screened
+from covey.kernels._neighborhoods import Neighborhoods, Pairs, finished, in_order, without_own
 from covey.kernels._pairwise import distance_matrix
-from covey.kernels._prepare import round_up
 from covey.kernels._rows import Rows
 from covey.kernels._screens import unrooted_screen
 from covey.kernels._tree import Tree
 
 BYTES_PER_PAIR = 64
 _CACHED_PAIRS, _LEAST_QUERIES = 1 << 20, 128
-_LEAST_TO_SAMPLE, _SORTED_AT_ONCE = 200_000, 1024  # pairs
+_LEAST_TO_SAMPLE = 200_000  # pairs
 _MOST_SCANNED = 16  # columns
-_Pairs: TypeAlias = tuple[Array, Array, Array]  # queries, points and distances
-
-
-class Neighborhoods(NamedTuple):
-    """The neighbours of all queries, end to end."""
-
-    counts: Array
-    indices: Array
-    distances: Array
 
 
 def within_radius(
@@ -58,11 +49,10 @@ def within_radius(
     scan, sample = getattr(tier, "scan_within", None), _sample(queries, points.rows)
     if scan and _crowded(sample, radius, points.rows.columns):
         exact = points.encoding(unrooted_screen(points.rows.metric))
-        found = Neighborhoods(
-            *scan(queries, exact, radius, xp.float64 if by_distance else dtype, check)
-        )
-        found = _without_self(found) if exclude_self else found
-        return _finished(found, dtype, True) if by_distance else found
+        unsorted = xp.float64 if by_distance else dtype  # rounding would make ties
+        found = Neighborhoods(*scan(queries, exact, radius, unsorted, check))
+        found = without_own(found) if exclude_self else found
+        return finished(found, dtype, True) if by_distance else found
 
     m, n, tree = len(queries), len(points.rows), points.tree_for(len(queries))
     work = m * n * points.rows.columns
@@ -73,7 +63,7 @@ def within_radius(
     encoding: Any = None if listing else points.encoding(points.screen_resolving(close, work))
     ordered = bool(listing) or (not tree and len(encoding.spans) == 1)
 
-    def pairs_of(some: Rows) -> _Pairs:
+    def pairs_of(some: Rows) -> Pairs:
         if tree and listing:
             order, packets = tree.locate(some)
             counts, second = listing(tree, packets, order, radius, check)
@@ -111,7 +101,8 @@ def _sample(queries: Rows, points: Rows) -> HostArray:
     m, n, plain = len(queries), len(points), not (queries.sparse or points.metric.precomputed)
     if not plain or queries.place is not HOST or m * n < _LEAST_TO_SAMPLE:
         return np.empty(0)
-    some = queries[:: -(-m // 24)], points[:: -(-n // 96)]
+    rng = np.random.default_rng(0)  # even steps could fall in with a period of the rows
+    some = queries[rng.integers(m, size=min(m, 24))], points[rng.integers(n, size=96)]
     return np.sort(distance_matrix(*some, np.float64), axis=None)
 
 
@@ -121,76 +112,9 @@ def _crowded(sample: HostArray, radius: float, columns: int) -> bool:
     return columns <= _MOST_SCANNED and 150 * int(near) > (1 + columns) * len(sample)
 
 
-def _without_self(found: Neighborhoods) -> Neighborhoods:
-    counts, indices, distances = found
-    others = indices != (queries := np.arange(len(counts)).repeat(counts))
-    counts = counts - np.bincount(queries[~others], minlength=len(counts))
-    return Neighborhoods(counts, indices[others], distances[others])
-
-
-def _finished(found: Neighborhoods, dtype: DType, by_distance: bool) -> Neighborhoods:
-    """From lists that are in order of index."""
-    (counts, indices, distances), place = found, place_of(found.counts)
-    xp = place.xp
-    if by_distance and place is HOST:
-        order = _roughly_by_distance(counts, distances)
-        indices, distances = indices[order], distances[order]
-        _order_ties(counts, indices, distances)
-    elif by_distance:
-        order = xp.argsort(distances, stable=True)
-        owners = xp.take(_owners(counts, indices.shape[0]), order)
-        order = xp.take(order, xp.argsort(owners, stable=True))
-        indices, distances = xp.take(indices, order), xp.take(distances, order)
-    return Neighborhoods(counts, indices, round_up(distances, dtype))
-
-
-def _owners(counts: Array, total: int) -> Array:
-    place = place_of(counts)
-    return place.xp.searchsorted(place.xp.cumulative_sum(counts), place.arange(total), side="right")
-
-
-def _roughly_by_distance(counts: HostArray, distances: HostArray) -> HostArray:
-    """Within each list. NumPy's unstable sort is several times as fast as the other."""
-    order, starts = np.empty(len(distances), np.int64), np.append(0, counts.cumsum())
-    for lists in blocks(
-        len(counts), max(1, _SORTED_AT_ONCE * len(counts) // (len(order) + len(counts)))
-    ):
-        own = slice(starts[lists.start], starts[lists.stop])
-        part = distances[own].argsort()
-        if (some := len(counts[lists])) > 1:  # a stable sort of 16 bits only counts
-            part = part[
-                np.arange(some, dtype=np.uint16).repeat(counts[lists])[part].argsort(stable=True)
-            ]
-        order[own] = part + own.start
-    return order
-
-
-def _order_ties(counts: HostArray, indices: HostArray, distances: HostArray) -> None:
-    tied = np.zeros(len(indices), bool)  # with the one before
-    tied[1:] = distances[1:] == distances[:-1]
-    tied[(counts.cumsum() - counts)[counts > 0]] = False
-    (among,) = np.nonzero(tied | np.roll(tied, -1))
-    span = int(indices.max(initial=0)) + 1
-    indices[among] = np.sort((~tied[among]).cumsum() * span + indices[among]) % span
-
-
-def in_order(
-    pairs: _Pairs, shape: tuple[int, int], dtype: DType, by_distance: bool, ordered: bool = False
-) -> Neighborhoods:
-    """From pairs among `shape` queries and points, which may be `ordered` by both already."""
-    (first, second, distances), place = pairs, place_of(pairs[0])
-    xp = place.xp
-    if not ordered:
-        # NumPy's stable sort merges the runs that are in order.
-        order = xp.argsort(first * shape[1] + second, stable=place is HOST)
-        first, second, distances = (xp.take(field, order) for field in pairs)
-    edges = xp.searchsorted(first, place.arange(shape[0] + 1))
-    return _finished(Neighborhoods(edges[1:] - edges[:-1], second, distances), dtype, by_distance)
-
-
 def _pairs(
     queries: Rows, tree: Tree | None, points: Encoding, radius: float, workers: int
-) -> Iterator[_Pairs]:
+) -> Iterator[Pairs]:
     place, xp, tier, screen = queries.place, queries.xp, points.tier, points.screen
     pending = place.arange(len(queries))
     for k in (16, tier.WALK_NEIGHBORS):
@@ -223,7 +147,7 @@ def _pairs(
             yield xp.take(pending[block], first), second + span.start, distances
 
 
-def _inside(pairs: _Pairs, radius: float) -> _Pairs:
+def _inside(pairs: Pairs, radius: float) -> Pairs:
     first, second, distances = pairs
     keep = distances <= radius
     return pairs if namespace(keep).all(keep) else (first[keep], second[keep], distances[keep])

@@ -31,11 +31,12 @@ def _routine(name: str) -> Any:
 def _pointer(value: bytes | int | HostArray) -> Any:
     if isinstance(value, np.ndarray):
         return ctypes.c_void_p(value.ctypes.data)
-    return value if isinstance(value, bytes) else ctypes.byref(ctypes.c_int(value))
+    # Most builds take 32-bit integers, and read the low half, which comes first.
+    return value if isinstance(value, bytes) else ctypes.byref(ctypes.c_int64(value))
 
 
 def _call(name: str, *arguments: bytes | int | HostArray) -> None:
-    failure = np.zeros(1, np.intc)
+    failure = np.zeros(1, np.int64)
     _routine(name)(*map(_pointer, (*arguments, failure)))
     if failure[0]:
         raise np.linalg.LinAlgError(f"LAPACK's {name} failed with code {failure[0]}.")

@@ -1,7 +1,8 @@
 """Least squares in one to three passes over the rows.
 
-`_centred` factors the columns. Unless the solution has all its digits already, a last pass refines
-it from precise residuals (Björck 1987, corrected seminormal equations).
+`_centred` factors the columns, or leaves a wide table to `_wide`. Unless the solution has all its
+digits already, a last pass refines it from precise residuals (Björck 1987, corrected seminormal
+equations).
 """
 
 from collections.abc import Callable

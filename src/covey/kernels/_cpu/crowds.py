@@ -38,7 +38,8 @@ def scan_within(
         some = encode(screen, queries[part])
         marks = [mark_within(screen, some, points[span], limit) for span in points.spans]
         counts[part] = sum(np.bitwise_count(own).sum(axis=1, dtype=np.int64) for own in marks)
-        check(int(counts[part].sum()))
+        # Should the near pairs be few after all, the marks are what fills memory.
+        check(max(int(counts[part].sum()), sum(own.size for own in marks) // 8))
         return marks
 
     marked = parallel_map(mark, parts, threads)

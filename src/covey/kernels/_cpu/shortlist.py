@@ -43,18 +43,8 @@ def shortlist(
             panels = panels_of(screen, points[span])
             step = _scattering_step(len(panels[0])) if count > 2 * ROWS else 1
             tile = np.empty((ROWS, panels[0].shape[2]), dtype)
-            _offer(
-                metric,
-                rows_of(queries),
-                panels,
-                span.start,
-                span.stop,
-                step,
-                tile,
-                limits,
-                scores,
-                ids,
-            )
+            walk = span.start, span.stop, step
+            _offer(metric, rows_of(queries), panels, walk, tile, limits, scores, ids)
         return ids, limits[:count]
 
     shares = shares_of(points, count)
@@ -65,9 +55,8 @@ def shortlist(
 
 def shares_of(points: Encoding, queries: int) -> list[list[slice]]:
     """Threads that have no queries of their own each take some spans of the points."""
-    threads = min(
-        len(points.spans), workers((queries + 16) * len(points) * points.rows.columns / 8)
-    )
+    work = (queries + 16) * len(points) * points.rows.columns / 8
+    threads = min(len(points.spans), workers(work))
     return [points.spans[i::threads] for i in range(threads)]
 
 
@@ -80,22 +69,21 @@ def _offer(
     metric: Any,
     queries: Any,
     points: Any,
-    start: int,
-    stop: int,
-    step: int,
+    walk: tuple[int, int, int],
     spill: HostArray,
     limits: HostArray,
     scores: HostArray,
     ids: HostArray,
 ) -> None:
-    panels, columns, lanes = points[0].shape
+    (start, stop, step), (panels, columns, lanes) = walk, points[0].shape
     panel, cells = 0, columns * lanes
     for _ in range(panels):
         first = start + panel * lanes
         real = (1 << min(lanes, stop - first)) - 1
         following = panel + step - panels * (panel + step >= panels)
         for row in range(0, ids.shape[0], ROWS):
-            prefetch(points[0], following * cells + min(row * 16 // ROWS, cells - 1))
+            # The processor cannot guess the next panel, so each tile asks for a line of it.
+            prefetch(points[0], following * cells + min(row // ROWS * 16, cells - 1))
             tile = score_tile(metric, queries, row, points, panel)
             if not any_within(tile, limits, row):
                 continue
