@@ -26,25 +26,13 @@ def without_own(found: Neighborhoods) -> Neighborhoods:
     return Neighborhoods(counts, indices[others], distances[others])
 
 
-def finished(found: Neighborhoods, dtype: DType, by_distance: bool) -> Neighborhoods:
-    """From lists that are in order of index."""
-    (counts, indices, distances), place = found, place_of(found.counts)
-    xp = place.xp
-    if by_distance and place is HOST:
-        order = _roughly_by_distance(counts, distances)
-        indices, distances = indices[order], distances[order]
-        _order_ties(counts, indices, distances)
-    elif by_distance:
-        order = xp.argsort(distances, stable=True)
-        owners = xp.take(_owners(counts, indices.shape[0]), order)
-        order = xp.take(order, xp.argsort(owners, stable=True))
-        indices, distances = xp.take(indices, order), xp.take(distances, order)
+def by_distance_on_host(found: Neighborhoods, dtype: DType) -> Neighborhoods:
+    """Each list by its float64 distances, and then by index."""
+    counts, indices, distances = found
+    order = _roughly_by_distance(counts, distances)
+    indices, distances = indices[order], distances[order]
+    _order_ties(counts, indices, distances)
     return Neighborhoods(counts, indices, round_up(distances, dtype))
-
-
-def _owners(counts: Array, total: int) -> Array:
-    place = place_of(counts)
-    return place.xp.searchsorted(place.xp.cumulative_sum(counts), place.arange(total), side="right")
 
 
 def _roughly_by_distance(counts: HostArray, distances: HostArray) -> HostArray:
@@ -81,4 +69,11 @@ def in_order(
         order = xp.argsort(first * shape[1] + second, stable=place is HOST)
         first, second, distances = (xp.take(field, order) for field in pairs)
     edges = xp.searchsorted(first, place.arange(shape[0] + 1))
-    return finished(Neighborhoods(edges[1:] - edges[:-1], second, distances), dtype, by_distance)
+    counts = edges[1:] - edges[:-1]
+    if by_distance and place is HOST:
+        return by_distance_on_host(Neighborhoods(counts, second, distances), dtype)
+    if by_distance:
+        order = xp.argsort(distances, stable=True)
+        order = xp.take(order, xp.argsort(xp.take(first, order), stable=True))
+        second, distances = xp.take(second, order), xp.take(distances, order)
+    return Neighborhoods(counts, second, round_up(distances, dtype))

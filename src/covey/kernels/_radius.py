@@ -14,7 +14,13 @@ from covey._backend.arrays import HOST, Array, DType, HostArray, blocks, namespa
 from covey._backend.memory import check_result_fits, rows_within_budget
 from covey._backend.threads import parallel_map
 from covey.kernels._encoding import Encoding, Screened
-from covey.kernels._neighborhoods import Neighborhoods, Pairs, finished, in_order, without_own
+from covey.kernels._neighborhoods import (
+    Neighborhoods,
+    Pairs,
+    by_distance_on_host,
+    in_order,
+    without_own,
+)
 from covey.kernels._pairwise import distance_matrix
 from covey.kernels._rows import Rows
 from covey.kernels._screens import unrooted_screen
@@ -52,7 +58,7 @@ def within_radius(
         unsorted = xp.float64 if by_distance else dtype  # rounding would make ties
         found = Neighborhoods(*scan(queries, exact, radius, unsorted, check))
         found = without_own(found) if exclude_self else found
-        return finished(found, dtype, True) if by_distance else found
+        return by_distance_on_host(found, dtype) if by_distance else found
 
     m, n, tree = len(queries), len(points.rows), points.tree_for(len(queries))
     work = m * n * points.rows.columns

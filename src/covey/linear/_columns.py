@@ -32,6 +32,11 @@ class Columns(NamedTuple):
     def center(self) -> HostArray:
         return self.design.origins[0] + self.means[: self.design.d]
 
+    def with_intercepts(self, slopes: HostArray) -> HostArray:
+        """The intercepts at the origins, above these slopes."""
+        d = self.design.d
+        return np.concatenate([[self.means[d:] - self.means[:d] @ slopes], slopes])
+
     def spread(self, directions: HostArray) -> HostArray:
         """With zeros for the constant columns."""
         if self.varies.all():

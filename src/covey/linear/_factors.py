@@ -83,12 +83,10 @@ class RowProducts:
         """If some rows are combinations of the others but for rounding: a rotation that parts any
         such table into as many rows as the rank, and the rest, which here are 0."""
         matrix, rank = self.matrix, len(self._independent)
-        if not 0 < rank < len(matrix):
+        if not rank < len(matrix) < 2 * rank:
             return None
         upper, basic = np.asfortranarray(self._upper[:, :rank]), matrix[self._independent]
         terms, spare = np.zeros((rank, len(matrix) - rank)), matrix[self._order[rank:]]
-        if len(spare) >= rank:
-            return None
         for _ in range(3):
             terms += dpotrs(upper, basic @ (spare - terms.T @ basic).T)[0]
         rounding = _EPS * matrix.shape[1] * self.gram.diagonal().max() ** 0.5

@@ -71,8 +71,8 @@ def least_squares(data: Dataset, intercept: bool, check: Callable[[], None]) -> 
 
 
 def _undetermined(design: Design, fit: WideFit) -> Solution:
-    d, (_, weight, means, lengths), slopes = design.d, fit.columns, fit.slopes
-    solution = np.concatenate([[means[d:] - means[:d] @ slopes], slopes])
+    d, (_, weight, _, lengths), slopes = design.d, fit.columns, fit.slopes
+    solution = fit.columns.with_intercepts(slopes)
     of_intercept = 1 / weight if design.intercept and fit.determined_at_zero else np.nan
     return Solution(
         slopes,
@@ -91,7 +91,7 @@ def _refined(
     """The intercepts at the origins, above the slopes; and the residuals' sums of squares."""
     d, root, (_, weight, means, lengths) = design.d, problem.root, problem.columns
     sizes = np.append(1, np.hypot(lengths / design.weight**0.5, means))
-    solution = Pair(np.concatenate([[means[d:] - means[:d] @ slopes], slopes]), 0)
+    solution = Pair(problem.columns.with_intercepts(slopes), 0)
     totals, singular = lengths[d:] ** 2, problem.singular_values
     left = totals - np.sum(problem.projections**2, axis=0)
     if by_gram and len(singular):

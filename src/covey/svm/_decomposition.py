@@ -90,12 +90,12 @@ class _Dual:
 
     def _gram(self) -> HostArray:
         """Of the working set. That of a small problem's rows is kept."""
-        if len(self.working) == len(self.rows) and self._whole is None:
-            self._whole = self.similarity.among(self.rows)
+        if len(self.working) == len(self.rows):
+            if self._whole is None:
+                self._whole = self.similarity.among(self.rows)
+            return self._whole
         if self._whole is None:
             return self.similarity.among(self.rows[self.working])
-        if len(self.working) == len(self.rows):
-            return self._whole
         return self._whole[np.ix_(self.working, self.working)]
 
     def optimise(self, tol: float, most: int) -> int:

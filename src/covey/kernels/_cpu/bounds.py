@@ -32,6 +32,14 @@ def ceiling(distance: Any, bounds: Any) -> Any:
 
 
 @inline
+def score_limit(distance: float, bounds: Any, worst: float) -> float:
+    """`ceiling` of one distance, with room for rounding to the score's type."""
+    root, blur, relative, error, unit, power = bounds
+    length = ((np.sqrt(distance) if power == 2 else distance) * unit + error) * (1 + 2 * relative)
+    return min((length * length if root == 2 else length) + blur, worst)
+
+
+@inline
 def any_within(tile: Any, limits: HostArray, row: int) -> bool:
     """Whether a query from `row` on has a score within its limit."""
     hit = lesser_half(tile[0]) <= limits[np.uint64(row)]

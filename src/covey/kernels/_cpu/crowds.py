@@ -13,9 +13,8 @@ import numpy as np
 from covey._backend.arrays import HostArray, blocks
 from covey._backend.threads import parallel_map
 from covey.kernels._cpu.encode import encode
-from covey.kernels._cpu.jit import kernel
-from covey.kernels._cpu.store import workers
-from covey.kernels._cpu.tiles import PAIRS, compiled, pair_distances, stored
+from covey.kernels._cpu.lanes import ROWS
+from covey.kernels._cpu.store import paired, workers
 from covey.kernels._cpu.within import list_marked, mark_within
 from covey.kernels._encoding import Encoding
 from covey.kernels._prepare import round_up
@@ -31,7 +30,7 @@ def scan_within(
     screen, m, n = points.screen, len(queries), len(points)
     limit, threads = _greatest_square(radius) if screen.order == 2 else radius, workers(12 * m * n)
     size = min(max(_PAIRS_AT_ONCE // n, 16), -(-m // (2 * threads - 1)))
-    parts, counts = list(blocks(m, 4 * -(-size // 4))), np.zeros(m, np.int64)
+    parts, counts = list(blocks(m, ROWS * -(-size // ROWS))), np.zeros(m, np.int64)
     points.fill()
 
     def mark(part: slice) -> list[HostArray]:
@@ -45,17 +44,14 @@ def scan_within(
     marked = parallel_map(mark, parts, threads)
     starts = np.append(0, counts.cumsum())
     ids, distances = np.empty(starts[-1], np.int64), np.empty(starts[-1], dtype)
-    exact = compiled(queries.metric), stored(queries), stored(points.rows)
 
     def write(task: tuple[slice, list[HostArray]]) -> None:
         part, marks = task
         cursors, own = starts[part].copy(), slice(starts[part.start], starts[part.stop])
         for span, some in zip(points.spans, marks, strict=True):
             list_marked(some, span.start, cursors, ids)
-        found = distances[own] if distances.itemsize == 8 else np.empty(own.stop - own.start)
-        _measure(*exact, part.start, counts[part], ids[own], np.empty(PAIRS, np.int64), found)
-        if distances.itemsize < 8:
-            distances[own] = round_up(found, dtype)
+        first = np.arange(part.start, part.stop).repeat(counts[part])
+        distances[own] = round_up(paired(queries, points.rows, first, ids[own]), dtype)
 
     parallel_map(write, zip(parts, marked, strict=True), threads)
     return counts, ids, distances
@@ -69,26 +65,3 @@ def _greatest_square(radius: float) -> float:
     while square < math.inf and math.sqrt(above := math.nextafter(square, math.inf)) <= radius:
         square = above
     return square
-
-
-@kernel
-def _measure(
-    metric: Any,
-    queries: Any,
-    points: Any,
-    first: int,
-    counts: HostArray,
-    ids: HostArray,
-    query: HostArray,
-    out: HostArray,
-) -> None:
-    stop = 0
-    for number in range(counts.size):
-        for i in range(PAIRS):
-            query[i] = first + number
-        begin, stop = stop, stop + counts[number]
-        for start in range(begin, stop, PAIRS):
-            some = min(PAIRS, stop - start)
-            distances = pair_distances(metric, queries, query, points, ids[start:], 0, some)
-            for i in range(PAIRS):
-                out[np.uint64(min(start + i, stop - 1))] = distances[i]

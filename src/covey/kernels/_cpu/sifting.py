@@ -12,7 +12,7 @@ import numpy as np
 
 from covey._backend.arrays import HostArray
 from covey._backend.threads import parallel_map
-from covey.kernels._cpu.bounds import any_within
+from covey.kernels._cpu.bounds import any_within, score_limit
 from covey.kernels._cpu.chords import LONGEST_CHORD, SHORTEST_CHORD, squared_chord
 from covey.kernels._cpu.encode import panels_of, rows_of
 from covey.kernels._cpu.jit import helper, inline, kernel
@@ -78,13 +78,10 @@ def sift(
 def _set_limit(lists: Any, query: int) -> bool:
     """The greatest score that the query still cares about. Returns whether there is any."""
     distances, ids, credit, limits, bounds, worst, nobody = lists
-    (root, blur, relative, error, unit, power), reach = bounds, distances[query, -1]
-    length = ((math.sqrt(reach) if power == 2 else reach) * unit + error) * (1 + 2 * relative)
+    reach = distances[query, -1]
     # Points come in order, and so none can now displace a copy of the query.
     live = credit[query] >= 0 and (reach > 0 or ids[query, -1] == nobody)
-    limits[query] = (
-        min((length * length if root == 2 else length) + blur, worst) if live else -worst
-    )
+    limits[query] = score_limit(reach, bounds, worst) if live else -worst
     return live
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from covey._backend.arrays import HostArray
-from covey.kernels._cpu.bounds import any_within
+from covey.kernels._cpu.bounds import any_within, score_limit
 from covey.kernels._cpu.encode import encode, panels_of, rows_of
 from covey.kernels._cpu.jit import frozen, helper, inline
 from covey.kernels._cpu.lanes import ROWS, bits, load, lowest_bit, packet_zeros, store
@@ -83,9 +83,7 @@ def set_reach(nodes: Any, packets: Any, lane: int, distance: float) -> None:
     order, power, factor, slack = nodes[5]
     gap = (np.sqrt(distance) if power == 2 else distance) * factor + slack
     packets[0][0][REACH, lane] = gap * gap if order == 2 else gap
-    (root, blur, relative, error, unit, power), worst = packets[1][3], packets[1][4]
-    length = ((np.sqrt(distance) if power == 2 else distance) * unit + error) * (1 + 2 * relative)
-    packets[0][1][lane] = min((length * length if root == 2 else length) + blur, worst)
+    packets[0][1][lane] = score_limit(distance, packets[1][3], packets[1][4])
 
 
 @inline
