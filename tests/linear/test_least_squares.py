@@ -324,3 +324,15 @@ def test_huge_dependent_columns_of_a_wide_table_share_their_effect(rng, factor):
     found = LinearRegression().fit(X, y).coef_
     assert_allclose(found[:2], merged[0] / size * np.array([1, factor]), rtol=1e-4)
     assert_allclose(found[2:], merged[1:], atol=1e-12)
+
+
+@pytest.mark.parametrize("shape", [(40, 47), (90, 100), (90, 106)])
+def test_so_do_those_of_a_table_that_is_barely_wide(shape):
+    """Whether both are taken for spare ones depends on the other columns, so many are tried."""
+    for rng in map(np.random.default_rng, range(30)):
+        X, y = rng.normal(size=shape), rng.normal(size=shape[0])
+        X[:, 0] *= 1e9
+        X[:, 1] = 2 * X[:, 0]
+        merged = LinearRegression().fit(np.column_stack([5**0.5 * X[:, 0], X[:, 2:]]), y).coef_
+        expected = np.append(merged[0] / 5**0.5 * np.array([1, 2]), merged[1:])
+        assert_allclose(LinearRegression().fit(X, y).coef_, expected, rtol=0, atol=1e-12)

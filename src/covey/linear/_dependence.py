@@ -88,18 +88,20 @@ def _group_by_group(span: Span, slopes: HostArray, origin: HostArray) -> Settled
 def _basis_of(directions: HostArray, lengths: HostArray) -> tuple[HostArray, HostArray, HostArray]:
     """Independent columns; the spare ones; and each of those in terms of the first."""
     count, rank = directions.shape
+    # Long columns are kept first. Two that depend on each other would not seem to, were both
+    # written in terms of many short ones.
+    orders = np.log(lengths / lengths.min())
+    favour = _FAVOUR ** (orders / max(orders.max(), np.log(_FAVOUR)))
     if count - rank > rank / 4:
-        # Long columns go first. Two that depend on each other would not seem to, were both written
-        # in terms of many short ones.
-        orders = np.log(lengths / lengths.min())
-        favour = _FAVOUR ** (orders / max(orders.max(), np.log(_FAVOUR)))
         triangle, order = qr(directions.T * favour, mode="r", pivoting=True)
         triangle /= favour[order]
         terms = solve_triangular(triangle[:, :rank], triangle[:, rank:])
         return order[:rank], order[rank:], terms.T
     # The few relations between the columns are quicker to factor than their span.
     beyond = np.eye(count) - directions @ directions.T
-    order = dpstrf(beyond.T, tol=0.1 / count)[1] - 1
+    order = (
+        dpstrf((beyond / np.outer(favour, favour)).T, tol=0.1 / count / favour.max() ** 2)[1] - 1
+    )
     basic, spare = np.sort(order[count - rank :]), order[: count - rank]
     relations = beyond[:, spare] - directions @ (directions.T @ beyond[:, spare])
     return basic, spare, -np.linalg.solve(relations[spare].T, relations[basic].T)
