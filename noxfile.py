@@ -7,7 +7,7 @@ import nox
 nox.options.sessions = ["tests", "lint"]
 
 
-@nox.session
+@nox.session(python=["3.14", "3.15"])
 def tests(session):
     """Run the suite. Arguments after ``--`` go to pytest."""
     session.install("-e", ".[test]")

@@ -4,16 +4,16 @@ import functools
 import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import array_api_compat as compat
 import numpy as np
 
 # Array libraries share no static type.
-Array: TypeAlias = Any
-DType: TypeAlias = Any
-Namespace: TypeAlias = Any
-HostArray: TypeAlias = np.ndarray[Any, Any]
+type Array = Any
+type DType = Any
+type Namespace = Any
+type HostArray = np.ndarray[Any, Any]
 
 
 class Place(NamedTuple):

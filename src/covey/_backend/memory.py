@@ -6,14 +6,11 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TypeVar
 
 import psutil
 
 from covey._backend.arrays import HOST, Place
 from covey._backend.settings import limited, settings
-
-Result = TypeVar("Result")
 
 _DEFAULT_SHARE = 4
 _LEAST_BUDGET = 1 << 20
@@ -82,7 +79,7 @@ def explaining_exhaustion(place: Place) -> Iterator[None]:
         ) from None
 
 
-def shrinking(
+def shrinking[Result](
     place: Place, attempt: Callable[[], Result], release: Callable[[int], None] | None = None
 ) -> Result:
     """The result of `attempt`, which is repeated with a quarter of the budget whenever memory runs

@@ -3,9 +3,8 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TypeAlias
 
-Listener: TypeAlias = Callable[[str, int, int], None]
+type Listener = Callable[[str, int, int], None]
 
 STARTS = "Trying starts"  # the one stage that others run within
 

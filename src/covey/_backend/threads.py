@@ -12,12 +12,9 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 from covey._backend.settings import limited, settings
-
-Task = TypeVar("Task")
-Result = TypeVar("Result")
 
 _pool: ThreadPoolExecutor
 _blas_lock: threading.Lock
@@ -47,7 +44,7 @@ def thread_count() -> int:
     return os.cpu_count() or 1
 
 
-def parallel_map(
+def parallel_map[Task, Result](
     function: Callable[[Task], Result], tasks: Iterable[Task], workers: int, threads_each: int = 1
 ) -> list[Result]:
     """`function` of each task, in order. An error or Ctrl-C drops the tasks not yet started."""
@@ -80,7 +77,9 @@ def parallel_map(
     return [results[position] for position in range(len(results))]
 
 
-def one_ahead(function: Callable[[Task], Result], tasks: Iterable[Task]) -> Iterator[Result]:
+def one_ahead[Task, Result](
+    function: Callable[[Task], Result], tasks: Iterable[Task]
+) -> Iterator[Result]:
     """`function` of each task, worked out on another thread while the caller uses the last."""
     started: deque[Future[Result]] = deque()
     try:

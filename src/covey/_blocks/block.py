@@ -1,8 +1,7 @@
 """Consecutive rows of a data set, with what is worth remembering about them between passes."""
 
-import functools
 import math
-from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 from covey._backend.arrays import HOST, Array, HostArray, place_of
@@ -64,30 +63,23 @@ class Block:
         """Dask sends work to the larger of its inputs."""
         return 8 * math.prod(self._given[0].shape)
 
-    def _made(self, name: str, make: Callable[[], Any]) -> Any:
-        # Before Python 3.12, `functools.cached_property` would let only one thread make its own.
-        if name not in vars(self):
-            vars(self)[name] = make()
-        return vars(self)[name]
-
     @property
     def unconverted(self) -> Array:
         """For work that makes its own copy."""
         return self._given[0] if self.place is HOST else self.values
 
-    @property
+    @cached_property
     def values(self) -> Array | SparseMatrix:
-        return self._made("_values", lambda: as_floats(self._given[0], "X"))
+        return as_floats(self._given[0], "X")
 
-    @property
+    @cached_property
     def rows(self) -> Rows:
-        rows: Rows = self._made("_rows", lambda: bind(self.values, self.metric))
-        return rows
+        return bind(self.values, self.metric)
 
-    @property
+    @cached_property
     def weights(self) -> Array | None:
         given = self._given[1]
-        return None if given is None else self._made("_weights", lambda: self.place.put(given))
+        return None if given is None else self.place.put(given)
 
     @property
     def targets(self) -> Array:
@@ -95,11 +87,9 @@ class Block:
         xp = self.place.xp
         return xp.reshape(self.place.put(self._given[2], xp.float64), (len(self), -1))
 
-    @property
+    @cached_property
     def assigner(self) -> Assigner:
-        make = functools.partial(Assigner, self.rows, self._allowance)
-        assigner: Assigner = self._made("_assigner", make)
-        return assigner
+        return Assigner(self.rows, self._allowance)
 
     def points(self, centers: Array) -> Rows:
         return bind(centers, self.metric)

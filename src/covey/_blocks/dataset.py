@@ -1,15 +1,13 @@
 """The interface to rows in blocks."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from covey._backend.arrays import HostArray, Place, place_of
 from covey._backend.sparse import SparseMatrix
 from covey._backend.validation import as_floats, float_type
 from covey._blocks.block import Block
 from covey.kernels import Metric, Rows, bind, check_scale
-
-Part = TypeVar("Part")
 
 
 class Dataset:
@@ -36,7 +34,7 @@ class Dataset:
     def dtype(self) -> Any:
         return self.place.xp.float32 if self.narrow else self.place.xp.float64
 
-    def fold(
+    def fold[Part](
         self, work: Callable[..., Part], combine: Callable[[Part, Part], Part], *args: Any
     ) -> Part:
         """`work` on each block, with earlier results combined with later ones."""

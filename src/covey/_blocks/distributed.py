@@ -16,7 +16,7 @@ from covey._backend.memory import Allowance, budget, check_result_fits
 from covey._backend.settings import Settings, limited, settings
 from covey._backend.validation import rows_from
 from covey._blocks.block import Block
-from covey._blocks.dataset import Dataset, Part
+from covey._blocks.dataset import Dataset
 from covey._blocks.results import fields_of, moved, shaped_like
 from covey.kernels import Metric, Rows, bind
 
@@ -129,7 +129,7 @@ class DaskDataset(Dataset):
     def _run(self, block: Any, work: Callable[..., Any], args: Any, fetch: bool = True) -> Any:
         return _task(_on_block, block, work=work, args=args, limits=settings(), fetch=fetch)
 
-    def fold(
+    def fold[Part](
         self, work: Callable[..., Part], combine: Callable[[Part, Part], Part], *args: Any
     ) -> Part:
         parts = [self._run(block, work, args) for block in self._blocks]

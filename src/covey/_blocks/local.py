@@ -17,7 +17,7 @@ from covey._backend.threads import parallel_map, thread_count
 from covey._backend.transfer import conveyed
 from covey._backend.validation import as_floats
 from covey._blocks.block import Block, Labelling
-from covey._blocks.dataset import Dataset, Part
+from covey._blocks.dataset import Dataset
 from covey._blocks.results import Results
 from covey.kernels import FEW_AXES, Metric, Rows, bind
 
@@ -74,11 +74,11 @@ class LocalDataset(Dataset):
         with limited(memory=memory):
             self.plan = _Plan(self)
 
-    def _attempt(self, run: Callable[["_Plan"], Part]) -> Part:
+    def _attempt[Part](self, run: Callable[["_Plan"], Part]) -> Part:
         with limited(memory=self.plan.memory):
             return shrinking(self.place, lambda: run(self.plan), self._replan)
 
-    def fold(
+    def fold[Part](
         self, work: Callable[..., Part], combine: Callable[[Part, Part], Part], *args: Any
     ) -> Part:
         return self._attempt(
@@ -158,12 +158,12 @@ class _Plan:
             self._kept[number] = block
         return block
 
-    def each(self, work: Callable[[Block], Part]) -> Iterator[Part]:
+    def each[Part](self, work: Callable[[Block], Part]) -> Iterator[Part]:
         if len(self.spans) == 1:
             return iter([work(self.block(0))])
         return self._on_threads(work) if self._place is HOST else self._on_a_device(work)
 
-    def _on_a_device(self, work: Callable[[Block], Part]) -> Iterator[Part]:
+    def _on_a_device[Part](self, work: Callable[[Block], Part]) -> Iterator[Part]:
         kept = set(self._kept)
         absent = (
             self._values[span] for number, span in enumerate(self.spans) if number not in kept
@@ -172,7 +172,7 @@ class _Plan:
             for number in range(len(self.spans)):
                 yield work(self.block(number, None if number in kept else next(arriving)))
 
-    def _on_threads(self, work: Callable[[Block], Part]) -> Iterator[Part]:
+    def _on_threads[Part](self, work: Callable[[Block], Part]) -> Iterator[Part]:
         threads, count, least_rows = thread_count(), len(self.spans), self._least_rows or 0
         block_bytes = self.spans[0].stop * (self._copied_bytes + _BYTES_PER_ROW) + _HOST_CELLS
         workers = rows_within_budget(HOST, block_bytes, threads) if least_rows else 1

@@ -3,7 +3,7 @@
 import copy
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -18,13 +18,11 @@ from covey._blocks.results import Results
 from covey._blocks.search import StoredRows
 from covey._frames import check_same_columns, column_names, own_columns, slice_rows
 
-Method = TypeVar("Method", bound=Callable[..., Any])
-
 _SMALL_CELLS, _FILE_CELLS, _DEVICE_CELLS = 1 << 16, 1 << 21, 1 << 26
 _OF_TRAINING_ROWS = ("labels_", "membership_", "outlier_scores_", "density_", "history_")
 
 
-def rowwise(method: Method) -> Method:
+def rowwise[Method: Callable[..., Any]](method: Method) -> Method:
     """Let ``method(model, X, ...)`` take a file, a Dask array, or more rows than the budget
     holds."""
     name = method.__code__.co_varnames[1]

@@ -6,7 +6,7 @@ import math
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
 
@@ -30,7 +30,7 @@ from covey._frames.cells import (
     unlisted,
 )
 
-Kind: TypeAlias = Literal["numeric", "time", "ordinal", "nominal"]
+type Kind = Literal["numeric", "time", "ordinal", "nominal"]
 
 UNSEEN = -1.0  # the code of a category that was not among the training rows
 _FLAGS = False, True

@@ -6,7 +6,7 @@ The values that the rules mention cut each column into *atoms*, within which no 
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -17,8 +17,8 @@ from covey._logic.condition import Condition
 from covey._logic.rule import Rule
 from covey._logic.text import is_time
 
-Region: TypeAlias = dict[str, int]
-Cut: TypeAlias = tuple[str, int]
+type Region = dict[str, int]
+type Cut = tuple[str, int]
 
 _MOST_STEPS = 3_000_000
 

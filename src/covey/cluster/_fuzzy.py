@@ -7,7 +7,7 @@ import functools
 import operator
 import warnings
 from collections.abc import Callable
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from sklearn.exceptions import ConvergenceWarning
 
@@ -26,8 +26,6 @@ from covey.cluster._kmeans import given_centers, mean_variance
 from covey.cluster._lloyd import added, lloyd
 from covey.cluster._seeding import greedy_plus_plus
 from covey.kernels import Metric, Rows, Screened, distance_matrix, shared_sums, tier_at
-
-Result = TypeVar("Result")
 
 
 class FuzzyCMeans(CenterClusterer):
@@ -204,7 +202,7 @@ def _memberships(rows: Rows, centers: Array, m: float) -> Array:
     return out
 
 
-def map_memberships(
+def map_memberships[Result](
     rows: Rows, centers: Array, m: float, use: Callable[[slice, Array, Array], Result]
 ) -> list[Result]:
     """`use` each block's (k, rows) memberships and squared distances. Blocks depend on the

@@ -5,7 +5,7 @@ import itertools
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from covey._backend.arrays import HostArray
 from covey.io.numbers import looks_missing, looks_numeric
 
-Records: TypeAlias = list[tuple[int, list[str]]]  # each with the number of lines before it
+type Records = list[tuple[int, list[str]]]  # each with the number of lines before it
 
 
 @dataclasses.dataclass(frozen=True)

@@ -7,20 +7,17 @@ result does not depend on the threads or the budget.
 
 import functools
 from collections.abc import Callable
-from typing import TypeVar
 
 from covey._backend.arrays import HOST, Array, Place, blocks, place_of
 from covey._backend.memory import rows_within_budget
 from covey._backend.threads import parallel_map, serial_blas, thread_count
 from covey.kernels._tiers import tier_at
 
-Part = TypeVar("Part")
-
 _HOST_CELLS, _DEVICE_CELLS = 1 << 17, 1 << 24
 _DEAR_PRODUCTS = 2e7
 
 
-def fold_blocks(
+def fold_blocks[Part](
     place: Place,
     shape: tuple[int, int],
     work: Callable[[slice], Part],

@@ -9,7 +9,7 @@ there if it can be screened.
 """
 
 from collections.abc import Callable
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 from covey.kernels._metric import (
     DIAMETER,
@@ -21,8 +21,8 @@ from covey.kernels._metric import (
     Formula,
 )
 
-Value: TypeAlias = Any
-Term: TypeAlias = Callable[..., Value]
+type Value = Any
+type Term = Callable[..., Value]
 
 # Columns are added left to right in runs of this length, and then the runs are. All tiers keep
 # that order, so that they round alike and see the same ties; two levels keep wide rows accurate.

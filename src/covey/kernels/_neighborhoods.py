@@ -1,6 +1,6 @@
 """Lists of neighbours, end to end, and their order."""
 
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from covey._backend.arrays import HOST, Array, DType, HostArray, blocks, place_o
 from covey.kernels._prepare import round_up
 
 _SORTED_AT_ONCE = 1024  # neighbours
-Pairs: TypeAlias = tuple[Array, Array, Array]  # queries, points and distances
+type Pairs = tuple[Array, Array, Array]  # queries, points and distances
 
 
 class Neighborhoods(NamedTuple):

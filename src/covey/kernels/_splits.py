@@ -7,7 +7,7 @@ whole level of a tree costs a few calls.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,8 +25,6 @@ from covey.kernels._criteria import (
     rule_information,
 )
 from covey.kernels._tiers import tier_at
-
-Result = TypeVar("Result")
 
 _MOST_ROWS = 2**31 - 1
 _CACHED_CELLS = 1 << 16
@@ -129,7 +127,9 @@ class SortedColumns:
         """The row numbers, group by group."""
         return self.parts[0].rows[0, :]
 
-    def _each(self, work: Callable[[int], Result], nominal: bool | None = None) -> list[Result]:
+    def _each[Result](
+        self, work: Callable[[int], Result], nominal: bool | None = None
+    ) -> list[Result]:
         chosen = [i for i, part in enumerate(self.parts) if nominal in (None, part.nominal)]
         cells = int(self.starts[-1]) * sum(len(self.parts[i].columns) for i in chosen)
         return parallel_map(work, chosen, tier_at(self.place).workers(20 * cells))

@@ -64,7 +64,7 @@ def whole_tree(
     if not grow:
         return None
     weights = np.ones(1) if target.weights is None else target.weights[columns.rows]
-    even = weights.max() <= _WEIGHT_RATIO * weights.min()
+    even = bool(weights.max() <= _WEIGHT_RATIO * weights.min())
     commons, shares = zip(*(_common_values(part, even) for part in columns.parts), strict=True)
     kept = 1 - np.concatenate(shares)
     if kept.mean() > 0.25 and count * kept.sum() > (

@@ -81,7 +81,7 @@ def _exact(columns: Columns, rows: RowProducts, y: HostArray) -> tuple[HostArray
     return slopes, values
 
 
-def _require(sound: bool) -> None:
+def _require(sound: bool | np.bool) -> None:
     if not sound:
         raise np.linalg.LinAlgError("Rounding would decide.")
 

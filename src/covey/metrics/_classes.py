@@ -15,7 +15,7 @@ zero_division : "warn", 0, 1 or NaN
 
 import warnings
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.exceptions import UndefinedMetricWarning
@@ -52,7 +52,7 @@ class ConfusionCounts(NamedTuple):
         return ConfusionCounts(*map(function, self))
 
 
-Ratio: TypeAlias = Callable[[ConfusionCounts], tuple[HostArray, HostArray]]
+type Ratio = Callable[[ConfusionCounts], tuple[HostArray, HostArray]]
 
 
 def _precision(counts: ConfusionCounts) -> tuple[HostArray, HostArray]:

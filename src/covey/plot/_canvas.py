@@ -1,7 +1,7 @@
 """What all pictures share: axes, colours, samples, and text that stays text."""
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -10,7 +10,7 @@ from covey._backend.arrays import HostArray
 from covey._backend.labels import members_by_label
 from covey._backend.text import printable
 
-Axes: TypeAlias = Any
+type Axes = Any
 
 MOST_POINTS = 20_000
 BLUE, RED, GREY = "#1f77b4", "#d62728", "#a0a0a0"

@@ -8,7 +8,7 @@ run on the table's device.
 import functools
 import operator
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from covey._frames import Column, Table, thresholds_between
 from covey._logic import Condition, Rule, merged
 from covey.kernels import PARTS, Criterion, Least, SortedColumns, Target
 
-Cover: TypeAlias = int
+type Cover = int
 
 
 class Test(NamedTuple):
@@ -31,7 +31,7 @@ class Test(NamedTuple):
     high: float = 0.0
 
 
-Premise: TypeAlias = tuple[Test, ...]
+type Premise = tuple[Test, ...]
 
 
 class Candidates(NamedTuple):

@@ -55,7 +55,7 @@ def _of_numbers(cells: HostArray, groups: list[HostArray], step: Step) -> list[T
 def _of_categories(cells: HostArray, groups: list[HostArray], step: Step) -> list[Trait]:
     def shares(own: HostArray) -> HostArray:
         counts = np.bincount(own[own >= 0].astype(np.intp), minlength=len(step.column.levels))
-        return counts / max(counts.sum(), 1)
+        return counts / max(int(counts.sum()), 1)
 
     overall, name, traits = shares(cells), step.column.name, []
     for members in groups:

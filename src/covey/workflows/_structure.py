@@ -46,8 +46,7 @@ def _relation(first: HostArray, second: HostArray, level: float) -> float:
     both = (first >= 0) & (second >= 0)
     counts = np.bincount(
         first[both] * _CLASSES + second[both], minlength=_CLASSES * (first.max() + 2)
-    )
-    counts = counts.reshape(-1, _CLASSES)
+    ).reshape(-1, _CLASSES)
     counts = counts[counts.any(axis=1)][:, counts.any(axis=0)]
     if min(counts.shape) < 2:
         return 0.0
