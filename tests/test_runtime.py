@@ -34,6 +34,19 @@ def test_importing_covey_and_its_command_loads_nothing_heavy():
         assert process.stdout.read() == "set()\n"
 
 
+def test_scipy_s_blas_is_held_to_one_thread_even_if_it_is_imported_late():
+    code = """
+import numpy, threadpoolctl
+from covey._backend.threads import serial_blas
+with serial_blas(): pass
+import scipy.linalg
+threadpoolctl.threadpool_limits(2)
+with serial_blas(): print({each["num_threads"] for each in threadpoolctl.threadpool_info()})
+"""
+    with python(code) as process:
+        assert process.stdout.read() == "{1}\n"
+
+
 def test_docstring_examples():
     names = [module.name for module in pkgutil.walk_packages(covey.__path__, "covey.")]
     modules = (importlib.import_module(n) for n in names if "_gpu" not in n and "__main__" not in n)

@@ -22,7 +22,7 @@ class Outcome(NamedTuple):
 def covey(monkeypatch, capsys, tmp_path):
     """Runs the command in this process, in an empty folder."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(cli, "gc", type("Collector", (), {"set_threshold": int, "freeze": int}))
+    monkeypatch.setattr(cli.startup, "hasten", lambda: None)
 
     def run(*arguments, separator=","):
         monkeypatch.setattr(sys, "argv", ["covey", *map(str, arguments)])

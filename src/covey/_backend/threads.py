@@ -95,6 +95,7 @@ def one_ahead[Task, Result](
 
 @functools.cache
 def _libraries() -> Any:
+    import scipy.linalg  # noqa: F401 - it has a BLAS of its own, and only those loaded are found
     from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController().select(user_api="blas")

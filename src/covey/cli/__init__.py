@@ -1,8 +1,6 @@
 """The ``covey`` command. Only its options live here, so that ``--help`` imports nothing heavy."""
 
-import atexit
 import dataclasses
-import gc
 import importlib
 import inspect
 import sys
@@ -14,7 +12,7 @@ from typer import Argument, Option
 
 import covey
 from covey._backend.text import printable
-from covey.cli import options
+from covey.cli import options, startup
 
 app = typer.Typer(
     help="Exact clustering, prediction and anomaly detection in bounded memory, on the CPU or "
@@ -163,10 +161,7 @@ def _options(
 
 
 def main() -> None:
-    # Most of a small job is importing, and a fifth of that is the collector walking what was
-    # imported, again and again. Arrays are freed by their reference counts all the same.
-    gc.set_threshold(1_000_000)
-    atexit.register(gc.freeze)
+    startup.hasten()
     for stream in (sys.stdout, sys.stderr):  # a name that the terminal cannot show is no failure
         getattr(stream, "reconfigure", lambda **_: None)(errors="backslashreplace")
     try:
