@@ -70,10 +70,11 @@ def parallel_map[Task, Result](
     try:
         drain()
     finally:
-        started = [helper for helper in helpers if not helper.cancel()]
-        wait(started)
-    for helper in started:
-        helper.result()
+        # Each `exception` waits for its helper, in far less time than `wait` takes to set up.
+        errors = [helper.exception() for helper in helpers if not helper.cancel()]
+    for error in errors:
+        if error is not None:
+            raise error
     return [results[position] for position in range(len(results))]
 
 

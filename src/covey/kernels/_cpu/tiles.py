@@ -156,14 +156,13 @@ class _GatheredSide(Side):
     def column(self, index: Any) -> Vectors:
         return self.entries([index] * self.count)
 
-    def square_from(self, column: Any) -> list[Vectors]:
-        """As many neighbouring columns as there are lanes, in a tile of one row."""
+    def square_from(self, column: Any) -> Vectors:
+        """As many neighbouring columns as there are lanes, a vector for each row of one tile."""
         b, (rows,) = self.builder, self.rows
         starts = (
             b.gep(self.values.data, [b.add(b.mul(row, self.columns), column)]) for row in rows
         )
-        runs = [vectors.load(b, start, self.stored, self.count) for start in starts]
-        return [Vectors(b, [part]).astype(self.element) for part in vectors.transposed(b, runs)]
+        return Vectors(b, [vectors.load(b, start, self.stored, self.count) for start in starts])
 
     def extra(self) -> Vectors:
         return self._gather(self.extras, lambda row, _: row)
@@ -244,9 +243,19 @@ class Pair:
         light = self.formula.name in _LIGHT
         if light and isinstance(x, _GatheredSide) and isinstance(y, _GatheredSide):
 
+            def by_column(rows: Vectors) -> list[Vectors]:
+                return [
+                    Vectors(b, [part]).astype(F64) for part in vectors.transposed(b, rows.parts)
+                ]
+
             def square(total: Vectors, index: Any) -> Vectors:
                 indices = [b.add(index, I64(offset)) for offset in range(y.count)]
-                cells = map(_Cells, indices, x.square_from(index), y.square_from(index))
+                sides = x.square_from(index), y.square_from(index)
+                if self.formula.name == "cosine":
+                    cells = map(_Cells, indices, *map(by_column, sides))
+                else:  # the others need only the gaps, so one transposition will do
+                    gaps = by_column(sides[0].astype(F64) - sides[1].astype(F64))
+                    cells = map(_Cells, indices, gaps, [self.zero] * y.count)
                 return functools.reduce(step, cells, total)
 
             whole = b.and_(end, I64(-y.count))

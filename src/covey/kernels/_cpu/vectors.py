@@ -126,16 +126,30 @@ def shuffle(builder: Any, vector: Any, lanes: Sequence[int]) -> Any:
 
 
 def transposed(builder: Any, rows: Sequence[Any]) -> Sequence[Any]:
-    """The columns of a square of vectors, whose side is a power of two."""
-    side, half = len(rows), len(rows) // 2
+    """The columns of a square of vectors, whose side is a power of two.
+
+    Shuffles are quick only within 128 bits or of whole such parts. So the small squares are turned
+    first, by perfect shuffles, and then blocks of growing size change places across the diagonal.
+    """
+    side, rows = len(rows), list(rows)
+    small = min(side, 2 if rows[0].type.element == F64 else 4)
+    half = small // 2
+
+    def mixed(first: int, second: int, order: list[int]) -> Any:
+        return builder.shuffle_vector(rows[first], rows[second], ir.VectorType(I32, side)(order))
+
     zips = [
-        ir.VectorType(I32, side)([i + start for i in range(at, at + half) for start in (0, side)])
+        [i - i % small + at + i % small // 2 + side * (i % 2) for i in range(side)]
         for at in (0, half)
     ]
-    for _ in range(half.bit_length()):  # so many perfect shuffles make a transposition
-        rows = [
-            builder.shuffle_vector(rows[i], rows[i + half], z) for i in range(half) for z in zips
-        ]
+    for _ in range(half.bit_length()):
+        rows = [mixed(i, i + half, z) for i in range(side) if i % small < half for z in zips]
+    block = small
+    while block < side:
+        upper = [i + (side - block) * bool(i & block) for i in range(side)]
+        lower = [i + block for i in upper]
+        rows = [mixed(i & ~block, i | block, lower if i & block else upper) for i in range(side)]
+        block *= 2
     return rows
 
 
