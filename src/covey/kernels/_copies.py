@@ -18,7 +18,8 @@ def order_by_value(rows: Rows) -> HostArray:
 def landmark_distances(rows: Rows) -> HostArray:
     """Equal for equal rows, and all but surely different for others."""
     plain = rows.squared()
-    landmark = rows.place.put(np.arange(1, rows.columns + 1)[None, :] * math.e % 1)
+    multiples = np.arange(1, rows.columns + 1)[None, :] * math.e
+    landmark = rows.place.put(multiples - np.floor(multiples))
     return to_host(distances_to(plain, Rows(landmark, plain.metric)))
 
 

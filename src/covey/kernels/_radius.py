@@ -29,7 +29,7 @@ from covey.kernels._tree import Tree
 BYTES_PER_PAIR = 64
 _CACHED_PAIRS, _LEAST_QUERIES = 1 << 20, 128
 _LEAST_TO_SAMPLE = 200_000  # pairs
-_MOST_SCANNED = 16  # columns
+_MOST_SCANNED = 48  # columns
 
 
 def within_radius(
@@ -115,7 +115,7 @@ def _sample(queries: Rows, points: Rows) -> HostArray:
 def _crowded(sample: HostArray, radius: float, columns: int) -> bool:
     """Whether so many pairs are within the radius that measuring all is quickest."""
     near = np.count_nonzero(sample <= radius)
-    return columns <= _MOST_SCANNED and 150 * int(near) > (1 + columns) * len(sample)
+    return columns <= _MOST_SCANNED and bool(near > min((1 + columns) / 150, 0.2) * len(sample))
 
 
 def _pairs(

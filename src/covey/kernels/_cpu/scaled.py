@@ -63,26 +63,38 @@ class ScaledPoints:
 
     def scale(self, factors: HostArray) -> None:
         self._factors *= factors
-        (gone,) = np.nonzero(self._factors == 0)
-        self.put(gone, np.zeros((len(gone), self._table.shape[1])))
+        if len(gone := np.flatnonzero(self._factors == 0)):
+            self.put(gone, np.zeros((len(gone), self._table.shape[1])))
 
     def add(self, rows: SparseMatrix, labels: HostArray, amounts: HostArray) -> None:
         """Add each row, times its amount, to the point that its label names."""
         amounts = amounts / self._factors[labels]
-        _add(parts_of(rows), frozen(labels), amounts, self._table, self._squares)
+        _add(
+            parts_of(rows),
+            frozen(labels),
+            amounts,
+            self._table.reshape(-1),
+            rows.columns,
+            self._squares,
+        )
 
 
 @kernel
 def _add(
-    rows: Any, labels: HostArray, amounts: HostArray, table: HostArray, squares: HostArray
+    rows: Any,
+    labels: HostArray,
+    amounts: HostArray,
+    table: HostArray,
+    columns: int,
+    squares: HostArray,
 ) -> None:
     (data, indices, starts), lanes = rows, PANEL_BYTES // 8
     for row in range(labels.size):
-        line, growth = table[labels[row] // lanes, :, labels[row] % lanes], 0.0
+        first, growth = labels[row] // lanes * columns * lanes + labels[row] % lanes, 0.0
         for cell in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
             coming = indices[np.uint64(min(np.int64(cell) + AHEAD, data.size - 1))]
-            prefetch(table, (labels[row] // lanes * table.shape[1] + coming) * lanes)
-            column, step = np.uint32(indices[cell]), amounts[row] * data[cell]
-            growth += step * (2 * line[column] + step)
-            line[column] += step
+            prefetch(table, first + coming * lanes)
+            at, step = np.uint64(first + indices[cell] * lanes), amounts[row] * data[cell]
+            growth += step * (2 * table[at] + step)
+            table[at] += step
         squares[labels[row]] += growth

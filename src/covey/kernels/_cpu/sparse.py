@@ -13,7 +13,7 @@ from covey._backend.sparse import SparseMatrix
 from covey._backend.threads import parallel_map
 from covey.kernels import _formulas
 from covey.kernels._cpu import vectors
-from covey.kernels._cpu.jit import frozen, kernel
+from covey.kernels._cpu.jit import frozen, inline, kernel
 from covey.kernels._cpu.lanes import PANEL_BYTES, load, prefetch, store, zeros_for
 from covey.kernels._cpu.store import workers
 from covey.kernels._cpu.tiles import NO_EXTRA, Pair, Side, compiled
@@ -66,20 +66,29 @@ def _times_panels(rows: Any, panels: HostArray, out: HostArray) -> None:
     zero, (count, columns, lanes) = zeros_for(panels), panels.shape
     cached = columns * lanes <= _CACHED_VALUES
     for panel in range(0, count, 2):
-        other = min(panel + 1, count - 1)
-        first, second = panel * columns * lanes, other * columns * lanes
+        first, second = panel * columns * lanes, (panel + 1) * columns * lanes
+        both = panel + 1 < count
         for row in range(out.shape[0]):
             total = further = zero
             for cell in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
-                if not cached:
-                    coming = indices[np.uint64(min(np.int64(cell) + AHEAD, data.size - 1))] * lanes
-                    for offset in range(0, PANEL_BYTES // 8, 8):
-                        prefetch(panels, first + coming + offset)
-                        prefetch(panels, second + coming + offset)
-                total = total + load(panels, first + indices[cell] * lanes, zero) * data[cell]
-                further = further + load(panels, second + indices[cell] * lanes, zero) * data[cell]
+                coming = indices[np.uint64(min(np.int64(cell) + AHEAD, data.size - 1))] * lanes
+                at = indices[cell] * lanes
+                total = _added(total, panels, first + at, data[cell], first + coming, cached)
+                if both:
+                    further = _added(
+                        further, panels, second + at, data[cell], second + coming, cached
+                    )
             store(out, (row * count + panel) * lanes, total)
-            store(out, (row * count + other) * lanes, further)
+            if both:
+                store(out, (row * count + panel + 1) * lanes, further)
+
+
+@inline
+def _added(total: Any, panels: HostArray, at: int, value: float, coming: int, cached: bool) -> Any:
+    if not cached:
+        for offset in range(0, PANEL_BYTES // 8, 8):
+            prefetch(panels, coming + offset)
+    return total + load(panels, at, total) * value
 
 
 def sparse_dots(rows: SparseMatrix, table: HostArray, chosen: HostArray) -> HostArray:
