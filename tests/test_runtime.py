@@ -145,6 +145,7 @@ from covey.cluster import KMeans, KMedoids
 from covey.kernels import knn
 X = np.random.default_rng(0).normal(size=(5001, 9)).astype("f4")
 results = *knn(X, X, 3), KMeans(9, random_state=0).fit(X).cluster_centers_
+results += (KMeans(20, random_state=0).fit(X[:5000].reshape(-1, 100)).cluster_centers_,)
 results += (KMedoids(4, random_state=0).fit(X[:2500]).medoid_indices_,)
 print(hashlib.sha256(b"".join(r.tobytes() for r in results)).hexdigest())
 """

@@ -13,7 +13,7 @@ from support import oracle
 from support.data import HARD, blobs
 
 import covey
-from covey.cluster import KMeans, KMedoids, _linkage, _reciprocal, linkage
+from covey.cluster import KMeans, KMedoids, _linkage, _reciprocal, _seeding, linkage
 from covey.kernels import (
     Metric,
     Screened,
@@ -31,6 +31,7 @@ from covey.kernels import (
     within_radius,
 )
 from covey.kernels._cpu import merging, spanning
+from covey.kernels._cpu.broadside import nearest_broadside
 from covey.kernels._cpu.margins import Margins
 from covey.kernels._cpu.select import smallest
 from covey.kernels._screens import screens_for
@@ -221,8 +222,9 @@ def test_the_largest_float_can_stand_for_no_link(method):
 def test_seeds_are_the_same_whether_screened_or_not(rng, monkeypatch, metric, weighted):
     X, weights = blobs(rng, 5003, 9), rng.integers(3, size=5003) if weighted else None
     found = []
-    for few in (0, 5, 99):
-        monkeypatch.setattr(_savings, "_FEW_SEEDS", few)
+    monkeypatch.setattr(_savings, "_WORK_PER_PIECE", 30_000)  # several spans
+    for kind in (_savings.Savings, _savings.ListedSavings, _savings.ScreenedSavings):
+        monkeypatch.setattr(_seeding, "savings_for", lambda *given, kind=kind: kind(*given[:3]))
         model = KMeans(25, max_iter=1, metric=metric, random_state=0)
         found.append(model.fit(X, sample_weight=weights).cluster_centers_)
     assert_array_equal(found[1:], found[:-1])
@@ -376,7 +378,7 @@ def test_lists_within_a_radius_from_a_tree_with_screened_leaves(rng):
     X = blobs(rng, 3000, 9).astype("f4")
     rows = bind(X, Metric("euclidean", 9))
     points = Screened(rows)
-    points.plant_tree(points.screens(np.inf)[0])
+    points.plant_tree(points.screens(np.inf)[0], thin=False)
     D = oracle.distances(X[:700], X)
     radius = float(np.quantile(D, 0.2, method="lower"))
     found = within_radius(rows[:700], points, radius, np.float64)
@@ -431,3 +433,46 @@ def test_many_far_outliers_leave_neighbours_exact(rng, share):
     for radius in (1e-3, 4.5, 5e4):
         found = NearestNeighbors(radius=radius).fit(X).radius_neighbors_graph(X[:300])
         assert_array_equal(found.toarray(), radius >= D)
+
+
+@settings(max_examples=150)
+@given(SEEDS, KINDS, DTYPES, st.integers(8, 140), st.integers(2, 40), st.integers(-20, 20))
+def test_wide_rows_get_the_definition_s_labels_and_distances(seed, kind, dtype, columns, k, scale):
+    rng = np.random.default_rng(seed)
+    X = HARD[kind](rng, 203, columns)
+    X = (X * 2.0 ** (3 * scale) if dtype == "f8" else X).astype(dtype)
+    rows = bind(X, Metric(["euclidean", "sqeuclidean"][seed % 2], X.shape[1]))
+    picked = rows[rng.integers(len(X), size=k)].float64()
+    centers = bind(picked if seed % 3 else (picked + picked[::-1] * 2) / 3, rows.metric)
+    D, distances = distance_matrix(rows, centers, np.float64), np.empty(len(X))
+    labels = nearest_broadside(rows.values, centers, distances)
+    assert_array_equal(labels[labels >= 0], D.argmin(axis=1)[labels >= 0])
+    assert_array_equal(distances[labels >= 0], D.min(axis=1)[labels >= 0])
+
+
+@pytest.mark.parametrize("offset", [0, 1e4])
+def test_wide_rows_are_all_labelled_as_they_are_stored_even_where_they_tie(rng, offset):
+    X = (rng.random((2001, 300)) < 0.03).astype("f4") + np.float32(offset)
+    labels = nearest_broadside(X, bind(X[:10], Metric("sqeuclidean", 300)))
+    assert_array_equal(labels, oracle.distances(X, X[:10]).argmin(axis=1))
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
+def test_wide_rows_are_still_checked(rng, value):
+    X = rng.normal(size=(2001, 203))
+    model = KMeans(20, random_state=0, max_iter=1).fit(X)
+    X[2000, 202] = value
+    with pytest.raises(ValueError, match=r"row 2,?000"):
+        model.predict(X)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "cosine"])
+def test_rows_that_vary_in_few_directions_get_small_leaves(rng, metric):
+    X = (rng.normal(size=(20_000, 2)) @ rng.normal(size=(2, 12)) + 5).round(2)
+    rows = bind(X, Metric.parse(metric, 12))
+    points = Screened(rows)
+    distances, indices = _knn.neighbors(rows, points, 7, np.float64)
+    assert points.tree_for(0).fine
+    D = distance_matrix(rows[::97], rows, np.float64)
+    assert_array_equal(indices[::97], D.argsort(axis=1, stable=True)[:, :7])
+    assert_array_equal(distances[::97], np.sort(D, axis=1)[:, :7])

@@ -26,6 +26,7 @@ _FEW_CENTERS = 16  # so few do not repay encoding the rows for a screen that is 
 _MANY_CELLS, _MOST_CENTERS = 1 << 16, 1 << 19
 _ARRANGING_CALLS = (2, 8)  # by then the centres have found the clusters
 _MOST_COST, _MOST_FAILURES = 0.75, 4  # a share of a plain pass; and calls in a row that exceed it
+_WIDE, _SCREEN_SETUP = 130, 6e7  # the columns that adding across lanes is worth
 _REST_CALLS = 8  # how long a screen that decided little is left out
 
 
@@ -69,21 +70,40 @@ def assign(
 
 
 def _suits_unencoded(values: Array, centers: Rows) -> bool:
-    metric, most = centers.metric, _FEW_CENTERS * (2 if is_narrow(values) else 1)
+    metric, (count, columns) = centers.metric, values.shape
     plain = metric.name in ("euclidean", "sqeuclidean") and metric.weights is None
-    few = 2 <= len(centers) <= most and values.shape[0] * (values.shape[1] + 32) >= _MANY_CELLS
-    return plain and few and not is_sparse(values)
+    large = len(centers) >= 2 and count * (columns + 32) >= _MANY_CELLS
+    return plain and large and not is_sparse(values)
 
 
-def _unencoded_labels(values: Array, centers: Rows) -> tuple[Array, Array] | None:
-    """Labels from a tier's way for few centres, and the rows that it left open; if it has such a
-    way, and that settles most rows."""
-    quick = getattr(tier_at(place_of(values)), "nearest_unencoded", None)
-    if not (quick and _suits_unencoded(values, centers)):
+def _few_centers_way(values: Array, centers: Rows, call: int = 1) -> Callable[..., Array] | None:
+    """A tier's `nearest_unencoded`, unless the calls so far would have repaid an encoding."""
+    few = len(centers) <= _FEW_CENTERS * (2 if is_narrow(values) else 1)
+    suits = few and call <= 2 and _suits_unencoded(values, centers)
+    return getattr(tier_at(place_of(values)), "nearest_unencoded", None) if suits else None
+
+
+def _wide_rows_way(values: Array, centers: Rows, call: int = 1) -> Callable[..., Array] | None:
+    """Likewise, its `nearest_broadside`. The unit of time is one column of one product."""
+    (count, columns), k = values.shape, len(centers)
+    if columns < _WIDE // 4 or not _suits_unencoded(values, centers):
         return None
-    labels = quick(values, centers.values)
-    (pending,) = centers.xp.nonzero(labels < 0)
-    return (labels, pending) if 8 * len(pending) <= len(labels) else None
+    lost = call * (k * (columns + _WIDE) + (0 if is_narrow(values) else 40 * columns))
+    beaten = columns < _WIDE * 3 // 4 and _few_centers_way(values, centers)
+    suits = not beaten and lost < _WIDE * columns + _SCREEN_SETUP / count
+    return getattr(tier_at(place_of(values)), "nearest_broadside", None) if suits else None
+
+
+def _unencoded_labels(values: Array, centers: Rows, call: int = 1) -> tuple[Array, Array] | None:
+    """Labels from a tier's way with rows as they are stored, and the rows that it left open; if it
+    has such a way, and that settles most rows."""
+    for choose in (_wide_rows_way, _few_centers_way):
+        if way := choose(values, centers, call):
+            labels = way(values, centers)
+            (pending,) = centers.xp.nonzero(labels < 0)
+            if 8 * len(pending) <= len(labels):
+                return labels, pending
+    return None
 
 
 def checked_labels(values: Array, centers: Rows, check: Callable[[Array], Rows]) -> Array:
@@ -146,6 +166,10 @@ class Assigner:
 
     def nearest(self, centers: Rows) -> tuple[Array, Array]:
         """The labels, and each row's float64 distance to its centre."""
+        if way := _wide_rows_way(self.rows.values, centers):
+            distances = np.empty(len(self.rows))
+            if (labels := way(self.rows.values, centers, distances)).min() >= 0:
+                return labels, distances
         if found := self._directly(centers, once=True, with_distances=True):
             return found
         labels = self.labels(centers)
@@ -159,7 +183,7 @@ class Assigner:
             return None
         # Encoding the rows costs as much as a few centres do, and so does measuring them afterward.
         free = 8 * with_distances if once else -2
-        if once and not (is_narrow(rows.values) and _suits_unencoded(rows.values, centers)):
+        if once and not (is_narrow(rows.values) and _few_centers_way(rows.values, centers)):
             free += _FEW_CENTERS
         if count * (k - free) * (columns + 4) > small * (1 + once * columns / 200):
             return None
@@ -169,7 +193,8 @@ class Assigner:
 
     def labels(self, centers: Rows) -> Array:
         """int32 labels."""
-        if found := self._directly(centers, self._once, with_distances=False):
+        wide = self._once and _wide_rows_way(self.rows.values, centers)
+        if not wide and (found := self._directly(centers, self._once, with_distances=False)):
             return found[0]
         rows, place, xp, k = self.rows, self.rows.place, self.rows.xp, len(centers)
         # The reducer wants many rows, and all the centres encoded at once.
@@ -179,11 +204,9 @@ class Assigner:
             _, nearest = neighbors(rows, Screened(centers), 1, xp.float64, once=True)
             return xp.astype(nearest[:, 0], xp.int32)
 
-        # Encoding the rows pays only if they are labelled again, and the encoding is kept till
-        # then.
-        fleeting = self._once or not (self._calls and self.screened.can_keep_encodings())
         self._calls += 1
-        quick = _unencoded_labels(rows.values, centers) if fleeting else None
+        call = self._calls if not self._once and self.screened.can_keep_encodings() else 1
+        quick = _unencoded_labels(rows.values, centers, call)
         labels, pending = quick or (place.empty(len(rows), xp.int32), None)
         row_work = k * (rows.columns + 4)
         work = 0 if self._once and k <= _FEW_CENTERS else len(rows) * row_work

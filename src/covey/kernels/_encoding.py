@@ -103,9 +103,9 @@ class Screened:
         self._tried_at = self._queries
         return True
 
-    def plant_tree(self, screen: Screen) -> Tree:
-        tree = Tree(self.rows)
-        tree.screen = tree.screen if screen.exact else screen
+    def plant_tree(self, screen: Screen, thin: bool) -> Tree:
+        tree = Tree(self.rows, thin=thin)
+        tree.screen = tree.screen if screen.exact or thin else screen
         self._tree = tree
         return tree
 

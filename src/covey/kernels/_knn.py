@@ -23,8 +23,8 @@ from covey.kernels._problems import Problems
 from covey.kernels._rows import Rows
 from covey.kernels._screens import Screen
 from covey.kernels._tiers import tier_at
-from covey.kernels._tree import FEW_AXES, Packets, Tree
-from covey.kernels._trial import tree_pays
+from covey.kernels._tree import Packets, Tree
+from covey.kernels._trial import is_thin, share_reached, tree_pays
 
 _PROBE_QUERIES = 64
 _FEW_VALUES = 1 << 18
@@ -226,7 +226,9 @@ def _on_trial(queries: Rows, points: Screened, k: int) -> Tree | None:
     probes = queries[0 : count : count // _FEW_QUERIES][:_FEW_QUERIES]
     radii = neighbors(probes, points, k, queries.xp.float64)[0][:, -1]
     screen = points.screen_resolving(float(sample_median(radii)) / 4, math.inf)
-    return points.plant_tree(screen) if tree_pays(points, probes, radii, screen, count) else None
+    share = share_reached(points, probes, radii)
+    thin = is_thin(points, share)
+    return points.plant_tree(screen, thin) if tree_pays(points, share, screen, count) else None
 
 
 def _rank_all(n: int, columns: int, k: int) -> bool:
@@ -263,7 +265,7 @@ def _walk(tree: Tree, queries: Rows, k: int, record: Callable[..., None], own: b
         some = Packets(packets.rows[block], packets.coordinates[block, :], packets.homes[block])
         record(order[block], *tier.walk_nearest(tree, some, k, caps, None))
 
-    most = min((16 if tree.axes <= FEW_AXES else 2) * tier.BLOCK_QUERIES, -(-count // workers))
+    most = min((16 if tree.fine else 2) * tier.BLOCK_QUERIES, -(-count // workers))
     tree.encoded, tree.id_ranges  # noqa: B018 - made once, before the threads need them
     parallel_map(search, blocks(count, rows_within_budget(place, 80 * k * workers, most)), workers)
 

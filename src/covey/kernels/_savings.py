@@ -5,20 +5,21 @@ from typing import Any, cast
 
 import numpy as np
 
-from covey._backend.arrays import HOST, Array, HostArray, blocks, to_host
+from covey._backend.arrays import HOST, Array, HostArray, blocks, place_of, to_host
 from covey._backend.memory import budget
 from covey._backend.operations import ordered_sum, sample_median
 from covey._backend.threads import parallel_map
-from covey.kernels._encoding import Screened
+from covey.kernels._encoding import Encoding, Screened
 from covey.kernels._pairwise import distance_matrix
 from covey.kernels._prepare import distances_to
 from covey.kernels._rows import Rows
+from covey.kernels._screens import Screen
 from covey.kernels._tiers import tier_at
 
 _PADDING = 64  # a fused reducer reads whole vectors
-_ROWS_PER_PIECE, _MOST_TABLED, _MOST_LISTED = 16384, 2048, 8192
-# While seeds are few, a candidate wins so many rows that screening the others out does not pay.
-_FEW_SEEDS, _CACHED_CELLS = 32, 1 << 20
+_WORK_PER_PIECE, _MOST_TABLED, _MOST_LISTED = 2e6, 2048, 8192
+_STEPS_PER_SCREEN, _CLEARLY_LESS = 8, 1 - 2.0**-30
+_MANY_SEEDS, _CACHED_CELLS = 40, 1 << 22
 
 
 def savings_for(
@@ -30,10 +31,13 @@ def savings_for(
     fits = n <= _MOST_TABLED and 24 * n * n <= min(budget(rows.place), budget(HOST))
     if quick and fits and not rows.sparse:
         return TabledSavings(rows, weights, first)
-    most = 4 * _CACHED_CELLS if seeds <= _FEW_SEEDS else _CACHED_CELLS // 8
-    cached = rows.sparse or n * rows.columns <= min(most, budget(HOST) // 32)
+    if hasattr(screened.tier, "Contest") and rows.metric.norm:
+        repaid = n * rows.columns * min(seeds, _MANY_SEEDS) >= 2 * screened.tier.SMALL_WORK
+        if repaid:
+            return ScreenedSavings(screened, weights, first)
+    cached = rows.sparse or n * rows.columns <= min(_CACHED_CELLS, budget(HOST) // 32)
     # Keeping the distances costs as much as some columns do, and spares a pass over all of them.
-    most_rows = _MOST_LISTED * (4 if rows.columns >= 16 and seeds <= _FEW_SEEDS else 1)
+    most_rows = _MOST_LISTED * (4 if rows.columns >= 16 and seeds <= _MANY_SEEDS else 1)
     short = n <= min(most_rows, tier_at(rows.place).SMALL_WORK) and not rows.metric.precomputed
     if cached and short and rows.place is HOST and hasattr(screened.tier, "store_encoded"):
         return ListedSavings(screened, weights, first)
@@ -96,47 +100,49 @@ class Savings:
     """Seeds and candidates are row numbers on the host."""
 
     def __init__(self, screened: Screened, weights: Array | None, first: int) -> None:
-        self._screened, self._weights = screened, weights
-        self._rows = rows = screened.rows
-        self._points, self._seeds = rows.as_points(), 1
-        self._padded = rows.place.full(len(rows) + _PADDING, 0.0, rows.xp.float64)
-        self._padded[: len(rows)] = distances_to(rows, self._points[first : first + 1])
+        self._screened, self._rows = screened, screened.rows
+        self._points = points = screened.rows.as_points()
+        self._weights = None if weights is None else _padded(weights)
+        self._padded = _padded(distances_to(self._rows, points[first : first + 1]))
 
     @property
     def closest(self) -> Array:
         return self._padded[: len(self._rows)]
 
     def of(self, candidates: HostArray) -> HostArray:
-        """By how much each candidate would lower the weighted sum of `closest`."""
+        """By how much each candidate would lower the weighted sum of `closest`. For one that is
+        clearly not the best, an upper bound may stand in."""
         return self._measure(candidates, adopt=False)
 
     def adopt(self, seed: int) -> None:
         self._measure(np.array([seed]), adopt=True)
-        self._seeds += 1
+
+    def _weights_from(self, span: slice) -> Array | None:
+        return None if self._weights is None else self._weights[span.start :]
+
+    def _encoding(self, screen: Screen) -> tuple[Encoding, int]:
+        """And the threads that a pass over it is worth."""
+        rows = self._rows
+        cells = rows.values.data.shape[0] if rows.sparse else len(rows) * rows.columns
+        work = (cells + 4 * len(rows)) * screen.precision.value
+        pieces = min(8, 2 * int(work // _WORK_PER_PIECE) or 1)
+        return self._screened.encoding(screen, pieces), self._screened.tier.workers(2 * work)
 
     def _measure(self, candidates: HostArray, adopt: bool) -> HostArray:
-        rows, screened, weights = self._rows, self._screened, self._weights
-        if direct := getattr(screened.tier, "savings_of", None):
-            return direct(rows, self._points, candidates, self._padded, weights, adopt)
-        # A tier may fuse this reducer, to pass over the many rows that a candidate cannot win.
-        fused = getattr(screened.tier, "savings", None)
-        n, work = len(rows), 8 * len(rows) * (rows.columns + 4)
+        rows, screen, tier = self._rows, self._screened.exact, self._screened.tier
+        if direct := getattr(tier, "savings_of", None):
+            return direct(rows, self._points, candidates, self._padded, self._weights, adopt)
+        fused = getattr(tier, "savings", None)
         # On a tiny table, compiling it would take longer than it could ever save.
-        if fused is None or rows.metric.precomputed or 32 * work < screened.tier.SMALL_WORK:
+        tiny = 256 * len(rows) * (rows.columns + 4) < tier.SMALL_WORK
+        if fused is None or rows.metric.precomputed or tiny:
             return self._measure_all(candidates, adopt)
-        screen = screened.exact
-        if self._seeds > _FEW_SEEDS or n * rows.columns > _CACHED_CELLS:
-            screen = screened.screen_resolving(float(sample_median(self.closest)), 16 * work)
-        encoding = screened.encoding(screen, min(8, 2 * (n // _ROWS_PER_PIECE) or 1))
-        encoded = screened.tier.encode(screen, rows[candidates])
+        (encoding, workers), encoded = self._encoding(screen), tier.encode(screen, rows[candidates])
 
         def measure(span: slice) -> HostArray:
-            some, closest = encoding[span], self._padded[span.start :]
-            bounds = screen.bounds(some, encoded.error)
-            weight = None if weights is None else weights[span]
-            return fused(screen, some, encoded, bounds, closest, weight, adopt)
+            state = self._padded[span.start :], self._weights_from(span)
+            return fused(screen, encoding[span], encoded, *state, adopt)
 
-        workers = screened.tier.workers(work / 4)
         return np.sum(parallel_map(measure, encoding.spans, workers), axis=0)
 
     def _measure_all(self, candidates: HostArray, adopt: bool) -> HostArray:
@@ -153,3 +159,50 @@ class Savings:
             if adopt:
                 self._padded[block] = after[:, 0]
         return to_host(ordered_sum(xp.stack(parts)))
+
+
+def _padded(values: Array) -> Array:
+    place = place_of(values)
+    return place.xp.concat([values, place.full(_PADDING, 0.0, place.xp.float64)])
+
+
+class ScreenedSavings(Savings):
+    """One pass of a screen bounds what each candidate would save, and marks the rows that it may
+    win. Only candidates that may be the best are then measured, and only against those rows."""
+
+    def __init__(self, screened: Screened, weights: HostArray | None, first: int) -> None:
+        super().__init__(screened, weights, first)
+        self._outcomes = dict[int, HostArray]()  # `closest`, should a candidate be adopted
+        self._screen, self._contest, self._steps = screened.exact, cast(Any, None), 0
+
+    def _choose_screen(self) -> None:
+        screen = self._screened.screen_resolving(float(sample_median(self.closest)), math.inf)
+        if screen is not self._screen:
+            self._screen, self._contest = screen, None
+            encoding, workers = self._encoding(screen)
+            if encoding.keep and not screen.exact:
+                tier = cast(Any, self._screened.tier)
+                self._contest = tier.Contest(encoding, self._weights, workers)
+
+    def of(self, candidates: HostArray) -> HostArray:
+        if self._steps % _STEPS_PER_SCREEN == 0:
+            self._choose_screen()
+        self._steps, self._outcomes = self._steps + 1, {}
+        if not self._contest:
+            return super().of(candidates)
+        rows, best = candidates.tolist(), 0.0
+        gains = self._contest.bounds(rows, self._padded)
+        for slot in gains.argsort()[::-1].tolist():
+            if gains[slot] < best * _CLEARLY_LESS:
+                break
+            after = self._outcomes[rows[slot]] = self._padded.copy()
+            gains[slot] = gain = self._contest.settle(slot, rows[slot], after)
+            best = max(best, gain)
+        return gains
+
+    def adopt(self, seed: int) -> None:
+        if seed in self._outcomes:
+            self._padded = self._outcomes[seed]
+        else:
+            super().adopt(seed)
+        self._outcomes = {}

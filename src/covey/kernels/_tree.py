@@ -70,13 +70,15 @@ def stretch_of(metric: Metric, axes: int) -> HostArray:
 class Tree:
     """Everything but `ids` is in terms of *positions*: places in the sorted order."""
 
-    def __init__(self, rows: Rows, boxes: bool = True) -> None:
+    def __init__(self, rows: Rows, boxes: bool = True, thin: bool = False) -> None:
+        """`thin` rows vary in only a few directions, however many columns they have."""
         place, metric = rows.place, rows.metric
         self.tier = tier = tier_at(place)
         if metric.precomputed and place is not HOST:  # its tiles cannot keep a matrix's rows
             self.tier = tier = portable_tier()
         self.axes = axes_of(metric) if tier.PRUNES and boxes else 0
-        self.leaf = PACKET if 0 < self.axes <= FEW_AXES else WIDE_LEAF
+        self.fine = thin or 0 < self.axes <= FEW_AXES
+        self.leaf = PACKET if self.fine else WIDE_LEAF
         self.depth = (-(-len(rows) // self.leaf) - 1).bit_length()
 
         norm = _bounding_norm(metric) or Norm(1)

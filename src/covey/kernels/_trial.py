@@ -12,17 +12,15 @@ from covey.kernels._rows import Rows
 from covey.kernels._screens import Screen
 from covey.kernels._tree import WIDE_LEAF, stretch_of
 
-_SAMPLED_PER_LEAF = 8
+_SAMPLED_PER_LEAF, _FEW_LEAVES = 8, 12
 # Nanoseconds: for each byte of each column of a pair, for each row of a tree, and for each walk.
 _PER_BYTE, _PER_ROW, _PER_WALK = 0.008, 600, 3000
 _WASTE = 4  # a walk's tiles are less full than a scan's, and one serves queries that differ
 
 
-def tree_pays(
-    points: Screened, probes: Rows, radii: HostArray, screen: Screen, queries: int
-) -> bool:
-    """`radii` are the `probes`' distances to their last neighbours, which `screen` can tell
-    apart."""
+def share_reached(points: Screened, probes: Rows, radii: HostArray) -> float:
+    """Of a tree's wide leaves, by a walk. `radii` are the `probes`' distances to their last
+    neighbours."""
     rows, norm, tier = points.rows, points.rows.metric.norm, points.tier
     assert norm is not None
     stretch = stretch_of(rows.metric, rows.columns)
@@ -40,10 +38,20 @@ def tree_pays(
         np.maximum(low - margin - around[:, None], around[:, None] - high - margin), 0
     )
     reach = radii ** (1 / norm.power) * norm.factor
-    share = np.mean(np.linalg.norm(gaps, norm.order, axis=2) <= reach[:, None])
+    return float(np.mean(np.linalg.norm(gaps, norm.order, axis=2) <= reach[:, None]))
+
+
+def is_thin(points: Screened, share: float) -> bool:
+    """Whether a walk meets so few leaves that they had better be small, and measured exactly."""
+    return share * len(points.rows) <= _FEW_LEAVES * WIDE_LEAF
+
+
+def tree_pays(points: Screened, share: float, screen: Screen, queries: int) -> bool:
+    """`screen` is the one that a scan would take."""
+    rows = points.rows
     scanning = queries * len(rows) * (rows.columns + 8) * screen.precision.value * _PER_BYTE
     walking = len(rows) * _PER_ROW + queries * _PER_WALK + _WASTE * share * scanning
-    return bool(walking * getattr(tier, "WALK_COST", 1.0) < scanning)
+    return bool(walking * getattr(points.tier, "WALK_COST", 1.0) < scanning)
 
 
 def _coordinates(rows: Rows) -> HostArray:

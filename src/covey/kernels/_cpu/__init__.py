@@ -5,6 +5,7 @@
 
 import numba
 
+from covey.kernels._cpu.broadside import nearest_broadside
 from covey.kernels._cpu.crowds import scan_within
 from covey.kernels._cpu.direct import DirectRows
 from covey.kernels._cpu.encode import encode, span_rows
@@ -18,6 +19,7 @@ from covey.kernels._cpu.paths import sources_at_once, traverse
 from covey.kernels._cpu.primal import SmallPrimal
 from covey.kernels._cpu.products import row_products
 from covey.kernels._cpu.routing import descend
+from covey.kernels._cpu.savings import Contest, savings
 from covey.kernels._cpu.scaled import ScaledPoints
 from covey.kernels._cpu.select import smallest
 from covey.kernels._cpu.shortlist import shortlist, shortlist_bytes
@@ -31,7 +33,7 @@ from covey.kernels._cpu.sums import group_sums, means, shared_sums, sums_of_move
 from covey.kernels._cpu.tree import boxes, spatial_order
 from covey.kernels._cpu.unencoded import nearest_unencoded
 from covey.kernels._cpu.walks import walk_count, walk_link, walk_nearest, walk_within
-from covey.kernels._cpu.within import savings, within
+from covey.kernels._cpu.within import within
 
 NAME = f"tuned, by Numba {numba.__version__}, on {PANEL_BYTES * 4}-bit vectors"
 SMALL_WORK = 2e6
@@ -42,6 +44,7 @@ WALK_NEIGHBORS = 256
 WALK_COST = 1.0 if PANEL_BYTES > 64 else 0.35  # beside a scan, which gains more from wide vectors
 
 __all__ = [
+    "Contest",
     "DirectRows",
     "Margins",
     "ScaledPoints",
@@ -58,6 +61,7 @@ __all__ = [
     "merge_matrix",
     "merge_rows",
     "nearest",
+    "nearest_broadside",
     "nearest_unencoded",
     "paired",
     "regroup",

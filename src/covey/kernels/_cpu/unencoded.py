@@ -23,14 +23,14 @@ from covey.kernels._screens import Bounds, Precision, Screen, float32_error
 _LEAST, _MOST = 1e-25, 1e25  # between these scores, nothing that matters overflows or vanishes
 
 
-def nearest_unencoded(values: HostArray, centers: HostArray) -> HostArray:
+def nearest_unencoded(values: HostArray, centers: Rows) -> HostArray:
     """-1 for a row that is too close to call, or that has a value out of the ordinary."""
     (count, columns), values = values.shape, frozen(values)
     screen = Screen(Precision(values.itemsize), Metric("sqeuclidean", columns))
     with np.errstate(over="ignore"):
-        rounded = centers.astype(values.dtype, copy=False)
+        rounded = centers.values.astype(values.dtype, copy=False)
     # Rounding a centre changes a distance by no more than it moves the centre.
-    moved = 1.01 * float(np.linalg.norm(rounded - centers, axis=1).max())
+    moved = 1.01 * float(np.linalg.norm(rounded - centers.values, axis=1).max())
     relative = 2.0**-48 if screen.exact else float32_error(columns) + 2.0**-20
     bounds = tuple(Bounds(2.0, _LEAST, relative, moved, 1.0, 1.0))
     points = rows_of(encode_panels(screen, Rows(rounded, screen.metric)))

@@ -16,7 +16,7 @@ from covey.kernels._cpu.jit import frozen, helper, inline
 from covey.kernels._cpu.lanes import ROWS, bits, load, lowest_bit, packet_zeros, store
 from covey.kernels._cpu.tiles import compiled, pair_distances, score_tile, stored, worst_score
 from covey.kernels._cpu.vectors import maximum
-from covey.kernels._tree import FEW_AXES, PACKET, Packets, Tree
+from covey.kernels._tree import PACKET, Packets, Tree
 
 # Rows of a packet's float64 table. The coordinates follow.
 REACH, IGNORE_FROM, IGNORE_TO, COORDINATES = range(4)
@@ -28,7 +28,7 @@ class Walker:
 
     def __init__(self, tree: Tree, tags: tuple[HostArray, HostArray]) -> None:
         self.tree, self.points = tree, tree.encoded
-        spread = _HOME_SPREAD if 0 < tree.axes <= FEW_AXES else tree.leaves
+        spread = _HOME_SPREAD if tree.fine else tree.leaves
         sizes = tree.depth, tree.leaf, len(tree), spread
         self.nodes = tree.low, tree.high, *tags, tree.stretch, tuple(tree.geometry), sizes
         self._panels = panels_of(tree.screen, self.points)

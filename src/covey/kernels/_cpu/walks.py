@@ -27,7 +27,7 @@ from covey.kernels._cpu.walking import (
     set_reach,
     take_group,
 )
-from covey.kernels._tree import FEW_AXES, PACKET, Packets, Tree
+from covey.kernels._tree import PACKET, Packets, Tree
 
 _NO_LABELS = np.empty(0, np.int64)
 _NO_KEYS = np.empty(0, np.uint32)
@@ -36,7 +36,7 @@ _NO_LISTS = _NO_KEYS, _NO_LABELS, _NO_LABELS, _NO_LABELS
 
 def _blocks(tree: Tree, count: int, least: int = 1) -> tuple[list[slice], int]:
     """At `least` so many blocks of queries, short enough for Ctrl-C; and threads to share them."""
-    cost = 2000 if 0 < tree.axes <= FEW_AXES else len(tree) * (tree.points.columns + 8) // 4
+    cost = 2000 if tree.fine else len(tree) * (tree.points.columns + 8) // 4
     threads = workers(count * cost)
     size = min(8192, (1 << 32) // cost, -(-count // max(4 * threads - 3, least)))
     return list(blocks(count, tree.leaf * -(-max(size, 1) // tree.leaf))), threads

@@ -7,7 +7,7 @@ from covey._backend.sparse import SparseMatrix, repeated
 from covey._backend.threads import parallel_map
 from covey.kernels._portable.reducers import with_moves
 from covey.kernels._rows import Rows
-from covey.kernels._screens import Bounds, Encoded, Screen
+from covey.kernels._screens import Encoded, Screen
 from covey.kernels._sparse.tiles import (
     BY_PRODUCT,
     DEVICE_TILE,
@@ -23,7 +23,6 @@ def savings(
     screen: Screen,
     rows: Encoded,
     candidates: Encoded,
-    bounds: Bounds,
     closest: Array,
     weights: Array | None,
     adopt: bool,
@@ -32,6 +31,7 @@ def savings(
     once."""
     x, y, place, xp = candidates.values, rows.values, rows.rows.place, rows.rows.xp
     before, totals = closest[: len(y.rows)], []
+    weights = None if weights is None else weights[: len(y.rows)]
     for block, tile in bound_tiles(x, y, 0.0):
         pairs = place.arange(block.start, block.stop)[:, None], place.arange(len(y.rows))
         after = xp.minimum(finished(x, y, *pairs, tile), before)

@@ -1,0 +1,192 @@
+"""The nearest of some dozens of centres, from wide rows as they are stored.
+
+Panels put a row in each lane, and wide rows take longer to transpose and encode than to multiply by
+so few centres. Here the lanes hold neighbouring columns instead. Four rows at a time are moved into
+the centres' frame, in float32, and multiplied by three centres at a time while in the cache. Where
+rounding leaves a row between a few centres, the definition decides among those at once.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from covey._backend.arrays import HostArray, blocks
+from covey._backend.threads import parallel_map
+from covey.kernels._cpu.encode import aligned
+from covey.kernels._cpu.jit import frozen, helper, inline, kernel
+from covey.kernels._cpu.lanes import PANEL_BYTES, lane_sum, lesser_half, load, zeros_for
+from covey.kernels._cpu.store import workers
+from covey.kernels._cpu.tiles import NO_EXTRA, PAIRS, compiled, pair_distances, stored
+from covey.kernels._rows import Rows
+
+_LANES = PANEL_BYTES // 8  # float32 values in one register
+_ROWS, _CENTERS = 4, 3
+_PATIENCE = 32  # rows, before it is judged whether a finer screen would be quicker
+_LEAST, _MOST = 1e-30, 1e30  # between these squares, nothing that matters overflows or vanishes
+
+
+def nearest_broadside(
+    values: HostArray, centers: Rows, distances: HostArray = NO_EXTRA
+) -> HostArray:
+    """-1 for a row that has a value out of the ordinary, and for all that are left if most are too
+    close to call. Any `distances` are filled with each labelled row's own."""
+    (count, columns), values, k = values.shape, frozen(values), len(centers)
+    width, room = -(-columns // _LANES) * _LANES, -(-k // _CENTERS) * _CENTERS
+    table, lengths = aligned((room + _ROWS, width), np.float32), np.empty((2, room + _ROWS))
+    origin, labels = np.empty(columns, values.dtype), np.full(count, -1, np.int32)
+    _frame(frozen(centers.values), origin, table, lengths)
+    lengths = lengths[:, :k].copy()
+    # The roundings in a product: of its two factors, along a lane, and across the lanes.
+    rounding = (width // _LANES + 16) * 2.0**-24
+
+    def label(rows: slice) -> None:
+        scratch = aligned((_ROWS, width), np.float32), np.empty((_ROWS + 1, max(room, _ROWS)))
+        exact = (
+            compiled(centers.metric),
+            stored(Rows(values[rows], centers.metric)),
+            stored(centers),
+            np.zeros((2, max(k, _ROWS)), np.int64),
+        )
+        _label(exact, origin, table, lengths, rounding, *scratch, labels[rows], distances[rows])
+
+    threads = workers(count * columns * (k + 8) / 2)
+    size = min(-(-count // threads), (1 << 26) // (columns * k))
+    parallel_map(label, blocks(count, _ROWS * (size // _ROWS + 1)), threads)
+    return labels
+
+
+@helper
+def _move(
+    values: HostArray, first: int, origin: HostArray, out: HostArray, squares: HostArray
+) -> None:
+    """Four rows from `first` on, less the origin and padded with zeros; and their squared lengths.
+    Rows past the end repeat the last."""
+    width = out.shape[1]
+    for r in range(_ROWS):
+        line, source = out[r], values[min(first + r, len(values) - 1)]
+        for column in range(origin.size):
+            line[column] = source[column] - origin[column]
+        for column in range(origin.size, width):
+            line[column] = 0
+    w = x = y = z = zero = lesser_half(zeros_for(out))
+    for cell in range(0, width, _LANES):
+        a, b = load(out, cell, zero), load(out, cell + width, zero)
+        c, d = load(out, cell + 2 * width, zero), load(out, cell + 3 * width, zero)
+        w, x, y, z = w + a * a, x + b * b, y + c * c, z + d * d
+    squares[0], squares[1] = lane_sum(w), lane_sum(x)
+    squares[2], squares[3] = lane_sum(y), lane_sum(z)
+
+
+@kernel
+def _frame(centers: HostArray, origin: HostArray, table: HostArray, lengths: HostArray) -> None:
+    """The origin is the median of three centres, so that no outlier sets it. `lengths` gets each
+    centre's squared length from there, and its root."""
+    k, columns = centers.shape
+    for column in range(columns):
+        a, b, c = centers[0, column], centers[k // 2, column], centers[k - 1, column]
+        origin[column] = max(min(a, b), min(max(a, b), c))
+    for first in range(0, len(table) - _ROWS, _ROWS):
+        _move(centers, first, origin, table[first:], lengths[0, first:])
+    for center in range(k):
+        lengths[1, center] = np.sqrt(lengths[0, center])
+
+
+@inline
+def _added(totals: Any, value: Any, centers: Any) -> Any:
+    a, b, c = centers
+    return totals[0] + value * a, totals[1] + value * b, totals[2] + value * c
+
+
+@kernel
+def _label(
+    exact: Any,
+    origin: HostArray,
+    table: HostArray,
+    lengths: HostArray,
+    rounding: float,
+    moved: HostArray,
+    products: HostArray,
+    labels: HostArray,
+    distances: HostArray,
+) -> None:
+    (_, (values, _), _, pairs), width, measured = exact, table.shape[1], 0
+    zero = lesser_half(zeros_for(table))
+    for first in range(0, len(values), _ROWS):
+        if measured > (_PATIENCE + first) * (PAIRS // 2 + lengths.shape[1] // 16):
+            return
+        _move(values, first, origin, moved, products[_ROWS])
+        for center in range(0, lengths.shape[1], _CENTERS):
+            w = x = y = z = zero, zero, zero
+            for cell in range(0, width, _LANES):
+                at = center * width + cell
+                a, b = load(table, at, zero), load(table, at + width, zero)
+                three = a, b, load(table, at + 2 * width, zero)
+                w = _added(w, load(moved, cell, zero), three)
+                x = _added(x, load(moved, cell + width, zero), three)
+                y = _added(y, load(moved, cell + 2 * width, zero), three)
+                z = _added(z, load(moved, cell + 3 * width, zero), three)
+            for c in range(_CENTERS):
+                products[0, center + c], products[1, center + c] = lane_sum(w[c]), lane_sum(x[c])
+                products[2, center + c], products[3, center + c] = lane_sum(y[c]), lane_sum(z[c])
+        rows = min(_ROWS, len(values) - first)
+        for r in range(rows):
+            square = products[_ROWS, r]
+            if square < _MOST:
+                count = _contenders(products[r], square, lengths, rounding, pairs[1])
+                if count > 1:
+                    for slot in range(count):
+                        pairs[0, slot] = first + r
+                    pairs[1, 0] = pairs[1, _measure(exact, count, products[r])]
+                labels[first + r], measured = pairs[1, 0], measured + count - 1
+        if distances.size:
+            for r in range(rows):
+                pairs[0, r], pairs[1, r] = first + r, max(labels[first + r], 0)
+            _measure(exact, rows, distances[first:])
+
+
+@inline
+def _contenders(
+    products: HostArray, square: float, lengths: HostArray, rounding: float, out: HostArray
+) -> int:
+    """List the centres that may be the nearest. A score is half a squared distance, less the part
+    that all centres share."""
+    length, label, best = np.sqrt(square), 0, np.inf
+    for center in range(lengths.shape[1]):
+        score = lengths[0, center] / 2 - products[center]
+        label, best = center if score < best else label, min(best, score)
+    # The definition has roundings of its own, which go by the whole distance.
+    slack = _LEAST + square * rounding * 2.0**-20
+    best, count = best + rounding * lengths[1, label] * (length + lengths[1, label]) + slack, 0
+    for center in range(lengths.shape[1]):
+        count += _may_reach(products, lengths, center, length, rounding, best)
+    out[0], listed = label, 0
+    for center in range(lengths.shape[1] if count > 1 else 0):
+        out[listed] = center
+        listed += _may_reach(products, lengths, center, length, rounding, best)
+    return count
+
+
+@inline
+def _may_reach(
+    products: HostArray,
+    lengths: HostArray,
+    center: int,
+    length: float,
+    rounding: float,
+    best: float,
+) -> bool:
+    error = rounding * lengths[1, center] * (length + lengths[1, center])
+    return not lengths[0, center] / 2 - products[center] - error > best
+
+
+@helper
+def _measure(exact: Any, count: int, out: HostArray) -> int:
+    """So many listed pairs, by the definition. Returns the position of the first least."""
+    (metric, rows, centers, pairs), least = exact, 0
+    for start in range(0, count, PAIRS):
+        distances = pair_distances(metric, rows, pairs[0], centers, pairs[1], start, count)
+        for i in range(PAIRS):
+            if start + i < count:
+                out[start + i] = distances[i]
+                least = start + i if distances[i] < out[least] else least
+    return least

@@ -1,0 +1,184 @@
+"""The reducers that add up what candidates would save. See `_savings.Savings`, whose `closest` is
+padded with zeros to whole panels."""
+
+from typing import Any
+
+import numpy as np
+
+from covey._backend.arrays import HostArray
+from covey._backend.threads import parallel_map
+from covey.kernels._cpu.bounds import least_length
+from covey.kernels._cpu.encode import rows_of
+from covey.kernels._cpu.jit import kernel
+from covey.kernels._cpu.lanes import (
+    ROWS,
+    bits,
+    lane_sum,
+    load,
+    lowest_bit,
+    store,
+    to_float64,
+    zeros_for,
+)
+from covey.kernels._cpu.tiles import NO_EXTRA, PAIRS, compiled, pair_distances, score_tile, stored
+from covey.kernels._cpu.vectors import maximum, minimum
+from covey.kernels._encoding import Encoding
+from covey.kernels._screens import Encoded, Screen
+
+_MOST_ENTERED = 32  # candidates at a time
+
+
+def savings(
+    screen: Screen,
+    rows: Encoded,
+    candidates: Encoded,
+    closest: HostArray,
+    weights: HostArray | None,
+    adopt: bool,
+) -> HostArray:
+    """By the definition."""
+    totals, operands = np.zeros(len(candidates.rows)), (rows_of(candidates), rows_of(rows))
+    weights = NO_EXTRA if weights is None else weights
+    _all_savings(compiled(screen.metric), *operands, closest, weights, adopt, totals)
+    return totals
+
+
+@kernel
+def _all_savings(
+    metric: Any,
+    candidates: Any,
+    rows: Any,
+    closest: HostArray,
+    weights: HostArray,
+    adopt: bool,
+    totals: HostArray,
+) -> None:
+    (panels, _, lanes), zero = rows[0].shape, zeros_for(rows[0])
+    for candidate in range(0, totals.size, ROWS):
+        w = x = y = z = zero
+        for panel in range(panels):
+            tile = score_tile(metric, candidates, candidate, rows, panel)
+            before = load(closest, panel * lanes, zero)
+            weight = load(weights, panel * lanes, zero) if weights.size else zero + 1.0
+            w = w + weight * maximum(before - tile[0], 0.0)
+            x = x + weight * maximum(before - tile[1], 0.0)
+            y = y + weight * maximum(before - tile[2], 0.0)
+            z = z + weight * maximum(before - tile[3], 0.0)
+            if adopt:
+                store(closest, panel * lanes, minimum(before, tile[0]))
+        sums = lane_sum(w), lane_sum(x), lane_sum(y), lane_sum(z)
+        for r in range(min(ROWS, totals.size - candidate)):
+            totals[candidate + r] = sums[r]
+
+
+class Contest:
+    """Between rows of one kept encoding, as candidates. A step is short, so all that can be is made
+    ready here."""
+
+    def __init__(self, encoding: Encoding, weights: HostArray | None, workers: int) -> None:
+        screen, rows = encoding.screen, encoding.rows
+        encoding.fill()
+        self._spans, self._workers, self._rows = encoding.spans, workers, stored(rows)
+        self._encoded = [rows_of(encoding[span]) for span in self._spans]
+        self._bounds = tuple(
+            screen.bounds(encoding[self._spans[0]]._replace(error=encoding.error), encoding.error)
+        )
+        self._metrics = compiled(screen.metric), compiled(rows.metric)
+        self._weights = NO_EXTRA if weights is None else weights
+        panels, extra = self._encoded[0]
+        self._lanes = lanes = panels.shape[2]
+        self._entered = (
+            np.zeros((_MOST_ENTERED // lanes, *panels.shape[1:]), panels.dtype),
+            np.zeros(_MOST_ENTERED, extra.dtype),
+        )
+        # A bit for each row that a candidate may win.
+        self._marks = np.zeros((_MOST_ENTERED, -(-len(rows) // 32)), np.uint32)
+        self._masks = self._marks.view(f"u{lanes // 8}")
+
+    def bounds(self, candidates: list[int], closest: HostArray) -> HostArray:
+        """The most that each may save."""
+        lanes, (panels, extra) = self._lanes, self._entered
+        for slot, row in enumerate(candidates):
+            number, row = divmod(row, self._spans[0].stop)
+            values, halves = self._encoded[number]
+            panels[slot // lanes, :, slot % lanes] = values[row // lanes, :, row % lanes]
+            extra[slot] = halves[row] if halves.size else 0
+        sums = np.zeros((len(self._spans), len(candidates), lanes))
+
+        def bound(number: int) -> None:
+            sides = self._metrics[0], self._entered, self._encoded[number], self._bounds
+            state = self._spans[number].start, closest, self._weights
+            _most_savings(*sides, *state, sums[number], self._masks)
+
+        parallel_map(bound, range(len(sums)), self._workers)
+        return np.add.reduce(sums, (0, 2))
+
+    def settle(self, slot: int, candidate: int, closest: HostArray) -> float:
+        """What one of those saves, by the definition. It lowers `closest`."""
+
+        def measure(span: slice) -> float:
+            marked = self._marks[slot], span.start // 32, -(-span.stop // 32)
+            pairs = np.empty((2, 32 + PAIRS), np.int64)
+            return _marked_saving(
+                self._metrics[1], self._rows, candidate, *marked, closest, self._weights, pairs
+            )
+
+        return sum(parallel_map(measure, self._spans, self._workers))
+
+
+@kernel
+def _most_savings(
+    metric: Any,
+    candidates: Any,
+    rows: Any,
+    bounds: Any,
+    start: int,
+    closest: HostArray,
+    weights: HostArray,
+    sums: HostArray,
+    masks: HostArray,
+) -> None:
+    (panels, _, lanes), zero = rows[0].shape, zeros_for(rows[0])
+    for panel in range(panels):
+        row = start + panel * lanes
+        before = load(closest, row, zero)
+        weight = load(weights, row, zero) if weights.size else to_float64(zero) + 1.0
+        for first in range(0, len(sums), ROWS):
+            tile = score_tile(metric, candidates, first, rows, panel)
+            for r in range(ROWS):
+                if first + r < len(sums):
+                    least = to_float64(least_length(tile[r], bounds)) * (1 / bounds[4])
+                    saved = maximum(before - (least * least if bounds[5] == 2 else least), 0.0)
+                    masks[first + r, row // lanes], cell = bits(saved > 0.0), (first + r) * lanes
+                    store(sums, cell, load(sums, cell, zero) + weight * saved)
+
+
+@kernel
+def _marked_saving(
+    metric: Any,
+    rows: Any,
+    candidate: int,
+    marks: HostArray,
+    first: int,
+    stop: int,
+    closest: HostArray,
+    weights: HostArray,
+    pairs: HostArray,
+) -> float:
+    total, found, own, listed = 0.0, 0, pairs[0], pairs[1]
+    for word in range(first, stop):
+        mask = np.int64(marks[word])
+        while mask:
+            own[found], listed[found] = candidate, 32 * word + lowest_bit(mask)
+            found, mask = found + 1, mask & (mask - 1)
+        while found >= PAIRS or (found and word == stop - 1):
+            start = max(found - PAIRS, 0)
+            distances = pair_distances(metric, rows, own, rows, listed, start, found)
+            for i in range(PAIRS):
+                if start + i < found:
+                    row = listed[start + i]
+                    saved = max(closest[row] - distances[i], 0.0)
+                    total += saved * weights[row] if weights.size else saved
+                    closest[row] = min(closest[row], distances[i])
+            found = start
+    return total
