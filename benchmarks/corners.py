@@ -310,6 +310,12 @@ for kind in ("copies", "mostly zeros", "far apart"):
 apply(SEARCH, "kneighbors", 2800, 2500, 645, "copies", n_neighbors=51, metric="cosine")
 apply(SEARCH, "radius_neighbors", 5000, 300, 200, "noise", radius=20.8)
 call("kernels.pairwise_distances", 1000, 1500, lambda X: (X[:500], X[500:]), metric="cosine")
+apply(SEARCH, "kneighbors", 30_000, 5000, 7, "diamonds", n_neighbors=20)
+apply(SEARCH, "kneighbors", 7000, 100, 7, "diamonds", n_neighbors=50)
+apply(SEARCH, "radius_neighbors", 5000, 300, 20, "noise", radius=5.8)
+apply("neighbors.KNeighborsClassifier", "predict", 3000, 1000, 11, "copies")
+fit("outliers.LocalOutlierFactor", 2000, 5, "timestamps")
+fit("linear.LinearRegression", 5000, 800, "outliers")
 
 for metric in ("cosine", "euclidean"):
     for queries in (1, 2000):

@@ -223,8 +223,12 @@ def test_seeds_are_the_same_whether_screened_or_not(rng, monkeypatch, metric, we
     X, weights = blobs(rng, 5003, 9), rng.integers(3, size=5003) if weighted else None
     found = []
     monkeypatch.setattr(_savings, "_WORK_PER_PIECE", 30_000)  # several spans
-    for kind in (_savings.Savings, _savings.ListedSavings, _savings.ScreenedSavings):
-        monkeypatch.setattr(_seeding, "savings_for", lambda *given, kind=kind: kind(*given[:3]))
+    for make in (
+        lambda *given: _savings.Savings(*given[:3]),
+        lambda *given: _savings.ScreenedSavings(*given[:3], 1),  # too few seeds for a screen
+        lambda *given: _savings.ScreenedSavings(*given[:3], 1000),
+    ):
+        monkeypatch.setattr(_seeding, "savings_for", make)
         model = KMeans(25, max_iter=1, metric=metric, random_state=0)
         found.append(model.fit(X, sample_weight=weights).cluster_centers_)
     assert_array_equal(found[1:], found[:-1])

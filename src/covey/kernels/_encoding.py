@@ -9,6 +9,7 @@ from covey.kernels._tiers import Tier, tier_for
 from covey.kernels._tree import FEW_AXES, WIDE_LEAF, Tree, axes_of
 
 _ROWS_FOR_A_TREE = 12  # times 3 to the power of the axes, as a search meets that many leaves
+_QUERIES_FOR_A_TRIAL = 512
 
 
 class Encoding:
@@ -90,18 +91,17 @@ class Screened:
             self._tree = Tree(rows) if fits and large and repaid else None
         return self._tree
 
-    def may_try_tree(self, queries: int) -> bool:
-        """Whether a tree is possible, and these queries bring enough work to look into it
-        (again)."""
-        rows, axes = self.rows, axes_of(self.rows.metric)
-        possible = self.tier.PRUNES and rows.place is HOST and rows.metric.norm and axes > FEW_AXES
-        worth = (
-            len(rows) >= 32 * WIDE_LEAF and queries >= 1024 and self._queries >= 4 * self._tried_at
-        )
-        if not (possible and worth and len(rows) * (24 * axes + 40) <= budget(rows.place)):
-            return False
-        self._tried_at = self._queries
-        return True
+    def may_try_tree(self) -> int:
+        """The queries so far, if a tree is possible and they are work enough to look into it
+        (again); or else 0."""
+        rows, axes, queries = self.rows, axes_of(self.rows.metric), self._queries
+        possible = self.tier.PRUNES and rows.place is HOST and rows.metric.norm and axes
+        worth = queries >= max(_QUERIES_FOR_A_TRIAL, 4 * self._tried_at)
+        worth &= len(rows) >= 4 * WIDE_LEAF and queries * len(rows) >= self.tier.SMALL_WORK
+        if not (possible and worth and len(rows) * (32 * axes + 40) <= budget(rows.place)):
+            return 0
+        self._tried_at = queries
+        return queries
 
     def plant_tree(self, screen: Screen, thin: bool) -> Tree:
         tree = Tree(self.rows, thin=thin)

@@ -24,7 +24,7 @@ from covey.kernels._rows import Rows
 from covey.kernels._screens import Screen
 from covey.kernels._tiers import tier_at
 from covey.kernels._tree import Packets, Tree
-from covey.kernels._trial import is_thin, share_reached, tree_pays
+from covey.kernels._trial import tree_if_it_pays
 
 _PROBE_QUERIES = 64
 _FEW_VALUES = 1 << 18
@@ -220,15 +220,12 @@ def neighbors(
 
 
 def _on_trial(queries: Rows, points: Screened, k: int) -> Tree | None:
-    count = len(queries)
-    if not points.may_try_tree(count):
+    if not (count := points.may_try_tree()):
         return None
-    probes = queries[0 : count : count // _FEW_QUERIES][:_FEW_QUERIES]
-    radii = neighbors(probes, points, k, queries.xp.float64)[0][:, -1]
-    screen = points.screen_resolving(float(sample_median(radii)) / 4, math.inf)
-    share = share_reached(points, probes, radii)
-    thin = is_thin(points, share)
-    return points.plant_tree(screen, thin) if tree_pays(points, share, screen, count) else None
+    probes = queries[0 : len(queries) : max(len(queries) // _FEW_QUERIES, 1)][:_FEW_QUERIES]
+    few = len(points.rows) * points.rows.columns < _FEW_VALUES  # then they are not worth encoding
+    radii = neighbors(probes, points, k, queries.xp.float64, once=few)[0][:, -1]
+    return tree_if_it_pays(points, probes, radii, count, k)
 
 
 def _rank_all(n: int, columns: int, k: int) -> bool:

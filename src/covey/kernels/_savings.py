@@ -14,12 +14,11 @@ from covey.kernels._pairwise import distance_matrix
 from covey.kernels._prepare import distances_to
 from covey.kernels._rows import Rows
 from covey.kernels._screens import Screen
-from covey.kernels._tiers import tier_at
 
 _PADDING = 64  # a fused reducer reads whole vectors
 _WORK_PER_PIECE, _MOST_TABLED, _MOST_LISTED = 2e6, 2048, 8192
 _STEPS_PER_SCREEN, _CLEARLY_LESS = 8, 1 - 2.0**-30
-_MANY_SEEDS, _CACHED_CELLS = 40, 1 << 22
+_FEW_SEEDS = 32
 
 
 def savings_for(
@@ -31,15 +30,11 @@ def savings_for(
     fits = n <= _MOST_TABLED and 24 * n * n <= min(budget(rows.place), budget(HOST))
     if quick and fits and not rows.sparse:
         return TabledSavings(rows, weights, first)
-    if hasattr(screened.tier, "Contest") and rows.metric.norm:
-        repaid = n * rows.columns * min(seeds, _MANY_SEEDS) >= 2 * screened.tier.SMALL_WORK
-        if repaid:
-            return ScreenedSavings(screened, weights, first)
-    cached = rows.sparse or n * rows.columns <= min(_CACHED_CELLS, budget(HOST) // 32)
-    # Keeping the distances costs as much as some columns do, and spares a pass over all of them.
-    most_rows = _MOST_LISTED * (4 if rows.columns >= 16 and seeds <= _MANY_SEEDS else 1)
-    short = n <= min(most_rows, tier_at(rows.place).SMALL_WORK) and not rows.metric.precomputed
-    if cached and short and rows.place is HOST and hasattr(screened.tier, "store_encoded"):
+    if hasattr(screened.tier, "Contest") and not rows.metric.precomputed:
+        return ScreenedSavings(screened, weights, first, seeds)
+    # Keeping the distances costs as much as some cells do, and spares a pass over all of them.
+    most_rows = _MOST_LISTED * (4 if seeds <= _FEW_SEEDS else 1)
+    if rows.sparse and rows.place is HOST and n <= most_rows:
         return ListedSavings(screened, weights, first)
     return Savings(screened, weights, first)
 
@@ -62,7 +57,7 @@ class TabledSavings:
 
 
 class ListedSavings:
-    """For rows that fit in the host's cache. The last candidates' distances are kept, so adopting
+    """For few sparse rows on the host. The last candidates' distances are kept, so adopting
     one of them takes no pass."""
 
     def __init__(self, screened: Screened, weights: HostArray | None, first: int) -> None:
@@ -133,9 +128,7 @@ class Savings:
         if direct := getattr(tier, "savings_of", None):
             return direct(rows, self._points, candidates, self._padded, self._weights, adopt)
         fused = getattr(tier, "savings", None)
-        # On a tiny table, compiling it would take longer than it could ever save.
-        tiny = 256 * len(rows) * (rows.columns + 4) < tier.SMALL_WORK
-        if fused is None or rows.metric.precomputed or tiny:
+        if fused is None:
             return self._measure_all(candidates, adopt)
         (encoding, workers), encoded = self._encoding(screen), tier.encode(screen, rows[candidates])
 
@@ -170,17 +163,21 @@ class ScreenedSavings(Savings):
     """One pass of a screen bounds what each candidate would save, and marks the rows that it may
     win. Only candidates that may be the best are then measured, and only against those rows."""
 
-    def __init__(self, screened: Screened, weights: HostArray | None, first: int) -> None:
+    def __init__(
+        self, screened: Screened, weights: HostArray | None, first: int, seeds: int
+    ) -> None:
         super().__init__(screened, weights, first)
+        self._work = seeds * len(self._rows) * self._rows.columns
         self._outcomes = dict[int, HostArray]()  # `closest`, should a candidate be adopted
-        self._screen, self._contest, self._steps = screened.exact, cast(Any, None), 0
+        self._screen: Screen | None = None
+        self._contest, self._steps = cast(Any, None), 0
 
     def _choose_screen(self) -> None:
-        screen = self._screened.screen_resolving(float(sample_median(self.closest)), math.inf)
+        screen = self._screened.screen_resolving(float(sample_median(self.closest)), self._work)
         if screen is not self._screen:
             self._screen, self._contest = screen, None
             encoding, workers = self._encoding(screen)
-            if encoding.keep and not screen.exact:
+            if encoding.keep:
                 tier = cast(Any, self._screened.tier)
                 self._contest = tier.Contest(encoding, self._weights, workers)
 

@@ -1,32 +1,54 @@
-"""Whether a tree would pay for rows of more than a few columns.
+"""Whether a tree would pay, where the rows' shape alone does not say so.
 
 Real tables often vary in only a few directions, or fall into distinct clusters. Boxes then exclude
 far more than a screen does. The boxes of a sample show this for a small part of a tree's cost.
 """
 
+import math
+
 import numpy as np
 
 from covey._backend.arrays import HostArray
+from covey._backend.operations import sample_median
 from covey.kernels._encoding import Screened
 from covey.kernels._rows import Rows
-from covey.kernels._screens import Screen
-from covey.kernels._tree import WIDE_LEAF, stretch_of
+from covey.kernels._tree import WIDE_LEAF, Tree, stretch_of
 
-_SAMPLED_PER_LEAF, _FEW_LEAVES = 8, 12
+_SAMPLED_PER_LEAF = 8
+_MOST_FOR_SMALL_LEAVES, _LEAST_FOR_WIDE_LEAVES = 12 * WIDE_LEAF, 32 * WIDE_LEAF  # reached; in all
 # Nanoseconds: for each byte of each column of a pair, for each row of a tree, and for each walk.
 _PER_BYTE, _PER_ROW, _PER_WALK = 0.008, 600, 3000
 _WASTE = 4  # a walk's tiles are less full than a scan's, and one serves queries that differ
 
 
-def share_reached(points: Screened, probes: Rows, radii: HostArray) -> float:
-    """Of a tree's wide leaves, by a walk. `radii` are the `probes`' distances to their last
-    neighbours."""
+def tree_if_it_pays(
+    points: Screened, probes: Rows, radii: HostArray, queries: int, k: int
+) -> Tree | None:
+    """For so many `queries`. `radii` are the `probes`' distances to their k-th neighbours."""
+    (count, columns), share = points.rows.values.shape, _share_reached(points, probes, radii)
+    cells = queries * count * (columns + 8)
+    if share * count <= _MOST_FOR_SMALL_LEAVES:
+        # Either way, much of the time then goes to keeping each query's list.
+        scanning = queries * (4000 + 300 * k) + cells * 2 * _PER_BYTE
+        walking = queries * (1000 + 100 * k) + cells * share * 20 * _PER_BYTE
+        if walking + count * (200 + 24 * columns) < scanning:
+            return points.plant_tree(points.exact, thin=True)
+    if count < _LEAST_FOR_WIDE_LEAVES:
+        return None
+    screen = points.screen_resolving(float(sample_median(radii)) / 4, math.inf)
+    scanning = cells * screen.precision.value * _PER_BYTE
+    walking = count * _PER_ROW + queries * _PER_WALK + _WASTE * share * scanning
+    pays = walking * getattr(points.tier, "WALK_COST", 1.0) < scanning
+    return points.plant_tree(screen, thin=share * count <= _MOST_FOR_SMALL_LEAVES) if pays else None
+
+
+def _share_reached(points: Screened, probes: Rows, radii: HostArray) -> float:
+    """Of the points, in the leaves that a walk would enter."""
     rows, norm, tier = points.rows, points.rows.metric.norm, points.tier
     assert norm is not None
     stretch = stretch_of(rows.metric, rows.columns)
-    sample, around = (
-        _coordinates(some) * stretch for some in (rows[:: WIDE_LEAF // _SAMPLED_PER_LEAF], probes)
-    )
+    step = min(max(len(rows) // 256, 4), WIDE_LEAF // _SAMPLED_PER_LEAF)
+    sample, around = (_coordinates(some) * stretch for some in (rows[::step], probes))
     sample = sample[tier.spatial_order(sample, np.ones(rows.columns), _SAMPLED_PER_LEAF)]
     leaves = sample[: len(sample) - len(sample) % _SAMPLED_PER_LEAF].reshape(
         -1, _SAMPLED_PER_LEAF, rows.columns
@@ -39,19 +61,6 @@ def share_reached(points: Screened, probes: Rows, radii: HostArray) -> float:
     )
     reach = radii ** (1 / norm.power) * norm.factor
     return float(np.mean(np.linalg.norm(gaps, norm.order, axis=2) <= reach[:, None]))
-
-
-def is_thin(points: Screened, share: float) -> bool:
-    """Whether a walk meets so few leaves that they had better be small, and measured exactly."""
-    return share * len(points.rows) <= _FEW_LEAVES * WIDE_LEAF
-
-
-def tree_pays(points: Screened, share: float, screen: Screen, queries: int) -> bool:
-    """`screen` is the one that a scan would take."""
-    rows = points.rows
-    scanning = queries * len(rows) * (rows.columns + 8) * screen.precision.value * _PER_BYTE
-    walking = len(rows) * _PER_ROW + queries * _PER_WALK + _WASTE * share * scanning
-    return bool(walking * getattr(points.tier, "WALK_COST", 1.0) < scanning)
 
 
 def _coordinates(rows: Rows) -> HostArray:

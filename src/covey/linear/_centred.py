@@ -73,20 +73,18 @@ def from_gram(design: Design, gram: HostArray) -> Centred | None:
 
 
 def _of_full_rank(columns: Columns, correlations: HostArray) -> _Factor | None:
-    def root() -> HostArray:
-        undo = columns.spread(inverse_root(correlations))
-        condition = np.linalg.norm(correlations, np.inf) * np.vecdot(undo, undo).max()  # roughly
-        if condition * _WELL_CONDITIONED > 1:
-            return dtrmm(1.0, inverse_root(columns.gram_of(undo)), undo, side=1)
-        return undo
-
     count = len(correlations)
     try:
-        values, undo = together(4 * count**3, lambda: eigenvalues(correlations), root)
+        values, undo = together(
+            4 * count**3, lambda: eigenvalues(correlations), lambda: inverse_root(correlations)
+        )
+        singular, undo = np.sqrt(np.abs(values[::-1])), columns.spread(undo)
+        if values[0] < MENDABLE * values[-1] or not columns.resolved(singular):
+            return None
+        condition = np.linalg.norm(correlations, np.inf) * np.vecdot(undo, undo).max()  # roughly
+        if condition * _WELL_CONDITIONED > 1:
+            undo = dtrmm(1.0, inverse_root(columns.gram_of(undo)), undo, side=1)
     except np.linalg.LinAlgError:  # pivots can hide a dependency
-        return None
-    singular = np.sqrt(np.abs(values[::-1]))
-    if values[0] < MENDABLE * values[-1] or not columns.resolved(singular):
         return None
     return _Factor(singular, columns.spread(np.eye(count)), undo)
 

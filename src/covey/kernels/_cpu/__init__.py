@@ -6,6 +6,7 @@
 import numba
 
 from covey.kernels._cpu.broadside import nearest_broadside
+from covey.kernels._cpu.contest import Contest
 from covey.kernels._cpu.crowds import scan_within
 from covey.kernels._cpu.direct import DirectRows
 from covey.kernels._cpu.encode import encode, span_rows
@@ -19,7 +20,6 @@ from covey.kernels._cpu.paths import sources_at_once, traverse
 from covey.kernels._cpu.primal import SmallPrimal
 from covey.kernels._cpu.products import row_products
 from covey.kernels._cpu.routing import descend
-from covey.kernels._cpu.savings import Contest, savings
 from covey.kernels._cpu.scaled import ScaledPoints
 from covey.kernels._cpu.select import smallest
 from covey.kernels._cpu.shortlist import shortlist, shortlist_bytes
@@ -67,7 +67,6 @@ __all__ = [
     "regroup",
     "row_products",
     "run_sums",
-    "savings",
     "scan_within",
     "shared_sums",
     "shortlist",

@@ -49,7 +49,7 @@ def nearest_broadside(
         )
         _label(exact, origin, table, lengths, rounding, *scratch, labels[rows], distances[rows])
 
-    threads = workers(count * columns * (k + 8) / 2)
+    threads = workers(count * columns * (k + 12 + 16 * bool(distances.size)))
     size = min(-(-count // threads), (1 << 26) // (columns * k))
     parallel_map(label, blocks(count, _ROWS * (size // _ROWS + 1)), threads)
     return labels

@@ -13,7 +13,6 @@ from covey.kernels._cpu.jit import kernel
 from covey.kernels._cpu.lanes import (
     ROWS,
     bits,
-    lane_sum,
     load,
     lowest_bit,
     store,
@@ -21,68 +20,23 @@ from covey.kernels._cpu.lanes import (
     zeros_for,
 )
 from covey.kernels._cpu.tiles import NO_EXTRA, PAIRS, compiled, pair_distances, score_tile, stored
-from covey.kernels._cpu.vectors import maximum, minimum
+from covey.kernels._cpu.vectors import maximum
 from covey.kernels._encoding import Encoding
-from covey.kernels._screens import Encoded, Screen
 
 _MOST_ENTERED = 32  # candidates at a time
 
 
-def savings(
-    screen: Screen,
-    rows: Encoded,
-    candidates: Encoded,
-    closest: HostArray,
-    weights: HostArray | None,
-    adopt: bool,
-) -> HostArray:
-    """By the definition."""
-    totals, operands = np.zeros(len(candidates.rows)), (rows_of(candidates), rows_of(rows))
-    weights = NO_EXTRA if weights is None else weights
-    _all_savings(compiled(screen.metric), *operands, closest, weights, adopt, totals)
-    return totals
-
-
-@kernel
-def _all_savings(
-    metric: Any,
-    candidates: Any,
-    rows: Any,
-    closest: HostArray,
-    weights: HostArray,
-    adopt: bool,
-    totals: HostArray,
-) -> None:
-    (panels, _, lanes), zero = rows[0].shape, zeros_for(rows[0])
-    for candidate in range(0, totals.size, ROWS):
-        w = x = y = z = zero
-        for panel in range(panels):
-            tile = score_tile(metric, candidates, candidate, rows, panel)
-            before = load(closest, panel * lanes, zero)
-            weight = load(weights, panel * lanes, zero) if weights.size else zero + 1.0
-            w = w + weight * maximum(before - tile[0], 0.0)
-            x = x + weight * maximum(before - tile[1], 0.0)
-            y = y + weight * maximum(before - tile[2], 0.0)
-            z = z + weight * maximum(before - tile[3], 0.0)
-            if adopt:
-                store(closest, panel * lanes, minimum(before, tile[0]))
-        sums = lane_sum(w), lane_sum(x), lane_sum(y), lane_sum(z)
-        for r in range(min(ROWS, totals.size - candidate)):
-            totals[candidate + r] = sums[r]
-
-
 class Contest:
-    """Between rows of one kept encoding, as candidates. A step is short, so all that can be is made
-    ready here."""
+    """Among candidates that are rows of one kept encoding. A round is short, so all that rounds
+    share is made ready here."""
 
     def __init__(self, encoding: Encoding, weights: HostArray | None, workers: int) -> None:
         screen, rows = encoding.screen, encoding.rows
         encoding.fill()
         self._spans, self._workers, self._rows = encoding.spans, workers, stored(rows)
         self._encoded = [rows_of(encoding[span]) for span in self._spans]
-        self._bounds = tuple(
-            screen.bounds(encoding[self._spans[0]]._replace(error=encoding.error), encoding.error)
-        )
+        worst = encoding[self._spans[0]]._replace(error=encoding.error)
+        self._bounds = tuple(screen.bounds(worst, worst.error))
         self._metrics = compiled(screen.metric), compiled(rows.metric)
         self._weights = NO_EXTRA if weights is None else weights
         panels, extra = self._encoded[0]
