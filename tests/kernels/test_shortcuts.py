@@ -480,3 +480,13 @@ def test_rows_that_vary_in_few_directions_get_small_leaves(rng, metric):
     D = distance_matrix(rows[::97], rows, np.float64)
     assert_array_equal(indices[::97], D.argsort(axis=1, stable=True)[:, :7])
     assert_array_equal(distances[::97], np.sort(D, axis=1)[:, :7])
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("columns", [27, 150])
+def test_zero_rows_in_a_cosine_matrix_from_products(rng, dtype, columns):
+    X = (rng.normal(size=(701, columns)) * (rng.random((701, 1)) < 0.6)).astype(dtype)
+    D, zero = pairwise_distances(X[:300], X, metric="cosine"), ~X.any(axis=1)
+    oracle.assert_close(D, oracle.distances(X[:300], X, "cosine"))
+    either = zero[:300, None] | zero
+    assert_array_equal(D[either], (zero[:300, None] != zero)[either])

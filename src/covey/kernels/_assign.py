@@ -88,7 +88,10 @@ def _wide_rows_way(values: Array, centers: Rows, call: int = 1) -> Callable[...,
     (count, columns), k = values.shape, len(centers)
     if columns < _WIDE // 4 or not _suits_unencoded(values, centers):
         return None
-    lost = call * (k * (columns + _WIDE) + (0 if is_narrow(values) else 40 * columns))
+    # With a few centres, either way waits for memory, and float64 rows take longer to come.
+    lost = call * (
+        2 * _WIDE * k + columns * (max(k - _FEW_CENTERS, 0) + 40 * (not is_narrow(values)))
+    )
     beaten = columns < _WIDE * 3 // 4 and _few_centers_way(values, centers)
     suits = not beaten and lost < _WIDE * columns + _SCREEN_SETUP / count
     return getattr(tier_at(place_of(values)), "nearest_broadside", None) if suits else None

@@ -24,7 +24,7 @@ from covey.kernels._cpu.lanes import (
     zeros_for,
 )
 from covey.kernels._cpu.tiles import PAIRS, compiled, pair_distances, score_tile, stored
-from covey.kernels._cpu.vectors import maximum, sqrt
+from covey.kernels._cpu.vectors import maximum, sqrt, where
 from covey.kernels._formulas import RUN
 from covey.kernels._metric import Metric
 from covey.kernels._rows import Rows
@@ -62,6 +62,7 @@ class Expansion(NamedTuple):
         sample = (
             (values if factors is None else values * factors[:, None]) - screen.center
         ) * stretch
+        sample = sample if factors is None else sample[factors > 0]
         with serial_blas():
             products = sample @ sample.T
         sums = products.diagonal()[:, None] + products.diagonal()
@@ -80,7 +81,11 @@ class Expansion(NamedTuple):
         return None
 
     def encode(self, rows: Rows) -> tuple[Rows, tuple[HostArray, HostArray]]:
-        return rows, centred_panels(self.screen, rows, self.dtype)
+        """A zero row under cosine gets a negative norm, as its distances need no product."""
+        panels, norms = centred_panels(self.screen, rows, self.dtype)
+        if rows.metric.name == "cosine":
+            norms[: len(rows)][rows.extra == 0] = -1
+        return rows, (panels, norms)
 
     def fill(self, queries: Any, points: Any, corner: tuple[int, ...], out: HostArray) -> None:
         metric, panels = self.screen.metric, points[1][0]
@@ -148,20 +153,25 @@ def _fill(
                 else:
                     tile = score_tile(product, queries, row, points, panel)
                 norms, start = load(points[1], panel * lanes, zero), left + panel * lanes
-                real = (1 << min(lanes, right - start)) - 1
+                blank = bits(norms < 0.0)
+                real = ((1 << min(lanes, right - start)) - 1) & ~blank
                 for r in range(ROWS):
                     if top + row + r >= bottom:
                         continue
                     sums = norms + queries[1][row + r]
                     squares = sums - (tile[r] + tile[r])
                     distances = (sqrt(squares) if rooted else squares * unit) * scale
+                    doubtful = real & ~bits(squares > maximum(sums * least_share, _LEAST_SQUARE))
+                    if queries[1][row + r] < 0:
+                        distances, doubtful = where(norms < 0.0, zero, zero + 1.0), 0
+                    elif blank:
+                        distances = where(norms < 0.0, zero + 1.0, distances)
                     if start + lanes <= right:
                         store(out, (top + row + r) * out.shape[1] + start, distances)
                     else:
                         store(tail, 0, distances)
                         for lane in range(right - start):
                             out[top + row + r, start + lane] = tail[lane]
-                    doubtful = real & ~bits(squares > maximum(sums * least_share, _LEAST_SQUARE))
                     while doubtful:
                         first[found], second[found] = row + r, panel * lanes + lowest_bit(doubtful)
                         found, doubtful = found + 1, doubtful & (doubtful - 1)
