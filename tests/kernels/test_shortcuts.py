@@ -490,3 +490,24 @@ def test_zero_rows_in_a_cosine_matrix_from_products(rng, dtype, columns):
     oracle.assert_close(D, oracle.distances(X[:300], X, "cosine"))
     either = zero[:300, None] | zero
     assert_array_equal(D[either], (zero[:300, None] != zero)[either])
+
+
+@settings(max_examples=25)
+@given(
+    SEEDS, st.sampled_from(["euclidean", "cosine", "hamming"]), st.integers(1, 90), st.booleans()
+)
+def test_copies_are_measured_once_and_listed_by_index(seed, metric, k, own):
+    rng = np.random.default_rng(seed)
+    kinds = rng.integers(2, size=(rng.integers(1, 300), 40)).astype("f4")  # many distances tie
+    X = kinds[(len(kinds) * rng.random(1100) ** 3).astype(int)]
+    queries = X if own else rng.integers(2, size=(1030, 40)).astype("f4")
+    with (
+        mock.patch.object(_knn, "_among_copies", wraps=_knn._among_copies) as spy,
+        mock.patch.object(_knn, "_rank_all", lambda n, _columns, k: 4 * k >= n),
+    ):
+        distances, indices = knn(queries, X, k, metric=metric, exclude_self=own)
+    assert spy.called
+    with mock.patch.object(_encoding.Screened, "distinct", return_value=None):
+        assert_array_equal(
+            (distances, indices), knn(queries, X, k, metric=metric, exclude_self=own)
+        )

@@ -3,13 +3,14 @@
 from covey._backend.arrays import HOST, Array, blocks
 from covey._backend.memory import Allowance, budget
 from covey._backend.threads import parallel_map
+from covey.kernels._distinct import Copies
 from covey.kernels._rows import Rows
 from covey.kernels._screens import Encoded, Screen, exact_screen, screens_for
 from covey.kernels._tiers import Tier, tier_for
 from covey.kernels._tree import FEW_AXES, WIDE_LEAF, Tree, axes_of
 
 _ROWS_FOR_A_TREE = 12  # times 3 to the power of the axes, as a search meets that many leaves
-_QUERIES_FOR_A_TRIAL = 512
+_QUERIES_FOR_A_TRIAL, _QUERIES_FOR_COPIES = 512, 1024
 
 
 class Encoding:
@@ -64,6 +65,8 @@ class Screened:
         self._encodings: dict[Screen, Encoding] = {}
         self._queries = self._tried_at = 0
         self._tree: Tree | None = None
+        self._distinct: tuple[Copies, Screened] | None = None
+        self._sought_copies = False
 
     def screens(self, work: float) -> list[Screen]:
         """The screens worth trying on `work` column differences. The last one is exact."""
@@ -108,6 +111,20 @@ class Screened:
         tree.screen = tree.screen if screen.exact or thin else screen
         self._tree = tree
         return tree
+
+    def distinct(self) -> "tuple[Copies, Screened] | None":
+        """The rows without their copies, if most are copies and the queries so far repay finding
+        them."""
+        rows, queries = self.rows, self._queries
+        if (
+            not self._sought_copies
+            and queries >= _QUERIES_FOR_COPIES
+            and queries * len(rows) >= self.tier.SMALL_WORK / 2
+        ):
+            self._sought_copies = True
+            if copies := Copies.of(rows):
+                self._distinct = copies, Screened(rows[copies.firsts])
+        return self._distinct
 
     def can_keep_encodings(self) -> bool:
         size = len(self.rows) * (2 * self.rows.columns + 9)

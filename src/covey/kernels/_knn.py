@@ -16,6 +16,7 @@ from covey._backend.operations import sample_median, set_rows
 from covey._backend.parameters import as_count
 from covey._backend.threads import parallel_map
 from covey.kernels import _regions
+from covey.kernels._distinct import Copies
 from covey.kernels._encoding import Encoding, Screened
 from covey.kernels._pairwise import distance_matrix
 from covey.kernels._prepare import round_up
@@ -144,6 +145,10 @@ def neighbors(
         _from_all_distances(queries, points, wanted, record)
         return distances, indices
 
+    if not queries.sparse and (distinct := points.distinct()):
+        _among_copies(queries, *distinct, wanted, record)
+        return distances, indices
+
     radii: Any = place.full(m, math.inf, xp.float64) if place is HOST else None  # of the answers
 
     def answered(numbers: Array, found: Array, ids: Array, proven: Array | None) -> Array:
@@ -226,6 +231,16 @@ def _on_trial(queries: Rows, points: Screened, k: int) -> Tree | None:
     few = len(points.rows) * points.rows.columns < _FEW_VALUES  # then they are not worth encoding
     radii = neighbors(probes, points, k, queries.xp.float64, once=few)[0][:, -1]
     return tree_if_it_pays(points, probes, radii, count, k)
+
+
+def _among_copies(
+    queries: Rows, copies: Copies, points: Screened, k: int, record: Callable[..., None]
+) -> None:
+    """`points` are the first of each group of `copies`."""
+    place, groups = queries.place, min(k, len(points.rows))
+    for block in blocks(len(queries), rows_within_budget(place, 64 * k * groups, len(queries))):
+        found = neighbors(queries[block], points, groups, queries.xp.float64)
+        record(place.arange(block.start, block.stop), *copies.nearest(*found, k))
 
 
 def _rank_all(n: int, columns: int, k: int) -> bool:

@@ -1,4 +1,4 @@
-"""All points within a radius, where those are a good share of them and the columns are few.
+"""All points within a radius, where those are a good share of them and the columns are not many.
 
 Excluding the others then costs more than measuring them. A scan by the definition marks them with
 a bit each, and so every list comes out in order, and is written once, where it belongs.
