@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from covey._backend.arrays import Array, blocks, is_sparse, place_of
+from covey._backend.arrays import Array, blocks
 from covey._backend.memory import Allowance, budget, rows_within_budget
 from covey._backend.operations import lookup, set_rows
 from covey._backend.threads import parallel_map
@@ -20,13 +20,11 @@ from covey.kernels._prepare import distances_to, is_narrow, round_up
 from covey.kernels._problems import Problems
 from covey.kernels._rows import Rows
 from covey.kernels._screens import Encoded, Screen
-from covey.kernels._tiers import tier_at
+from covey.kernels._unencoded import FEW_CENTERS, few_centers_way, unencoded_labels, wide_rows_way
 
-_FEW_CENTERS = 16  # so few do not repay encoding the rows for a screen that is used once
-_MANY_CELLS, _MOST_CENTERS = 1 << 16, 1 << 19
+_MOST_CENTERS = 1 << 19
 _ARRANGING_CALLS = (2, 8)  # by then the centres have found the clusters
 _MOST_COST, _MOST_FAILURES = 0.75, 4  # a share of a plain pass; and calls in a row that exceed it
-_WIDE, _SCREEN_SETUP = 130, 6e7  # the columns that adding across lanes is worth
 _REST_CALLS = 8  # how long a screen that decided little is left out
 
 
@@ -69,50 +67,10 @@ def assign(
     return distances, indices
 
 
-def _suits_unencoded(values: Array, centers: Rows) -> bool:
-    metric, (count, columns) = centers.metric, values.shape
-    plain = metric.name in ("euclidean", "sqeuclidean") and metric.weights is None
-    large = len(centers) >= 2 and count * (columns + 32) >= _MANY_CELLS
-    return plain and large and not is_sparse(values)
-
-
-def _few_centers_way(values: Array, centers: Rows, call: int = 1) -> Callable[..., Array] | None:
-    """A tier's `nearest_unencoded`, unless the calls so far would have repaid an encoding."""
-    few = len(centers) <= _FEW_CENTERS * (2 if is_narrow(values) else 1)
-    suits = few and call <= 2 and _suits_unencoded(values, centers)
-    return getattr(tier_at(place_of(values)), "nearest_unencoded", None) if suits else None
-
-
-def _wide_rows_way(values: Array, centers: Rows, call: int = 1) -> Callable[..., Array] | None:
-    """Likewise, its `nearest_broadside`. The unit of time is one column of one product."""
-    (count, columns), k = values.shape, len(centers)
-    if columns < _WIDE // 4 or not _suits_unencoded(values, centers):
-        return None
-    # With a few centres, either way waits for memory, and float64 rows take longer to come.
-    lost = call * (
-        2 * _WIDE * k + columns * (max(k - _FEW_CENTERS, 0) + 40 * (not is_narrow(values)))
-    )
-    beaten = columns < _WIDE * 3 // 4 and _few_centers_way(values, centers)
-    suits = not beaten and lost < _WIDE * columns + _SCREEN_SETUP / count
-    return getattr(tier_at(place_of(values)), "nearest_broadside", None) if suits else None
-
-
-def _unencoded_labels(values: Array, centers: Rows, call: int = 1) -> tuple[Array, Array] | None:
-    """Labels from a tier's way with rows as they are stored, and the rows that it left open; if it
-    has such a way, and that settles most rows."""
-    for choose in (_wide_rows_way, _few_centers_way):
-        if way := choose(values, centers, call):
-            labels = way(values, centers)
-            (pending,) = centers.xp.nonzero(labels < 0)
-            if 8 * len(pending) <= len(labels):
-                return labels, pending
-    return None
-
-
 def checked_labels(values: Array, centers: Rows, check: Callable[[Array], Rows]) -> Array:
-    """The labels of rows that have yet to pass `check`. Those that `_unencoded_labels` settles
+    """The labels of rows that have yet to pass `check`. Those that `unencoded_labels` settles
     would."""
-    if not (found := _unencoded_labels(values, centers)):
+    if not (found := unencoded_labels(values, centers)):
         return Assigner(check(values), once=True).labels(centers)
     labels, pending = found
     try:
@@ -169,7 +127,7 @@ class Assigner:
 
     def nearest(self, centers: Rows) -> tuple[Array, Array]:
         """The labels, and each row's float64 distance to its centre."""
-        if way := _wide_rows_way(self.rows.values, centers):
+        if way := wide_rows_way(self.rows.values, centers):
             distances = np.empty(len(self.rows))
             if (labels := way(self.rows.values, centers, distances)).min() >= 0:
                 return labels, distances
@@ -186,8 +144,8 @@ class Assigner:
             return None
         # Encoding the rows costs as much as a few centres do, and so does measuring them afterward.
         free = 8 * with_distances if once else -2
-        if once and not (is_narrow(rows.values) and _few_centers_way(rows.values, centers)):
-            free += _FEW_CENTERS
+        if once and not (is_narrow(rows.values) and few_centers_way(rows.values, centers)):
+            free += FEW_CENTERS
         if count * (k - free) * (columns + 4) > small * (1 + once * columns / 200):
             return None
         if self._direct is None and not once:
@@ -196,7 +154,7 @@ class Assigner:
 
     def labels(self, centers: Rows) -> Array:
         """int32 labels."""
-        wide = self._once and _wide_rows_way(self.rows.values, centers)
+        wide = self._once and wide_rows_way(self.rows.values, centers)
         if not wide and (found := self._directly(centers, self._once, with_distances=False)):
             return found[0]
         rows, place, xp, k = self.rows, self.rows.place, self.rows.xp, len(centers)
@@ -209,10 +167,10 @@ class Assigner:
 
         self._calls += 1
         call = self._calls if not self._once and self.screened.can_keep_encodings() else 1
-        quick = _unencoded_labels(rows.values, centers, call)
+        quick = unencoded_labels(rows.values, centers, call)
         labels, pending = quick or (place.empty(len(rows), xp.int32), None)
         row_work = k * (rows.columns + 4)
-        work = 0 if self._once and k <= _FEW_CENTERS else len(rows) * row_work
+        work = 0 if self._once and k <= FEW_CENTERS else len(rows) * row_work
         for screen in self.screened.screens(0 if quick else work if self._once else 8 * work):
             count = len(rows) if pending is None else pending.shape[0]
             if self._resting.get(screen):

@@ -1,0 +1,58 @@
+"""When to label rows as they are stored, and not by a screen's encoding of them.
+
+A tier's ways to do so lose a little time on every call. They are taken until that adds up to what
+the encoding would cost.
+"""
+
+from collections.abc import Callable
+
+from covey._backend.arrays import Array, is_sparse, place_of
+from covey.kernels._prepare import is_narrow
+from covey.kernels._rows import Rows
+from covey.kernels._tiers import tier_at
+
+FEW_CENTERS = 16  # so few do not repay encoding the rows for a screen that is used once
+_MANY_CELLS = 1 << 16
+_WIDE = 96  # columns, from which `nearest_broadside` is the quicker way for few centres too
+# In the time that one column of one product takes: encoding a cell, reading a float64 one rather
+# than its encoding, adding up a product's lanes, and choosing a screen.
+_ENCODING, _READING, _ADDING, _CHOOSING = 130, 40, 260, 6e7
+
+
+def _suits_unencoded(values: Array, centers: Rows) -> bool:
+    metric, (count, columns) = centers.metric, values.shape
+    plain = metric.name in ("euclidean", "sqeuclidean") and metric.weights is None
+    large = len(centers) >= 2 and count * (columns + 32) >= _MANY_CELLS
+    return plain and large and not is_sparse(values)
+
+
+def few_centers_way(values: Array, centers: Rows, call: int = 1) -> Callable[..., Array] | None:
+    """A tier's `nearest_unencoded`, unless the calls so far would have repaid an encoding."""
+    few = len(centers) <= FEW_CENTERS * (2 if is_narrow(values) else 1)
+    suits = few and call <= 2 and _suits_unencoded(values, centers)
+    return getattr(tier_at(place_of(values)), "nearest_unencoded", None) if suits else None
+
+
+def wide_rows_way(values: Array, centers: Rows, call: int = 1) -> Callable[..., Array] | None:
+    """Likewise, its `nearest_broadside`."""
+    (count, columns), k = values.shape, len(centers)
+    if 3 * columns < _WIDE or not _suits_unencoded(values, centers):
+        return None
+    # The first few products are made while either way would wait for memory.
+    per_cell = max(k - FEW_CENTERS, 0) + (0 if is_narrow(values) else _READING)
+    lost = call * (_ADDING * k + per_cell * columns)
+    beaten = columns < _WIDE and few_centers_way(values, centers)
+    suits = not beaten and lost < _ENCODING * columns + _CHOOSING / count
+    return getattr(tier_at(place_of(values)), "nearest_broadside", None) if suits else None
+
+
+def unencoded_labels(values: Array, centers: Rows, call: int = 1) -> tuple[Array, Array] | None:
+    """Labels from a tier's way with rows as they are stored, and the rows that it left open; if it
+    has such a way, and that settles most rows."""
+    for choose in (wide_rows_way, few_centers_way):
+        if way := choose(values, centers, call):
+            labels = way(values, centers)
+            (pending,) = centers.xp.nonzero(labels < 0)
+            if 8 * len(pending) <= len(labels):
+                return labels, pending
+    return None
