@@ -73,6 +73,8 @@ def checked_labels(values: Array, centers: Rows, check: Callable[[Array], Rows])
     if not (found := unencoded_labels(values, centers)):
         return Assigner(check(values), once=True).labels(centers)
     labels, pending = found
+    if not len(pending):
+        return labels
     try:
         rows = check(values[pending])
     except ValueError:  # its message must be about all the rows

@@ -12,8 +12,10 @@ from covey.kernels._rows import Rows
 from covey.kernels._tiers import tier_at
 
 FEW_CENTERS = 16  # so few do not repay encoding the rows for a screen that is used once
-_MANY_CELLS = 1 << 16
-_WIDE = 96  # columns, from which `nearest_broadside` is the quicker way for few centres too
+_MANY_CELLS, _MANY_ROWS = 1 << 16, 4096
+# From so many columns, `nearest_broadside` is the quicker way for few centres too; or for many rows
+# of float32, which the other way streams well, from four times as many.
+_WIDE = 96
 # In the time that one column of one product takes: encoding a cell, reading a float64 one rather
 # than its encoding, adding up a product's lanes, and choosing a screen.
 _ENCODING, _READING, _ADDING, _CHOOSING = 130, 40, 260, 6e7
@@ -41,7 +43,8 @@ def wide_rows_way(values: Array, centers: Rows, call: int = 1) -> Callable[..., 
     # The first few products are made while either way would wait for memory.
     per_cell = max(k - FEW_CENTERS, 0) + (0 if is_narrow(values) else _READING)
     lost = call * (_ADDING * k + per_cell * columns)
-    beaten = columns < _WIDE and few_centers_way(values, centers)
+    wide = _WIDE * (4 if is_narrow(values) and count >= _MANY_ROWS else 1)
+    beaten = columns < wide and few_centers_way(values, centers)
     suits = not beaten and lost < _ENCODING * columns + _CHOOSING / count
     return getattr(tier_at(place_of(values)), "nearest_broadside", None) if suits else None
 

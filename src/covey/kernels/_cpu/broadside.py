@@ -14,13 +14,14 @@ from covey._backend.arrays import HostArray, blocks
 from covey._backend.threads import parallel_map
 from covey.kernels._cpu.encode import aligned
 from covey.kernels._cpu.jit import frozen, helper, inline, kernel
-from covey.kernels._cpu.lanes import PANEL_BYTES, lane_sum, lesser_half, load, zeros_for
+from covey.kernels._cpu.lanes import PANEL_BYTES, lane_sum, lesser_half, load, prefetch, zeros_for
 from covey.kernels._cpu.store import workers
 from covey.kernels._cpu.tiles import NO_EXTRA, PAIRS, compiled, pair_distances, stored
 from covey.kernels._rows import Rows
 
 _LANES = PANEL_BYTES // 8  # float32 values in one register
 _ROWS, _CENTERS = 4, 3
+_LEAD = 512  # cells
 _PATIENCE = 32  # rows, before it is judged whether a finer screen would be quicker
 _LEAST, _MOST = 1e-30, 1e30  # between these squares, nothing that matters overflows or vanishes
 
@@ -111,14 +112,18 @@ def _label(
 ) -> None:
     (_, (values, _), _, pairs), width, measured = exact, table.shape[1], 0
     zero = lesser_half(zeros_for(table))
+    # Later rows are asked for evenly, all the while that these are multiplied.
+    pace = -(-_ROWS * _LANES // -(-lengths.shape[1] // _CENTERS))
     for first in range(0, len(values), _ROWS):
         if measured > (_PATIENCE + first) * (PAIRS // 2 + lengths.shape[1] // 16):
             return
         _move(values, first, origin, moved, products[_ROWS])
+        ahead = (first + _ROWS) * origin.size + _LEAD
         for center in range(0, lengths.shape[1], _CENTERS):
             w = x = y = z = zero, zero, zero
             for cell in range(0, width, _LANES):
-                at = center * width + cell
+                prefetch(values, ahead)
+                at, ahead = center * width + cell, ahead + pace
                 a, b = load(table, at, zero), load(table, at + width, zero)
                 three = a, b, load(table, at + 2 * width, zero)
                 w = _added(w, load(moved, cell, zero), three)
