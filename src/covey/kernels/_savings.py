@@ -119,7 +119,7 @@ class Savings:
         """And the threads that a pass over it is worth."""
         rows = self._rows
         cells = rows.values.data.shape[0] if rows.sparse else len(rows) * rows.columns
-        work = (cells + 4 * len(rows)) * screen.precision.value
+        work = cells * screen.precision.value + 64 * len(rows)
         pieces = min(8, 2 * int(work // _WORK_PER_PIECE) or 1)
         return self._screened.encoding(screen, pieces), self._screened.tier.workers(2 * work)
 

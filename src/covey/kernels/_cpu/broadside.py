@@ -15,8 +15,9 @@ from covey._backend.threads import parallel_map
 from covey.kernels._cpu.encode import aligned
 from covey.kernels._cpu.jit import frozen, helper, inline, kernel
 from covey.kernels._cpu.lanes import PANEL_BYTES, lane_sum, lesser_half, load, prefetch, zeros_for
+from covey.kernels._cpu.nearest import least_of_listed
 from covey.kernels._cpu.store import workers
-from covey.kernels._cpu.tiles import NO_EXTRA, PAIRS, compiled, pair_distances, stored
+from covey.kernels._cpu.tiles import NO_EXTRA, PAIRS, compiled, stored
 from covey.kernels._rows import Rows
 
 _LANES = PANEL_BYTES // 8  # float32 values in one register
@@ -141,12 +142,12 @@ def _label(
                 if count > 1:
                     for slot in range(count):
                         pairs[0, slot] = first + r
-                    pairs[1, 0] = pairs[1, _measure(exact, count, products[r])]
+                    pairs[1, 0] = pairs[1, least_of_listed(exact, count, products[r])]
                 labels[first + r], measured = pairs[1, 0], measured + count - 1
         if distances.size:
             for r in range(rows):
                 pairs[0, r], pairs[1, r] = first + r, max(labels[first + r], 0)
-            _measure(exact, rows, distances[first:])
+            least_of_listed(exact, rows, distances[first:])
 
 
 @inline
@@ -182,16 +183,3 @@ def _may_reach(
 ) -> bool:
     error = rounding * lengths[1, center] * (length + lengths[1, center])
     return not lengths[0, center] / 2 - products[center] - error > best
-
-
-@helper
-def _measure(exact: Any, count: int, out: HostArray) -> int:
-    """So many listed pairs, by the definition. Returns the position of the first least."""
-    (metric, rows, centers, pairs), least = exact, 0
-    for start in range(0, count, PAIRS):
-        distances = pair_distances(metric, rows, pairs[0], centers, pairs[1], start, count)
-        for i in range(PAIRS):
-            if start + i < count:
-                out[start + i] = distances[i]
-                least = start + i if distances[i] < out[least] else least
-    return least

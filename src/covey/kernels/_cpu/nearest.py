@@ -7,17 +7,20 @@ import numpy as np
 from covey._backend.arrays import HostArray
 from covey.kernels._cpu.bounds import greatest_length, least_length
 from covey.kernels._cpu.encode import rows_of
-from covey.kernels._cpu.jit import inline, kernel
-from covey.kernels._cpu.lanes import ROWS, store, to_int32, zeros_for
-from covey.kernels._cpu.store import paired
+from covey.kernels._cpu.jit import helper, inline, kernel
+from covey.kernels._cpu.lanes import ROWS, bits, load, packet_zeros, store, to_int32, zeros_for
 from covey.kernels._cpu.tiles import (
+    PAIRS,
     compiled,
+    pair_distances,
     score_tile,
+    stored,
     worst_score,
 )
 from covey.kernels._cpu.vectors import maximum, minimum, where
 from covey.kernels._rows import Rows
 from covey.kernels._screens import Bounds, Encoded, Screen
+from covey.kernels._tree import PACKET
 
 _FEW_CELLS = 100_000
 
@@ -48,12 +51,41 @@ def _label(
 def settle_few(rows: Rows, centers: Rows, labels: HostArray) -> bool:
     """Measure the undecided rows, if they are too few to repay another screen. Returns whether all
     rows then have labels."""
-    (undecided,), k = (labels < 0).nonzero(), len(centers)
-    few = len(undecided) * centers.values.size <= _FEW_CELLS
-    if few and len(undecided):
-        pairs = undecided.repeat(k), np.arange(len(undecided) * k) % k
-        labels[undecided] = paired(rows, centers, *pairs).reshape(-1, k).argmin(axis=1)
-    return few
+    k, exact = len(centers), (compiled(rows.metric), stored(rows), stored(centers))
+    pairs, most = np.empty((2, k), np.int64), _FEW_CELLS // centers.values.size
+    return _settle((*exact, pairs), labels, most, np.empty(k))
+
+
+@kernel
+def _settle(exact: Any, labels: HostArray, most: int, distances: HostArray) -> bool:
+    undecided, pairs = 0, exact[3]
+    for row in range(labels.size):
+        undecided += labels[row] < 0
+    if undecided > most:
+        return False
+    for start in range(0, labels.size * (undecided > 0), PACKET):
+        whole = start + PACKET <= labels.size
+        if whole and not bits(load(labels, start, packet_zeros()) < 0):
+            continue
+        for row in range(start, min(start + PACKET, labels.size)):
+            if labels[row] < 0:
+                for center in range(distances.size):
+                    pairs[0, center], pairs[1, center] = row, center
+                labels[row] = least_of_listed(exact, distances.size, distances)
+    return True
+
+
+@helper
+def least_of_listed(exact: Any, count: int, out: HostArray) -> int:
+    """Measure so many listed pairs, by the definition. Returns the position of the first least."""
+    (metric, rows, centers, pairs), least = exact, 0
+    for start in range(0, count, PAIRS):
+        distances = pair_distances(metric, rows, pairs[0], centers, pairs[1], start, count)
+        for i in range(PAIRS):
+            if start + i < count:
+                out[start + i] = distances[i]
+                least = start + i if distances[i] < out[least] else least
+    return least
 
 
 @inline

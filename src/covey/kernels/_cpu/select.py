@@ -5,11 +5,21 @@ cut down to a few: the k-th least of its lanes' minima is a value that at least 
 within.
 """
 
+from typing import Any
+
 import numpy as np
 
 from covey._backend.arrays import HostArray
-from covey.kernels._cpu.jit import frozen, helper, kernel
-from covey.kernels._cpu.lanes import bits, count_bits, load, lowest_bit, packet_zeros, store
+from covey.kernels._cpu.jit import frozen, helper, inline, kernel
+from covey.kernels._cpu.lanes import (
+    bits,
+    count_bits,
+    lesser_half,
+    load,
+    lowest_bit,
+    packet_zeros,
+    store,
+)
 from covey.kernels._cpu.vectors import minimum
 from covey.kernels._tree import PACKET
 
@@ -62,6 +72,20 @@ def _first_within(values: HostArray, rows: HostArray, limits: HostArray, out: Ho
                 break
 
 
+@inline
+def _ranked(parts: Any, lanes: int, rank: int, scratch: HostArray) -> float:
+    """The value of this rank, from 1, among some parts of so many lanes."""
+    limit = np.inf
+    for number in range(len(parts)):
+        store(scratch, number * lanes, parts[number])
+    for slot in range(len(parts) * lanes):
+        within = 0
+        for part in parts:
+            within += count_bits(bits(part <= scratch[slot]))
+        limit = min(limit, scratch[slot] if within >= rank else np.inf)
+    return limit
+
+
 @kernel
 def _select(values: HostArray, kept: HostArray, positions: HostArray, order: HostArray) -> None:
     """A row that leaves too many values to count gets -1."""
@@ -73,15 +97,15 @@ def _select(values: HostArray, kept: HostArray, positions: HostArray, order: Hos
             least, other = zero + np.inf, zero + np.inf
             for start in range(0, whole, PACKET):  # the two take turns
                 least, other = other, minimum(least, load(line, start, zero))
+            # Ranking the minima takes time as the square of their number.
             if count <= _MOST_FOR_ONE_PACKET:
-                least, other = minimum(least, other), zero + np.inf
-            store(kept, 0, least)
-            store(kept, PACKET, other)
-            for lane in range(PACKET if count <= _MOST_FOR_ONE_PACKET else 2 * PACKET):
-                within = count_bits(bits(least <= kept[lane])) + count_bits(
-                    bits(other <= kept[lane])
-                )
-                limit = min(limit, kept[lane] if within >= count else np.inf)
+                least = minimum(least, other)
+                if 2 * count <= _MOST_FOR_ONE_PACKET:
+                    limit = _ranked((lesser_half(least),), PACKET // 2, count, kept)
+                else:
+                    limit = _ranked((least,), PACKET, count, kept)
+            else:
+                limit = _ranked((least, other), PACKET, count, kept)
         for start in range(0, whole, PACKET):
             # Once there are enough, a later value that only equals the limit has no chance.
             some = load(line, start, zero)
