@@ -15,7 +15,7 @@ from covey._backend.threads import parallel_map
 from covey.kernels._cpu.encode import aligned
 from covey.kernels._cpu.jit import frozen, helper, inline, kernel
 from covey.kernels._cpu.lanes import PANEL_BYTES, lane_sum, lesser_half, load, prefetch, zeros_for
-from covey.kernels._cpu.nearest import least_of_listed
+from covey.kernels._cpu.nearest import least_of_listed, widened
 from covey.kernels._cpu.store import workers
 from covey.kernels._cpu.tiles import NO_EXTRA, PAIRS, compiled, stored
 from covey.kernels._rows import Rows
@@ -36,7 +36,8 @@ def nearest_broadside(
     width, room = -(-columns // _LANES) * _LANES, -(-k // _CENTERS) * _CENTERS
     table, lengths = aligned((room + _ROWS, width), np.float32), np.empty((2, room + _ROWS))
     origin, labels = np.empty(columns, values.dtype), np.full(count, -1, np.int32)
-    _frame(frozen(centers.values), origin, table, lengths)
+    points = widened(centers)
+    _frame(points[0], origin, table, lengths)
     lengths = lengths[:, :k].copy()
     # The roundings in a product: of its two factors, along a lane, and across the lanes.
     rounding = (width // _LANES + 16) * 2.0**-24
@@ -46,7 +47,7 @@ def nearest_broadside(
         exact = (
             compiled(centers.metric),
             stored(Rows(values[rows], centers.metric)),
-            stored(centers),
+            points,
             np.zeros((2, max(k, _ROWS)), np.int64),
         )
         _label(exact, origin, table, lengths, rounding, *scratch, labels[rows], distances[rows])

@@ -7,7 +7,7 @@ import numpy as np
 from covey._backend.arrays import HostArray
 from covey.kernels._cpu.bounds import greatest_length, least_length
 from covey.kernels._cpu.encode import rows_of
-from covey.kernels._cpu.jit import helper, inline, kernel
+from covey.kernels._cpu.jit import frozen, helper, inline, kernel
 from covey.kernels._cpu.lanes import ROWS, bits, load, packet_zeros, store, to_int32, zeros_for
 from covey.kernels._cpu.tiles import (
     PAIRS,
@@ -51,9 +51,17 @@ def _label(
 def settle_few(rows: Rows, centers: Rows, labels: HostArray) -> bool:
     """Measure the undecided rows, if they are too few to repay another screen. Returns whether all
     rows then have labels."""
-    k, exact = len(centers), (compiled(rows.metric), stored(rows), stored(centers))
+    if labels.min(initial=0) >= 0:
+        return True
+    k, exact = len(centers), (compiled(rows.metric), stored(rows), widened(centers))
     pairs, most = np.empty((2, k), np.int64), _FEW_CELLS // centers.values.size
     return _settle((*exact, pairs), labels, most, np.empty(k))
+
+
+def widened(centers: Rows) -> tuple[HostArray, HostArray]:
+    """`stored`, in float64. Centres are few, and one type for them is one kernel to compile."""
+    values, extra = stored(centers)
+    return frozen(values.astype(np.float64, copy=False)), extra
 
 
 @kernel
@@ -63,7 +71,7 @@ def _settle(exact: Any, labels: HostArray, most: int, distances: HostArray) -> b
         undecided += labels[row] < 0
     if undecided > most:
         return False
-    for start in range(0, labels.size * (undecided > 0), PACKET):
+    for start in range(0, labels.size, PACKET):
         whole = start + PACKET <= labels.size
         if whole and not bits(load(labels, start, packet_zeros()) < 0):
             continue
