@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.cluster import hierarchy
 from support import oracle
-from support.data import HARD, blobs
+from support.data import HARD, METRICS, blobs, rows_for
 
 import covey
 from covey.cluster import KMeans, KMedoids, _linkage, _reciprocal, _seeding, linkage
@@ -511,3 +511,11 @@ def test_copies_are_measured_once_and_listed_by_index(seed, metric, k, own):
         assert_array_equal(
             (distances, indices), knn(queries, X, k, metric=metric, exclude_self=own)
         )
+
+
+@pytest.mark.parametrize("metric", METRICS)
+def test_a_trial_suits_every_metric(rng, metric):
+    """Too few queries for a tree to be taken on trust, and enough for a trial."""
+    X, options = rows_for(metric, rng, 4200), {"metric": metric, **METRICS[metric]}
+    D = pairwise_distances(X[:20], X, **options)
+    assert_array_equal(knn(X[:600], X, 3, **options)[1][:20], D.argsort(axis=1, stable=True)[:, :3])

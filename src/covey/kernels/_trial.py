@@ -12,7 +12,7 @@ from covey._backend.arrays import HostArray
 from covey._backend.operations import sample_median
 from covey.kernels._encoding import Screened
 from covey.kernels._rows import Rows
-from covey.kernels._tree import WIDE_LEAF, Tree, stretch_of
+from covey.kernels._tree import WIDE_LEAF, Tree, axes_of, stretch_of
 
 _SAMPLED_PER_LEAF = 8
 _MOST_FOR_SMALL_LEAVES, _LEAST_FOR_WIDE_LEAVES = 12 * WIDE_LEAF, 32 * WIDE_LEAF  # reached; in all
@@ -46,12 +46,12 @@ def _share_reached(points: Screened, probes: Rows, radii: HostArray) -> float:
     """Of the points, in the leaves that a walk would enter."""
     rows, norm, tier = points.rows, points.rows.metric.norm, points.tier
     assert norm is not None
-    stretch = stretch_of(rows.metric, rows.columns)
+    stretch = stretch_of(rows.metric, axes := axes_of(rows.metric))
     step = min(max(len(rows) // 256, 4), WIDE_LEAF // _SAMPLED_PER_LEAF)
     sample, around = (_coordinates(some) * stretch for some in (rows[::step], probes))
-    sample = sample[tier.spatial_order(sample, np.ones(rows.columns), _SAMPLED_PER_LEAF)]
+    sample = sample[tier.spatial_order(sample, np.ones(axes), _SAMPLED_PER_LEAF)]
     leaves = sample[: len(sample) - len(sample) % _SAMPLED_PER_LEAF].reshape(
-        -1, _SAMPLED_PER_LEAF, rows.columns
+        -1, _SAMPLED_PER_LEAF, axes
     )
     leaves = leaves[:: 1 + len(leaves) // 1024]
     low, high = leaves.min(axis=1), leaves.max(axis=1)
