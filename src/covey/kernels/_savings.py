@@ -95,9 +95,8 @@ class Savings:
     """Seeds and candidates are row numbers on the host."""
 
     def __init__(self, screened: Screened, weights: Array | None, first: int) -> None:
-        self._screened, self._rows = screened, screened.rows
+        self._screened, self._rows, self._weights = screened, screened.rows, weights
         self._points = points = screened.rows.as_points()
-        self._weights = None if weights is None else _padded(weights)
         self._padded = _padded(distances_to(self._rows, points[first : first + 1]))
 
     @property
@@ -111,9 +110,6 @@ class Savings:
 
     def adopt(self, seed: int) -> None:
         self._measure(np.array([seed]), adopt=True)
-
-    def _weights_from(self, span: slice) -> Array | None:
-        return None if self._weights is None else self._weights[span.start :]
 
     def _encoding(self, screen: Screen) -> tuple[Encoding, int]:
         """And the threads that a pass over it is worth."""
@@ -133,8 +129,8 @@ class Savings:
         (encoding, workers), encoded = self._encoding(screen), tier.encode(screen, rows[candidates])
 
         def measure(span: slice) -> HostArray:
-            state = self._padded[span.start :], self._weights_from(span)
-            return fused(screen, encoding[span], encoded, *state, adopt)
+            weights = None if self._weights is None else self._weights[span]
+            return fused(screen, encoding[span], encoded, self._padded[span], weights, adopt)
 
         return np.sum(parallel_map(measure, encoding.spans, workers), axis=0)
 
@@ -179,7 +175,8 @@ class ScreenedSavings(Savings):
             encoding, workers = self._encoding(screen)
             if encoding.keep:
                 tier = cast(Any, self._screened.tier)
-                self._contest = tier.Contest(encoding, self._weights, workers)
+                weights = None if self._weights is None else _padded(self._weights)
+                self._contest = tier.Contest(encoding, weights, workers)
 
     def of(self, candidates: HostArray) -> HostArray:
         if self._steps % _STEPS_PER_SCREEN == 0:

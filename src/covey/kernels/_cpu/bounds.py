@@ -25,15 +25,8 @@ def greatest_length(score: Any, bounds: Any) -> Any:
 
 
 @inline
-def ceiling(distance: Any, bounds: Any) -> Any:
-    root, blur, relative, error, unit, power = bounds
-    length = ((sqrt(distance) if power == 2 else distance) * unit + error) * (1 / (1 - relative))
-    return (length * length if root == 2 else length) + blur
-
-
-@inline
 def score_limit(distance: float, bounds: Any, worst: float) -> float:
-    """`ceiling` of one distance, with room for rounding to the score's type."""
+    """`Bounds.ceiling` of one distance, with room for rounding to the score's type."""
     root, blur, relative, error, unit, power = bounds
     length = ((np.sqrt(distance) if power == 2 else distance) * unit + error) * (1 + 2 * relative)
     return min((length * length if root == 2 else length) + blur, worst)

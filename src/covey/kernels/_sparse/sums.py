@@ -31,7 +31,6 @@ def savings(
     once."""
     x, y, place, xp = candidates.values, rows.values, rows.rows.place, rows.rows.xp
     before, totals = closest[: len(y.rows)], []
-    weights = None if weights is None else weights[: len(y.rows)]
     for block, tile in bound_tiles(x, y, 0.0):
         pairs = place.arange(block.start, block.stop)[:, None], place.arange(len(y.rows))
         after = xp.minimum(finished(x, y, *pairs, tile), before)
