@@ -10,13 +10,60 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from queue import SimpleQueue
 from typing import Any
 
 from covey._backend.settings import limited, settings
 
-_pool: ThreadPoolExecutor
+
+class _Pool:
+    """Threads that start when they are first needed. An executor's futures would cost three times
+    what waking a thread does, and an iteration of k-means may be only a few times that."""
+
+    def __init__(self) -> None:
+        self._offers = SimpleQueue[Callable[[], None]]()
+        self._lock, self._spare = threading.Lock(), 0
+
+    def share(self, work: Callable[[], None], helpers: int) -> None:
+        """Run `work` here, and on each of so many `helpers` that wakes before it is done here."""
+        claims, errors = [threading.Lock() for _ in range(helpers)], list[BaseException]()
+
+        def help_out(claim: threading.Lock, context: contextvars.Context) -> None:
+            if claim.acquire(blocking=False):
+                try:
+                    context.run(work)
+                except BaseException as error:
+                    errors.append(error)
+                finally:
+                    claim.release()
+
+        self._engage(helpers)
+        try:
+            for claim in claims:
+                self._offers.put(functools.partial(help_out, claim, contextvars.copy_context()))
+            work()
+        finally:
+            for claim in claims:
+                claim.acquire()
+            self._engage(-helpers)
+        if errors:
+            raise errors[0]
+
+    def _engage(self, helpers: int) -> None:
+        with self._lock:
+            while self._spare < helpers:
+                threading.Thread(target=self._serve, name="covey", daemon=True).start()
+                self._spare += 1
+            self._spare -= helpers
+
+    def _serve(self) -> None:
+        while True:
+            self._offers.get()()
+
+
+_pool: _Pool
 _blas_lock: threading.Lock
 _blas_users = 0
 _blas_limit = ExitStack()
@@ -24,8 +71,7 @@ _blas_limit = ExitStack()
 
 def _renew_pool() -> None:
     global _pool, _blas_lock, _blas_users
-    _blas_lock, _blas_users = threading.Lock(), 0  # the parent's other threads are gone
-    _pool = ThreadPoolExecutor(1024, "covey")  # threads start only when they are needed
+    _pool, _blas_lock, _blas_users = _Pool(), threading.Lock(), 0  # a fork keeps no other thread
 
 
 _renew_pool()
@@ -50,32 +96,22 @@ def parallel_map[Task, Result](
     """`function` of each task, in order. An error or Ctrl-C drops the tasks not yet started."""
     if workers <= 1 or len(tasks := list(tasks)) <= 1:
         return [function(task) for task in tasks]
-    queue = deque(enumerate(tasks))
-    workers = min(workers, len(queue))
-    results: dict[int, Result] = {}
+    queue, results = deque(enumerate(tasks)), list[Any]([None] * len(tasks))
 
     def drain() -> None:
         try:
-            with limited(threads=threads_each):
-                while True:
-                    try:
-                        position, task = queue.popleft()
-                    except IndexError:
-                        return
-                    results[position] = function(task)
+            while True:
+                try:
+                    position, task = queue.popleft()
+                except IndexError:
+                    return
+                results[position] = function(task)
         finally:
             queue.clear()
 
-    helpers = [_pool.submit(contextvars.copy_context().run, drain) for _ in range(workers - 1)]
-    try:
-        drain()
-    finally:
-        # Each `exception` waits for its helper, in far less time than `wait` takes to set up.
-        errors = [helper.exception() for helper in helpers if not helper.cancel()]
-    for error in errors:
-        if error is not None:
-            raise error
-    return [results[position] for position in range(len(results))]
+    with limited(threads=threads_each):
+        _pool.share(drain, min(workers, len(tasks)) - 1)
+    return results
 
 
 def one_ahead[Task, Result](
@@ -83,15 +119,13 @@ def one_ahead[Task, Result](
 ) -> Iterator[Result]:
     """`function` of each task, worked out on another thread while the caller uses the last."""
     started: deque[Future[Result]] = deque()
-    try:
+    with ThreadPoolExecutor(2, "covey") as pool:
         for task in tasks:
-            started.append(_pool.submit(contextvars.copy_context().run, function, task))
+            started.append(pool.submit(contextvars.copy_context().run, function, task))
             if len(started) > 1:
                 yield started.popleft().result()
         while started:
             yield started.popleft().result()
-    finally:
-        wait(started)
 
 
 @functools.cache
