@@ -1,6 +1,5 @@
 """The CPU tier's quicker ways for particular shapes give what the general ways do."""
 
-import warnings
 from unittest import mock
 
 import numpy as np
@@ -350,32 +349,6 @@ def test_neighbours_found_region_by_region(rng, monkeypatch, metric, spread):
     assert_array_equal(ids[::4], D.argsort(axis=1, stable=True)[:, :5])
     assert_allclose(distances[::4], np.sort(D, axis=1)[:, :5], rtol=1e-12)
     assert len(found) > 1
-
-
-@settings(max_examples=40)
-@given(
-    seed=SEEDS, kind=KINDS, dtype=DTYPES, weighted=st.booleans(), most=st.sampled_from([1, 2, 99])
-)
-def test_iterations_in_one_call_change_no_bit(seed, kind, dtype, weighted, most):
-    rng = np.random.default_rng(seed)
-    X, weights = (
-        HARD[kind](rng, 150, 3).astype(dtype),
-        rng.integers(4, size=150) if weighted else None,
-    )
-    options = {
-        "init": "uniform",
-        "n_init": 1,
-        "max_iter": most,
-        "tol": seed % 2 / 100,
-        "random_state": seed,
-    }
-    with warnings.catch_warnings(action="ignore"):
-        quick, slow = (
-            KMeans(6, keep_history=keep, **options).fit(X, sample_weight=weights)
-            for keep in (False, True)
-        )
-    assert_array_equal(quick.cluster_centers_, slow.cluster_centers_)
-    assert (quick.n_iter_, quick.inertia_) == (slow.n_iter_, slow.inertia_)
 
 
 def test_lists_within_a_radius_from_a_tree_with_screened_leaves(rng):

@@ -96,7 +96,8 @@ def parallel_map[Task, Result](
     """`function` of each task, in order. An error or Ctrl-C drops the tasks not yet started."""
     if workers <= 1 or len(tasks := list(tasks)) <= 1:
         return [function(task) for task in tasks]
-    queue, results = deque(enumerate(tasks)), list[Any]([None] * len(tasks))
+    queue = deque(enumerate(tasks))
+    results: list[Any] = [None] * len(queue)
 
     def drain() -> None:
         try:
@@ -110,7 +111,7 @@ def parallel_map[Task, Result](
             queue.clear()
 
     with limited(threads=threads_each):
-        _pool.share(drain, min(workers, len(tasks)) - 1)
+        _pool.share(drain, min(workers, len(queue)) - 1)
     return results
 
 

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
-from covey._backend.arrays import HostArray, Place, place_of
+from covey._backend.arrays import Array, HostArray, Place, place_of
 from covey._backend.sparse import SparseMatrix
 from covey._backend.validation import as_floats, float_type
 from covey._blocks.block import Block
-from covey.kernels import Metric, Rows, bind, check_scale
+from covey.kernels import Course, Finish, Metric, Rows, bind, check_scale
 
 
 class Dataset:
@@ -50,6 +50,11 @@ class Dataset:
 
     def only_block(self) -> Block | None:
         """If all the rows are in one, and here."""
+        return None
+
+    def sprint(self, assigned: Array, course: Course) -> Finish | None:
+        """`Sprinter.run` from the labels for the `assigned` centres, if the rows allow it. The
+        blocks then remember the last labels."""
         return None
 
     def whole(self) -> Rows:

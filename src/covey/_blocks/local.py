@@ -19,7 +19,7 @@ from covey._backend.validation import as_floats
 from covey._blocks.block import Block, Labelling
 from covey._blocks.dataset import Dataset
 from covey._blocks.results import Results
-from covey.kernels import FEW_AXES, Metric, Rows, bind
+from covey.kernels import FEW_AXES, Course, Finish, Metric, Rows, Sprinter, bind
 
 _HOST_CELLS, _HOST_ROWS, _DEVICE_CELLS = 1 << 21, 1 << 18, 1 << 26
 _BYTES_PER_ROW = 48  # of a pass's labels, distances and the like
@@ -114,6 +114,11 @@ class LocalDataset(Dataset):
     def only_block(self) -> Block | None:
         return self._attempt(lambda plan: plan.block(0) if len(plan.spans) == 1 else None)
 
+    def sprint(self, assigned: Array, course: Course) -> Finish | None:
+        if self.place is not HOST or not isinstance(self.values, np.ndarray):
+            return None
+        return self._attempt(lambda plan: plan.sprint(assigned, course))
+
 
 class _Plan:
     """Under one budget: how the rows are cut, and which blocks are kept between passes."""
@@ -158,6 +163,22 @@ class _Plan:
             self._kept[number] = block
         return block
 
+    @functools.cached_property
+    def _sprinter(self) -> Sprinter:
+        values, copied_bytes = self._values, self._copied_bytes
+        if len(self.spans) == 1:
+            values, copied_bytes = self.block(0).values, 0
+        return Sprinter(values, self._metric, self._beside[0], self.spans, copied_bytes)
+
+    def sprint(self, assigned: HostArray, course: Course) -> Finish | None:
+        def labels() -> HostArray:
+            return np.concatenate([self.block(i).labels(assigned) for i in range(len(self.spans))])
+
+        if finish := self._sprinter.run(course, labels):
+            for labelling, span in zip(self._labellings, self.spans, strict=True):
+                labelling.note(finish.centers, finish.labels[span])
+        return finish
+
     def each[Part](self, work: Callable[[Block], Part]) -> Iterator[Part]:
         if len(self.spans) == 1:
             return iter([work(self.block(0))])
@@ -192,8 +213,10 @@ class _Plan:
 
 def _picked(values: Any, numbers: HostArray) -> Any:
     plain = type(values) is np.ndarray and values.flags.c_contiguous
-    if not plain or len(numbers) * values.strides[0] < _BYTES_TO_SHARE:
+    if not plain:
         return values[numbers]
+    if len(numbers) * values.strides[0] < _BYTES_TO_SHARE:
+        return values.take(numbers, 0)
     # One core cannot fetch scattered rows as fast as memory can give them.
     picked, threads = (
         np.empty((len(numbers), values.shape[1]), values.dtype),

@@ -3,12 +3,12 @@
 It ends at a local optimum, which depends on the start. Centres are float64 throughout. Under the
 cosine metric they are means of unit rows, scaled to length 1 (Dhillon and Modha 2001).
 
-An iteration is one pass over the blocks. Once few rows of a large table move, it adds up only
-those. On a small one, a tier may take the ordinary iterations in one call.
+An iteration is one pass over the blocks. Once few rows move, it adds up only those, and a
+tier may take many such iterations in one call.
 """
 
 import operator
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -18,6 +18,9 @@ from covey._backend.progress import report
 from covey._blocks import Block, Dataset
 from covey.cluster._centers import inertia_of
 from covey.kernels import (
+    FEW_MOVES,
+    SHRINKAGE,
+    Course,
     Rows,
     distances_to,
     group_sums,
@@ -25,13 +28,7 @@ from covey.kernels import (
     origins_near,
     refined,
     sums_and_moves,
-    tier_at,
 )
-
-# Sums are made afresh when over one row in this many moves, or a cluster shrinks by this factor:
-# what is left of it might then be no more than the rounding of what went.
-_FEW_MOVES, _SHRINKAGE = 8, 16
-_SMALL_WORK, _SMALL_CELLS = 2e6, 1 << 18
 
 
 class Iteration(NamedTuple):
@@ -66,20 +63,18 @@ def lloyd(
     """Stops when no row moves, or the centres' summed squared shift is at most `least_shift`."""
     xp, spherical = data.place.xp, data.metric.name == "cosine"
     history: list[Iteration] = []
-    assigned = sums = origins = None  # `assigned` are the centres that the labels are for
+    assigned = sums = origins = cast(Array, None)  # the labels are for the `assigned` centres
     afresh, floor, done = True, np.zeros(0), 0
-    small = len(data) * (centers.shape[0] + 2) * (data.columns + 4) <= _SMALL_WORK
-    small &= len(data) * data.columns <= _SMALL_CELLS
-    sprint = small and not keep_history and getattr(tier_at(data.place), "sprint", None)
-    if sprint and not (spherical or data.sparse) and (block := data.only_block()):
-        done, before, centers = sprint(
-            block.rows, block.weights, centers, max_iter - 1, least_shift
-        )
-        assigned = before if done else None
-    for iteration in range(done + 1, max_iter + 1):
-        report("Moving the centres", iteration - 1, max_iter)
+    while done < max_iter:
+        report("Moving the centres", done, max_iter)
         origins = origins_for(data, centers, origins) if afresh else origins
-        step = _Tally(*data.fold(_step, added, centers, assigned, origins, afresh, keep_history))
+        course = Course(centers, origins, sums, floor, done, max_iter - done, least_shift)
+        if not (afresh or keep_history) and (finish := data.sprint(assigned, course)):
+            centers, done = finish.centers, done + finish.iterations
+            step = _Tally(finish.changes, finish.moved, 0.0)
+        else:
+            tally = data.fold(_step, added, centers, assigned, origins, afresh, keep_history)
+            step, done = _Tally(*tally), done + 1
         if keep_history:
             history.append(Iteration(centers, step.inertia, step.moved))
         assigned = centers
@@ -91,9 +86,9 @@ def lloyd(
         if not afresh and (totals < floor).any():
             sums, afresh = data.fold(_sums, operator.add, assigned, origins), True
             totals = np.array(to_host(sums[:, -1]))
-        floor = totals / _SHRINKAGE if afresh else np.maximum(floor, totals / _SHRINKAGE)
+        floor = totals / SHRINKAGE if afresh else np.maximum(floor, totals / SHRINKAGE)
         centers, shift = moved_centers(sums, origins, assigned, spherical)
-        afresh = small or _FEW_MOVES * step.moved > len(data)
+        afresh = FEW_MOVES * step.moved > len(data)
         if not (totals > 0).all():
             centers = _refined(data, assigned, centers)
             if (repaired := _repaired(data, assigned, centers, sums[:, -1] <= 0)) is not None:
@@ -103,7 +98,7 @@ def lloyd(
             break
 
     centers = centers if data.narrow else _refined(data, assigned, centers)
-    return Solution(*settle(data, xp.astype(centers, data.dtype)), iteration, history)
+    return Solution(*settle(data, xp.astype(centers, data.dtype)), done, history)
 
 
 def origins_for(data: Dataset, centers: Array, earlier: Array | None = None) -> Array:

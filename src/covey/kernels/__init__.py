@@ -34,6 +34,8 @@ from covey.kernels._knn import check_k as check_k
 from covey.kernels._knn import knn
 from covey.kernels._knn import neighbors as neighbors
 from covey.kernels._knn import without_self as without_self
+from covey.kernels._means import FEW_MOVES as FEW_MOVES
+from covey.kernels._means import SHRINKAGE as SHRINKAGE
 from covey.kernels._means import group_means as group_means
 from covey.kernels._means import group_sums as group_sums
 from covey.kernels._means import mean_and_scatter as mean_and_scatter
@@ -78,6 +80,9 @@ from covey.kernels._splits import SortedColumns as SortedColumns
 from covey.kernels._splits import Thresholds as Thresholds
 from covey.kernels._splits import Totals as Totals
 from covey.kernels._splits import class_sums as class_sums
+from covey.kernels._sprinting import Course as Course
+from covey.kernels._sprinting import Finish as Finish
+from covey.kernels._sprinting import Sprinter as Sprinter
 from covey.kernels._swap import Swaps as Swaps
 from covey.kernels._swap import TwoNearest as TwoNearest
 from covey.kernels._swap import swap_costs

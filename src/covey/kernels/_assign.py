@@ -19,7 +19,7 @@ from covey.kernels._knn import nearest_in_matrices, neighbors
 from covey.kernels._prepare import distances_to, is_narrow, round_up
 from covey.kernels._problems import Problems
 from covey.kernels._rows import Rows
-from covey.kernels._screens import Encoded, Screen
+from covey.kernels._screens import Encoded, Precision, Screen
 from covey.kernels._unencoded import FEW_CENTERS, few_centers_way, unencoded_labels, wide_rows_way
 
 _MOST_CENTERS = 1 << 19
@@ -81,6 +81,11 @@ def checked_labels(values: Array, centers: Rows, check: Callable[[Array], Rows])
         rows = check(values)[pending]
     labels[pending] = Assigner(rows, once=True).labels(centers)
     return labels
+
+
+def labelling_work(rows: Rows, k: int, precision: Precision) -> float:
+    """Of a pass under a screen, in column differences. Ranking the scores counts too."""
+    return len(rows) * ((k + 2) * (rows.columns * precision.value / 6 + 5) + 16)
 
 
 class _Pursuit:
@@ -181,7 +186,9 @@ class Assigner:
             small = count * row_work * 8 < self.screened.tier.SMALL_WORK
             if small and pending is not None and not screen.exact:
                 continue
-            workers = self.screened.tier.workers(count * row_work * screen.precision.value / 8)
+            # Half, as each thread's share takes several calls.
+            share = count / len(rows) / 2
+            workers = self.screened.tier.workers(share * labelling_work(rows, k, screen.precision))
             if pending is None:
                 settled = self._label_all(screen, centers, workers, labels)
             else:
@@ -206,7 +213,7 @@ class Assigner:
         if self._pursuit.label(screen, points, workers, labels):
             return False
         centers = self.screened.tier.encode(screen, points)
-        pieces = 1 if workers == 1 else 2 * workers
+        pieces = workers
         encoding = self.screened.encoding(screen, pieces, keep=not self._once)
         settled = parallel_map(
             lambda span: self._label(screen, encoding[span], centers, labels[span]),

@@ -5,13 +5,17 @@ from covey.kernels._prepare import distances_to
 from covey.kernels._rows import Rows
 from covey.kernels._tiers import tier_at, tier_for
 
-SPLITTER = 2.0**29 + 1
+# Sums that follow the moved rows are made afresh when over one row in this many moves, or a group
+# shrinks by this factor: what is left of it might then be no more than the rounding of what went.
+FEW_MOVES, SHRINKAGE = 8, 16
+MOVED_CELLS = 1 << 21  # among so many, a tier adds the moved rows in their order
+_SPLITTER = 2.0**29 + 1
 
 
 def origins_near(points: Array) -> Array:
     """Rows are summed as offsets from a nearby origin, so that a large common offset costs no
     digits. Cut to 24 bits (Veltkamp's split), an origin also leaves sums of whole numbers exact."""
-    stretched = points * SPLITTER
+    stretched = points * _SPLITTER
     return stretched - (stretched - points)
 
 

@@ -32,7 +32,7 @@ BALL = 31_000.0
 # The float32 screen has range to spare, so it leaves all but extreme rows where they are.
 BOX = 64 * BALL
 _MOST_COLUMNS = 1_000_000  # beyond this, rounding could carry a row out of the int16 range
-_SAMPLE_ROWS = 256
+_SAMPLE_ROWS, _SORTED_ROWS = 256, 48
 _FAR = 500.0
 _NORM_FORMULAS = {1: "manhattan", 2: "sqeuclidean", math.inf: "chebyshev"}
 
@@ -137,9 +137,9 @@ def screens_for(rows: Rows, product_error: float) -> list[Screen]:
     columns = sample.shape[1]
     weights = np.ones(columns) if metric.weights is None else metric.weights
     stretch = np.where(weights > 0, weights ** (1 / norm.order), 0)
-    by_column = sample.T.copy()
+    by_column = sample[:: max(1, len(sample) // _SORTED_ROWS)].T.copy()
     by_column.sort(axis=1)
-    center = by_column[:, len(sample) // 2].copy()
+    center = by_column[:, by_column.shape[1] // 2].copy()
     offsets = (sample - center) * stretch
     size = max(offsets.max(), -offsets.min()) or 1.0
     offsets /= size  # so that no square overflows

@@ -12,6 +12,7 @@ from covey.kernels._rows import Rows
 from covey.kernels._tiers import tier_at
 
 FEW_CENTERS = 16  # so few do not repay encoding the rows for a screen that is used once
+_CALLS_TO_ENCODE = 6  # by then, the passes for few centres have lost what an encoding costs
 _MANY_CELLS, _MANY_ROWS = 1 << 16, 4096
 # From so many columns, `nearest_broadside` is the quicker way for few centres too; or for many rows
 # of float32, which the other way streams well, from four times as many.
@@ -31,7 +32,7 @@ def _suits_unencoded(values: Array, centers: Rows) -> bool:
 def few_centers_way(values: Array, centers: Rows, call: int = 1) -> Callable[..., Array] | None:
     """A tier's `nearest_unencoded`, unless the calls so far would have repaid an encoding."""
     few = len(centers) <= FEW_CENTERS * (2 if is_narrow(values) else 1)
-    suits = few and call <= 2 and _suits_unencoded(values, centers)
+    suits = few and call <= _CALLS_TO_ENCODE and _suits_unencoded(values, centers)
     return getattr(tier_at(place_of(values)), "nearest_unencoded", None) if suits else None
 
 

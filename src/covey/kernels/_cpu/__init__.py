@@ -16,6 +16,7 @@ from covey.kernels._cpu.lanes import PANEL_BYTES
 from covey.kernels._cpu.margins import Margins
 from covey.kernels._cpu.merging import merge_matrix, merge_rows
 from covey.kernels._cpu.nearest import nearest
+from covey.kernels._cpu.pairs import paired, to_labelled
 from covey.kernels._cpu.paths import sources_at_once, traverse
 from covey.kernels._cpu.primal import SmallPrimal
 from covey.kernels._cpu.products import row_products
@@ -27,8 +28,8 @@ from covey.kernels._cpu.sifting import sift
 from covey.kernels._cpu.spanning import frontier
 from covey.kernels._cpu.sparse import sparse_dots, sparse_paired, sparse_products
 from covey.kernels._cpu.splits import best_thresholds, regroup, run_sums
-from covey.kernels._cpu.sprint import sprint
-from covey.kernels._cpu.store import paired, store, store_encoded, store_roughly, workers
+from covey.kernels._cpu.sprint import Sprint
+from covey.kernels._cpu.store import store, store_encoded, store_roughly, workers
 from covey.kernels._cpu.sums import group_sums, means, shared_sums, sums_of_moves, swap_sums
 from covey.kernels._cpu.tree import boxes, spatial_order
 from covey.kernels._cpu.unencoded import nearest_unencoded
@@ -49,6 +50,7 @@ __all__ = [
     "Margins",
     "ScaledPoints",
     "SmallPrimal",
+    "Sprint",
     "best_thresholds",
     "boxes",
     "components",
@@ -79,12 +81,12 @@ __all__ = [
     "sparse_paired",
     "sparse_products",
     "spatial_order",
-    "sprint",
     "store",
     "store_encoded",
     "store_roughly",
     "sums_of_moves",
     "swap_sums",
+    "to_labelled",
     "traverse",
     "walk_count",
     "walk_link",

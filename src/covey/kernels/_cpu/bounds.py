@@ -25,11 +25,19 @@ def greatest_length(score: Any, bounds: Any) -> Any:
 
 
 @inline
+def greatest_score(length: float, bounds: Any) -> float:
+    """Of any pair that is at most `length` apart, with room for rounding to the score's type."""
+    root, blur, relative, error, _, _ = bounds
+    length = (length + error) * (1 + 2 * relative)
+    return (length * length if root == 2 else length) + blur
+
+
+@inline
 def score_limit(distance: float, bounds: Any, worst: float) -> float:
-    """`Bounds.ceiling` of one distance, with room for rounding to the score's type."""
-    root, blur, relative, error, unit, power = bounds
-    length = ((np.sqrt(distance) if power == 2 else distance) * unit + error) * (1 + 2 * relative)
-    return min((length * length if root == 2 else length) + blur, worst)
+    """`Bounds.ceiling` of one distance."""
+    unit, power = bounds[4], bounds[5]
+    length = (np.sqrt(distance) if power == 2 else distance) * unit
+    return min(greatest_score(length, bounds), worst)
 
 
 @inline

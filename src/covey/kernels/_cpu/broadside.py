@@ -12,12 +12,12 @@ import numpy as np
 
 from covey._backend.arrays import HostArray, blocks
 from covey._backend.threads import parallel_map
+from covey.kernels._cpu.contenders import definition, measure_listed, nearest_listed, widened
 from covey.kernels._cpu.encode import aligned
 from covey.kernels._cpu.jit import frozen, helper, inline, kernel
 from covey.kernels._cpu.lanes import PANEL_BYTES, lane_sum, lesser_half, load, prefetch, zeros_for
-from covey.kernels._cpu.nearest import least_of_listed, widened
 from covey.kernels._cpu.store import workers
-from covey.kernels._cpu.tiles import NO_EXTRA, PAIRS, compiled, stored
+from covey.kernels._cpu.tiles import NO_EXTRA, PAIRS
 from covey.kernels._rows import Rows
 
 _LANES = PANEL_BYTES // 8  # float32 values in one register
@@ -36,20 +36,15 @@ def nearest_broadside(
     width, room = -(-columns // _LANES) * _LANES, -(-k // _CENTERS) * _CENTERS
     table, lengths = aligned((room + _ROWS, width), np.float32), np.empty((2, room + _ROWS))
     origin, labels = np.empty(columns, values.dtype), np.full(count, -1, np.int32)
-    points = widened(centers)
-    _frame(points[0], origin, table, lengths)
+    points = Rows(widened(centers)[0], centers.metric)
+    _frame(points.values, origin, table, lengths)
     lengths = lengths[:, :k].copy()
     # The roundings in a product: of its two factors, along a lane, and across the lanes.
     rounding = (width // _LANES + 16) * 2.0**-24
 
     def label(rows: slice) -> None:
         scratch = aligned((_ROWS, width), np.float32), np.empty((_ROWS + 1, max(room, _ROWS)))
-        exact = (
-            compiled(centers.metric),
-            stored(Rows(values[rows], centers.metric)),
-            points,
-            np.zeros((2, max(k, _ROWS)), np.int64),
-        )
+        exact = definition(Rows(values[rows], centers.metric), points)
         _label(exact, origin, table, lengths, rounding, *scratch, labels[rows], distances[rows])
 
     threads = workers(count * columns * (k + 12 + 16 * bool(distances.size)))
@@ -112,7 +107,7 @@ def _label(
     labels: HostArray,
     distances: HostArray,
 ) -> None:
-    (_, (values, _), _, pairs), width, measured = exact, table.shape[1], 0
+    (_, (values, _), _, pairs, _), width, measured = exact, table.shape[1], 0
     zero = lesser_half(zeros_for(table))
     # Later rows are asked for evenly, all the while that these are multiplied.
     pace = -(-_ROWS * _LANES // -(-lengths.shape[1] // _CENTERS))
@@ -140,15 +135,12 @@ def _label(
             square = products[_ROWS, r]
             if square < _MOST:
                 count = _contenders(products[r], square, lengths, rounding, pairs[1])
-                if count > 1:
-                    for slot in range(count):
-                        pairs[0, slot] = first + r
-                    pairs[1, 0] = pairs[1, least_of_listed(exact, count, products[r])]
-                labels[first + r], measured = pairs[1, 0], measured + count - 1
+                label = nearest_listed(exact, first + r, count) if count > 1 else pairs[1, 0]
+                labels[first + r], measured = label, measured + count - 1
         if distances.size:
             for r in range(rows):
                 pairs[0, r], pairs[1, r] = first + r, max(labels[first + r], 0)
-            least_of_listed(exact, rows, distances[first:])
+            measure_listed(exact, rows, distances[first:])
 
 
 @inline

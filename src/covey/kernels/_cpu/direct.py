@@ -28,30 +28,23 @@ class DirectRows:
     def _panels(self, rows: int) -> HostArray:
         return aligned((-(-rows // _LANES), self._values.shape[1], _LANES), np.float64)
 
-    def results(self) -> tuple[HostArray, HostArray]:
-        """Room for the labels and the distances."""
-        return np.empty(self._size, np.int32), np.empty(self._size)
-
-    def arguments(self, centers: Rows, some: slice, results: tuple[HostArray, ...]) -> Any:
-        """Of `label_rows`."""
-        k, rest = len(centers), slice(some.start, None)
-        own = self._panels(1) if self._kept is None else self._kept[some.start // _LANES :]
-        points = frozen(centers.values), _padded(centers.extra, k + _LANES), self._panels(k)
-        rows = self._values[some], self._extra[rest], own
-        return self._metric, points, rows, self._filled, results[0][rest], results[1][rest]
-
     def nearest(self, centers: Rows) -> tuple[HostArray, HostArray]:
         """Each row's label, and its distance."""
-        (count, columns), k, results = self._values.shape, len(centers), self.results()
+        (count, columns), k = self._values.shape, len(centers)
+        labels, distances = np.empty(self._size, np.int32), np.empty(self._size)
 
         def label(some: slice) -> None:
-            label_rows(*self.arguments(centers, some, results))
+            rest = slice(some.start, None)
+            own = self._panels(1) if self._kept is None else self._kept[some.start // _LANES :]
+            points = frozen(centers.values), _padded(centers.extra, k + _LANES), self._panels(k)
+            rows = self._values[some], self._extra[rest], own
+            _label(self._metric, points, rows, self._filled, labels[rest], distances[rest])
 
         threads = workers(2 * count * (columns + 2) * (k + 4))
         size = min(count // (2 * threads) if threads > 1 else count, (1 << 28) // (columns * k))
         parallel_map(label, blocks(count, _LANES * (size // _LANES + 1)), threads)
         self._filled = self._kept is not None
-        return results[0][:count], results[1][:count]
+        return labels[:count], distances[:count]
 
 
 def _padded(extra: HostArray | None, size: int) -> HostArray:
@@ -59,7 +52,7 @@ def _padded(extra: HostArray | None, size: int) -> HostArray:
 
 
 @kernel
-def label_rows(
+def _label(
     metric: Any, centers: Any, rows: Any, filled: bool, labels: HostArray, distances: HostArray
 ) -> None:
     """Each side is its values, its extras and room for its panels. The rows may share one."""

@@ -55,30 +55,39 @@ def encode(screen: Screen, rows: Rows) -> Encoded:
 
 
 def encode_panels(screen: Screen, rows: Rows) -> Encoded:
-    dtype = _DTYPES[screen.precision]
-    lanes = PANEL_BYTES // np.dtype(dtype).itemsize
-    panel_count = -(-len(rows) // lanes)
-    padded = panel_count * lanes
-    if screen.center is None:
-        panels = aligned((panel_count, rows.columns, lanes), dtype)
-        _copy_panels(frozen(rows.values), panels)
-        extra = NO_EXTRA if rows.extra is None else np.resize(rows.extra, padded)
-        return Encoded(rows, panels, extra, np.zeros(panel_count, np.int64))
+    encoded = empty_panels(screen, rows, len(rows))
+    return Encoded(*encoded[:4], fill_panels(screen, rows, encoded, 0))
 
-    values, factors = rows.embedding()
-    columns = values.shape[1]
-    source = frozen(values), NO_EXTRA if factors is None else factors, screen.center, screen.scale
-    scratch, loose = np.zeros((columns + 1, lanes)), np.zeros(panel_count, np.int64)
-    if screen.precision is Precision.PRODUCT:
-        panels = aligned((panel_count, -(-columns // 2), lanes), dtype)
-        extra = np.empty(padded, dtype)
-        error = _round_to_int16(source, scratch, panels, extra, loose)
+
+def empty_panels(screen: Screen, rows: Rows, room: int) -> Encoded:
+    """For `fill_panels`, with `room` for so many of the `rows`."""
+    dtype, columns, extra = _DTYPES[screen.precision], rows.columns, NO_EXTRA
+    lanes = PANEL_BYTES // np.dtype(dtype).itemsize
+    count = -(-room // lanes)
+    if screen.center is None:
+        extra = extra if rows.extra is None else np.resize(rows.extra, count * lanes)
+    elif screen.precision is Precision.PRODUCT:
+        columns, extra = -(-screen.center.size // 2), np.empty(count * lanes, dtype)
     else:
-        panels, extra = aligned((panel_count, columns, lanes), dtype), NO_EXTRA
-        error = _round_to_float32(source, scratch, panels, loose)
-        # That is the error's Euclidean length, which bounds its other norms.
-        error *= math.sqrt(columns) if screen.order == 1 else 1
-    return Encoded(rows, panels, extra, loose, error)
+        columns = screen.center.size
+    return Encoded(rows, aligned((count, columns, lanes), dtype), extra, np.zeros(count, np.int64))
+
+
+def fill_panels(screen: Screen, rows: Rows, into: Encoded, place: int) -> float:
+    """From the start of a panel on. Returns the most that rounding moved a row."""
+    lanes = into.values.shape[2]
+    some = slice(place // lanes, -(-(place + len(rows)) // lanes))
+    if screen.center is None:
+        copy_panels(frozen(rows.values), into.values[some])
+        return 0.0
+    values, factors = rows.embedding()
+    source = frozen(values), NO_EXTRA if factors is None else factors, screen.center, screen.scale
+    panels, scratch = into.values[some], np.zeros((values.shape[1] + 1, lanes))
+    if screen.precision is Precision.PRODUCT:
+        return round_to_int16(source, scratch, panels, into.extra[place:], into.loose[some])
+    # That is the error's Euclidean length, which bounds its other norms.
+    error = _round_to_float32(source, scratch, panels, into.loose[some])
+    return error * (math.sqrt(values.shape[1]) if screen.order == 1 else 1)
 
 
 def centred_panels(screen: Screen, rows: Rows, dtype: Any) -> tuple[HostArray, HostArray]:
@@ -122,7 +131,7 @@ def transpose(values: HostArray, first: int, out: HostArray) -> None:
 
 
 @kernel
-def _copy_panels(values: HostArray, panels: HostArray) -> None:
+def copy_panels(values: HostArray, panels: HostArray) -> None:
     for panel in range(panels.shape[0]):
         transpose(values, panel * panels.shape[2], panels[panel])
 
@@ -156,7 +165,7 @@ def _largest_root(squares: Any, scratch: HostArray) -> float:
 
 
 @kernel
-def _round_to_int16(
+def round_to_int16(
     source: Any, scratch: HostArray, panels: HostArray, halves: HostArray, loose: HostArray
 ) -> float:
     zero, steps, lanes = to_float64(zeros_for(panels)), panels.shape[1], panels.shape[2]

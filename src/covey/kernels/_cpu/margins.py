@@ -13,9 +13,10 @@ import numpy as np
 
 from covey._backend.arrays import HostArray, blocks
 from covey._backend.threads import parallel_map
-from covey.kernels._cpu.bounds import greatest_length, least_length
+from covey.kernels._cpu.bounds import greatest_length, greatest_score, least_length
+from covey.kernels._cpu.contenders import definition, first_credit, nearest_listed
 from covey.kernels._cpu.encode import encode, rows_of, span_rows
-from covey.kernels._cpu.jit import inline, kernel
+from covey.kernels._cpu.jit import helper, inline, kernel
 from covey.kernels._cpu.lanes import (
     PANEL_BYTES,
     ROWS,
@@ -25,9 +26,10 @@ from covey.kernels._cpu.lanes import (
     to_int32,
     zeros_for,
 )
-from covey.kernels._cpu.nearest import best_scoring, if_certain, improved, is_loose, settle_few
-from covey.kernels._cpu.store import paired, workers
-from covey.kernels._cpu.tiles import compiled, score_tile, worst_score
+from covey.kernels._cpu.nearest import best_scoring, if_certain, improved, is_loose
+from covey.kernels._cpu.pairs import paired
+from covey.kernels._cpu.store import workers
+from covey.kernels._cpu.tiles import PAIRS, compiled, score_tile, worst_score
 from covey.kernels._cpu.vectors import minimum
 from covey.kernels._rows import Rows
 from covey.kernels._screens import Screen
@@ -85,10 +87,10 @@ class Margins:
             scratch = np.empty(len(drifts) + 1, np.int64), lows, np.empty((2, _LANES), np.int32)
             sides = (rows_of(rows), numbers), (rows_of(encoded), self._center_order)
             state, loose = (self._group, drifts, margins), (rows.loose, encoded.loose)
-            return _follow(metric, *sides, worst, bounds, loose, state, scratch, out)
+            doubts = definition(self._rows, centers), np.empty(_LANES), first_credit(centers)
+            return _follow(metric, *sides, worst, bounds, loose, state, scratch, doubts, out)
 
         scored = sum(parallel_map(follow, self._parts, threads))
-        settle_few(self._rows, centers, out)
         share = scored / sum(margins.size for _, _, margins in self._parts)
         return share + _OVERHEAD / (len(centers) * (centers.columns + 8))
 
@@ -139,8 +141,10 @@ def _follow(
     loose: Any,
     state: Any,
     scratch: Any,
+    doubts: Any,
     out: HostArray,
 ) -> int:
+    exact, reaches, credit = doubts
     (size, drifts, margins), (groups, lows, tail) = state, scratch
     (panels, numbers), (points, names), scored = rows, centers, 0
     none = zeros_for(lows) + worst
@@ -158,15 +162,41 @@ def _follow(
 
         store(tail, 0, best[0])
         store(tail, _LANES, if_certain(best[0], best[1], best[2], bounds))
-        bounded = True
+        reach, bounded = greatest_length(best[1], bounds), True
+        store(reaches, 0, reach)
+        credit += _LANES * (1 + names.size / 16)
         for lane in range(min(_LANES, numbers.size - panel * _LANES)):
             winner, row = tail[0, lane], panel * _LANES + lane
             bounded &= not is_loose(loose[1], winner, _LANES)
             unbounded = is_loose(loose[0], row, _LANES) | is_loose(loose[1], winner, _LANES)
-            out[numbers[row]] = -1 if unbounded | (tail[1, lane] < 0) else names[winner]
-        # A loose row's margins mean nothing, but nor is it ever labelled here.
-        reach = greatest_length(best[1], bounds)
+            label = names[winner]
+            if unbounded | (tail[1, lane] < 0):
+                label = -1
+                if credit > 0:
+                    limit = np.inf if unbounded else greatest_score(reaches[lane], bounds)
+                    scored_groups = groups[:found], lows[:, lane], size
+                    listed = _list_contenders(scored_groups, limit, names, exact[3][1])
+                    label = nearest_listed(exact, numbers[row], listed)
+                    credit -= listed + PAIRS
+            out[numbers[row]] = label
+        # A loose row's margins mean nothing, but nor is it ever labelled by them.
         for slot in range(found):
             gaps = least_length(load(lows, slot * _LANES, none), bounds) - reach
             margins[panel, groups[slot]] = lowest_lane(gaps) if bounded else 0.0
     return scored
+
+
+@helper
+def _list_contenders(scored: Any, limit: float, names: HostArray, out: HostArray) -> int:
+    """The centres of each group whose best score is within the `limit`. With no limit, those of the
+    groups that were passed over as well."""
+    (groups, lows, size), listed = scored, 0
+    if limit == np.inf:
+        for center in range(names.size):
+            out[center] = center
+        return names.size
+    for slot in range(groups.size):
+        start = groups[slot] * size
+        for center in range(start, min(start + size, names.size) if lows[slot] <= limit else 0):
+            out[listed], listed = names[center], listed + 1
+    return listed

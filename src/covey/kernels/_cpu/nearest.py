@@ -5,95 +5,45 @@ from typing import Any
 import numpy as np
 
 from covey._backend.arrays import HostArray
-from covey.kernels._cpu.bounds import greatest_length, least_length
-from covey.kernels._cpu.encode import rows_of
-from covey.kernels._cpu.jit import frozen, helper, inline, kernel
-from covey.kernels._cpu.lanes import ROWS, bits, load, packet_zeros, store, to_int32, zeros_for
-from covey.kernels._cpu.tiles import (
-    PAIRS,
-    compiled,
-    pair_distances,
-    score_tile,
-    stored,
-    worst_score,
-)
+from covey.kernels._cpu.bounds import greatest_length, greatest_score, least_length
+from covey.kernels._cpu.contenders import definition, first_credit, nearest_listed
+from covey.kernels._cpu.encode import aligned, rows_of
+from covey.kernels._cpu.jit import helper, inline, kernel
+from covey.kernels._cpu.lanes import ROWS, bits, lowest_bit, store, to_int32, zeros_for
+from covey.kernels._cpu.tiles import PAIRS, compiled, score_tile, worst_score
 from covey.kernels._cpu.vectors import maximum, minimum, where
-from covey.kernels._rows import Rows
 from covey.kernels._screens import Bounds, Encoded, Screen
-from covey.kernels._tree import PACKET
 
-_FEW_CELLS = 100_000
+_MOST_KEPT = 4096  # centres whose scores are noted, for a panel that has close calls
+_WIDE = 64  # columns, from which noting them costs less than scoring such panels again
 
 
 def nearest(
     screen: Screen, rows: Encoded, centers: Encoded, bounds: Bounds, out: HostArray
 ) -> bool:
-    _label(screen, rows, centers, bounds, screen.exact, out)
-    return screen.exact or settle_few(rows.rows, centers.rows, out)
+    return label_panels(*labelling(screen, rows, centers, bounds), 0, 0, out)[0]
 
 
 def best_scoring(screen: Screen, rows: Encoded, centers: Encoded) -> HostArray:
     """A guess at each row's nearest centre."""
-    out, bounds = np.empty(len(rows.rows), np.int32), screen.bounds(rows, centers.error)
-    _label(screen, rows, centers, bounds, True, out)
+    out, trusting = np.empty(len(rows.rows), np.int32), Bounds(1.0, 0.0, 0.0, 0.0, 1.0, 1.0)
+    nearest(screen, rows, centers, trusting, out)
     return np.maximum(out, 0)
 
 
-def _label(
-    screen: Screen, rows: Encoded, centers: Encoded, bounds: Bounds, trusted: bool, out: HostArray
-) -> None:
-    worst, tail = worst_score(rows.values.dtype), np.empty(rows.values.shape[2], np.int32)
-    loose = rows.loose, centers.loose, bool(centers.loose.any())
-    operands = rows_of(centers), len(centers.rows), rows_of(rows)
-    _nearest(compiled(screen.metric), *operands, worst, trusted, tuple(bounds), loose, tail, out)
-
-
-def settle_few(rows: Rows, centers: Rows, labels: HostArray) -> bool:
-    """Measure the undecided rows, if they are too few to repay another screen. Returns whether all
-    rows then have labels."""
-    if labels.min(initial=0) >= 0:
-        return True
-    k, exact = len(centers), (compiled(rows.metric), stored(rows), widened(centers))
-    pairs, most = np.empty((2, k), np.int64), _FEW_CELLS // centers.values.size
-    return _settle((*exact, pairs), labels, most, np.empty(k))
-
-
-def widened(centers: Rows) -> tuple[HostArray, HostArray]:
-    """`stored`, in float64. Centres are few, and one type for them is one kernel to compile."""
-    values, extra = stored(centers)
-    return frozen(values.astype(np.float64, copy=False)), extra
-
-
-@kernel
-def _settle(exact: Any, labels: HostArray, most: int, distances: HostArray) -> bool:
-    undecided, pairs = 0, exact[3]
-    for row in range(labels.size):
-        undecided += labels[row] < 0
-    if undecided > most:
-        return False
-    for start in range(0, labels.size, PACKET):
-        whole = start + PACKET <= labels.size
-        if whole and not bits(load(labels, start, packet_zeros()) < 0):
-            continue
-        for row in range(start, min(start + PACKET, labels.size)):
-            if labels[row] < 0:
-                for center in range(distances.size):
-                    pairs[0, center], pairs[1, center] = row, center
-                labels[row] = least_of_listed(exact, distances.size, distances)
-    return True
-
-
-@helper
-def least_of_listed(exact: Any, count: int, out: HostArray) -> int:
-    """Measure so many listed pairs, by the definition. Returns the position of the first least."""
-    (metric, rows, centers, pairs), least = exact, 0
-    for start in range(0, count, PAIRS):
-        distances = pair_distances(metric, rows, pairs[0], centers, pairs[1], start, count)
-        for i in range(PAIRS):
-            if start + i < count:
-                out[start + i] = distances[i]
-                least = start + i if distances[i] < out[least] else least
-    return least
+def labelling(
+    screen: Screen, rows: Encoded, centers: Encoded, bounds: Bounds, leave_open: bool = True
+) -> tuple[Any, Any]:
+    """One thread's first two arguments of `label_panels`."""
+    k, lanes, dtype = len(centers.rows), rows.values.shape[2], rows.values.dtype
+    scores = aligned((k + ROWS if k <= _MOST_KEPT and not screen.exact else 0, lanes), dtype)
+    operands = compiled(screen.metric), rows_of(centers), k, rows_of(rows)
+    scoring = *operands, worst_score(dtype), np.empty(lanes, np.int32), scores
+    if screen.exact:
+        return scoring, None
+    loose, exact = (rows.loose, centers.loose), definition(rows.rows, centers.rows)
+    credit = first_credit(rows.rows) if leave_open else np.inf
+    return scoring, (tuple(bounds), loose, exact, np.empty(lanes), credit)
 
 
 @inline
@@ -109,11 +59,19 @@ def improved(so_far: Any, tile: Any, center: int, count: int) -> Any:
 
 
 @inline
-def two_best(metric: Any, centers: Any, count: int, rows: Any, panel: int, worst: float) -> Any:
+def two_best(
+    metric: Any, centers: Any, count: int, rows: Any, panel: int, worst: float, noting: Any = None
+) -> Any:
+    """`noting` is whether to write each centre's scores, and where."""
     none = zeros_for(rows[0]) + worst
     found = to_int32(zeros_for(rows[0])), none, none
     for center in range(0, count, ROWS):
-        found = improved(found, score_tile(metric, centers, center, rows, panel), center, count)
+        tile = score_tile(metric, centers, center, rows, panel)
+        if noting is not None:  # noqa: SIM102 - Numba prunes only a plain test
+            if noting[0]:
+                for r in range(ROWS):
+                    store(noting[1], (center + r) * noting[1].shape[1], tile[r])
+        found = improved(found, tile, center, count)
     return found
 
 
@@ -128,30 +86,63 @@ def if_certain(label: Any, best: Any, second: Any, bounds: Any) -> Any:
 
 
 @kernel
-def _nearest(
-    metric: Any,
-    centers: Any,
-    count: int,
-    rows: Any,
-    worst: float,
-    exact: bool,
-    bounds: Any,
-    loose: Any,
-    tail: HostArray,
-    out: HostArray,
-) -> None:
-    panels, _, lanes = rows[0].shape
-    loose_rows, loose_centers, any_loose_center = loose
-    for panel in range(panels):
-        label, best, second = two_best(metric, centers, count, rows, panel, worst)
-        doubtful = 0
-        if not exact:
-            label, doubtful = if_certain(label, best, second, bounds), loose_rows[panel]
-        first = panel * lanes
-        if first + lanes <= out.size and not doubtful and not any_loose_center:
+def label_panels(
+    scoring: Any, doubts: Any, start: int, place: int, out: HostArray
+) -> tuple[bool, int]:
+    """The rows from `start` on, which are encoded from `place` on. Under a screen there are
+    `doubts`. Returns whether all got labels, and for how many rows a finer screen would have taken
+    as long as the close calls did."""
+    metric, centers, count, rows, worst, tail, scores = scoring
+    lanes, first, spent, settled = rows[0].shape[2], 0, 0.0, True
+    can_note = len(scores) > 0
+    always = noting = can_note & (rows[0].shape[1] * 2 >= _WIDE)
+    panel, each = place // lanes, 1 + count / 16  # in pairs, what a finer screen takes for a row
+    if doubts is not None:
+        bounds, (loose_rows, loose_centers), exact, reaches, credit = doubts
+        any_loose_center = False
+        for flags in loose_centers:
+            any_loose_center |= flags != 0
+    while first < out.size:
+        label, best, second = two_best(metric, centers, count, rows, panel, worst, (noting, scores))
+        size = min(lanes, out.size - first)
+        if size == lanes:
             store(out, first, label)
-            continue
-        store(tail, 0, label)
-        for lane in range(min(lanes, out.size - first)):
-            unbounded = doubtful >> lane & 1 or is_loose(loose_centers, max(tail[lane], 0), lanes)
-            out[first + lane] = -1 if unbounded else tail[lane]
+        else:
+            store(tail, 0, label)
+            for lane in range(size):
+                out[first + lane] = tail[lane]
+        if doubts is not None:
+            reach, unbounded = greatest_length(best, bounds), loose_rows[panel]
+            for lane in range(size if any_loose_center else 0):
+                unbounded |= is_loose(loose_centers, out[first + lane], lanes) << lane
+            close = (~bits(reach < least_length(second, bounds)) | unbounded) & ((1 << size) - 1)
+            if close:
+                affordable = spent <= credit + each * first * can_note
+                if affordable & can_note & (not noting) & (close != unbounded):
+                    noting = True
+                    continue
+                store(reaches, 0, reach)
+                while close:
+                    lane, close, winner = lowest_bit(close), close & (close - 1), -1
+                    if affordable:
+                        known = noting & (unbounded >> lane & 1 == 0)
+                        limit = greatest_score(reaches[lane], bounds) if known else np.inf
+                        found = _list_contenders(scores[:, lane], limit, count, exact[3][1])
+                        winner = nearest_listed(exact, start + first + lane, found)
+                        spent += found + PAIRS
+                    out[first + lane] = winner
+                settled &= affordable
+            else:
+                noting = always
+        first, panel = first + lanes, panel + 1
+    return settled, int(spent / each)
+
+
+@helper
+def _list_contenders(scores: HostArray, limit: float, count: int, out: HostArray) -> int:
+    """With no `limit`, the scores are not read."""
+    found = 0
+    for center in range(count):
+        out[np.uint64(found)] = center
+        found += limit == np.inf or scores[center] <= limit
+    return found

@@ -1,57 +1,173 @@
-"""Many of Lloyd's iterations in one call, for tables on which a call costs more than its work."""
+"""Many of Lloyd's iterations in one call. See `_sprinting`.
 
+An iteration is one of the `rounds`, and a task labels a *piece* of a block. The thread that labels
+a block's last piece adds up its moved rows, and the one that ends the last block moves the centres.
+"""
+
+import math
 from typing import Any
 
 import numpy as np
 
-from covey._backend.arrays import HostArray
-from covey.kernels._cpu.direct import DirectRows, label_rows
-from covey.kernels._cpu.jit import frozen, kernel
-from covey.kernels._cpu.sums import add_row, find_means
+from covey._backend.arrays import HostArray, blocks
+from covey._backend.threads import parallel_map
+from covey.kernels._cpu.encode import copy_panels, empty_panels, fill_panels, round_to_int16
+from covey.kernels._cpu.jit import frozen, helper, kernel
+from covey.kernels._cpu.nearest import label_panels, labelling
+from covey.kernels._cpu.rounds import board_for, count_up, end_rounds, next_task, open_round
+from covey.kernels._cpu.sums import add_rows, find_means
 from covey.kernels._cpu.tiles import NO_EXTRA
-from covey.kernels._means import SPLITTER
+from covey.kernels._means import FEW_MOVES, SHRINKAGE
 from covey.kernels._rows import Rows
+from covey.kernels._screens import Screen
+from covey.kernels._sprinting import Course, Finish
+
+_PIECES_PER_THREAD, _PIECE_ROWS = 8, 32  # a piece is a multiple of those, and so of whole panels
+# Positions in the tally. After them come the pieces done in each block.
+_ITERATIONS, _MOVED, _MEASURED, _BLOCKS_DONE, _PIECES_DONE = range(5)
 
 
-def sprint(
-    rows: Rows, weights: HostArray | None, centers: HostArray, most: int, least_shift: float
-) -> tuple[int, HostArray, HostArray]:
-    """Take up to `most` iterations with fresh sums, and stop short of one that empties a cluster or
-    shifts the centres by at most `least_shift`. Returns how many were taken, the centres that the
-    last one labelled by, and the means that it found."""
-    direct, (k, columns) = DirectRows(rows, keep=True), centers.shape
-    now, before, origins, means = np.tile(centers, (4, 1, 1))
-    labelling = direct.arguments(Rows(now, rows.metric), slice(0, len(rows)), direct.results())
-    state = now, before, origins, means, np.empty((k, columns + 1)), np.empty(columns)
-    weights = frozen(NO_EXTRA if weights is None else weights)
-    return _sprint(labelling, weights, state, most, float(least_shift)), before, now
+class Sprint:
+    """The `screen` is a product, or the definition. Each of the `spans` is a block."""
+
+    def __init__(
+        self, screen: Screen, rows: Rows, weights: Any, spans: list[slice], threads: int
+    ) -> None:
+        self.screen, self._spans, self._threads = screen, spans, threads
+        self._weights = frozen(NO_EXTRA if weights is None else weights)
+        each = -(-(_PIECES_PER_THREAD * threads if threads > 1 else 1) // len(spans))
+        size = _PIECE_ROWS * -(-spans[0].stop // (each * _PIECE_ROWS))
+        # A piece is its block, its first row and last, and its place among the encoded rows.
+        pieces, place = [], 0
+        for number, span in enumerate(spans):
+            for some in blocks(span.stop - span.start, size):
+                pieces.append((number, span.start + some.start, span.start + some.stop, place))
+                place += _PIECE_ROWS * -(-(some.stop - some.start) // _PIECE_ROWS)
+        self._pieces, encoded = np.array(pieces), empty_panels(screen, rows, place)
+
+        def encode(piece: tuple[int, ...]) -> float:
+            return fill_panels(screen, rows[piece[1] : piece[2]], encoded, piece[3])
+
+        self._encoded = encoded._replace(error=max(parallel_map(encode, pieces, threads)))
+
+    def run(self, course: Course, earlier: HostArray) -> Finish:
+        screen, rows, (k, columns) = self.screen, self._encoded, course.centers.shape
+        now = course.centers.copy()
+        points = empty_panels(screen, Rows(now, rows.rows.metric), k)
+        fill_panels(screen, points.rows, points, 0)
+        # Rounding moves a centre by at most half a step in each column.
+        bounds = screen.bounds(rows, 0.0 if screen.exact else math.sqrt(columns) / 2)
+        source = frozen(now), NO_EXTRA, screen.center, screen.scale
+        scratch = np.zeros((columns + 1, points.values.shape[2]))
+        encoding = (
+            (source[0], points.values) if screen.exact else None,
+            None if screen.exact else (source, scratch, points.values, points.extra, points.loose),
+        )
+        labels = np.stack([earlier, earlier])  # iterations take turns to write one
+        changes = np.empty((len(self._spans), k, columns + 1))
+        tally = np.zeros(_PIECES_DONE + len(self._spans), np.int64)
+        edges = np.array([0, *(span.stop for span in self._spans)])
+        layout = self._pieces, edges, np.bincount(self._pieces[:, 0])
+        origins = frozen(course.origins)
+        adding = frozen(rows.rows.values), frozen(labels), self._weights, origins, changes
+        room = np.empty((k, columns + 1)), np.empty_like(now), np.empty(columns)
+        moving = (
+            (now, frozen(now)),
+            course.sums,
+            course.floor,
+            *room,
+            course.most,
+            float(course.least_shift),
+        )
+        shared = board_for(len(self._pieces)), tally, layout, labels, adding, moving, *encoding
+
+        def take_part(_: int) -> None:
+            own = labelling(screen, rows, points, bounds, leave_open=False)
+            _take_part(*own, np.zeros(16, np.int64), *shared)
+
+        parallel_map(take_part, range(self._threads), self._threads)
+        done, moved, measured = tally[:_BLOCKS_DONE].tolist()
+        return Finish(done, now, labels[done % 2], changes[0], moved, measured <= len(earlier))
 
 
 @kernel
-def _sprint(labelling: Any, weights: HostArray, state: Any, most: int, least_shift: float) -> int:
-    metric, centers, rows, _, labels, distances = labelling
-    now, before, origins, means, sums, squares = state
-    for done in range(most):
-        label_rows(metric, centers, rows, done > 0, labels, distances)
-        for group in range(len(now)):
-            sums[group, -1] = 0.0
-            for column in range(squares.size):
-                stretched = now[group, column] * SPLITTER
-                origins[group, column] = stretched - (stretched - now[group, column])
-                sums[group, column] = squares[column] = 0.0
-        for row in range(len(rows[0])):
-            weight = weights[row] if weights.size else 1.0
-            add_row(sums[labels[row]], rows[0][row], origins[labels[row]], weight)
-        find_means(sums, origins, now, means, squares)
-        shift, lightest = 0.0, np.inf
-        for square in squares:
-            shift += square
-        for group in range(len(now)):
-            lightest = min(lightest, sums[group, -1])
-        # Python adds the squares in another order, so it decides the close calls.
-        if lightest <= 0 or shift <= least_shift * (1 + 1e-9):
-            return done
-        for group in range(len(now)):
-            for column in range(squares.size):
-                before[group, column], now[group, column] = now[group, column], means[group, column]
-    return most
+def _take_part(
+    scoring: Any,
+    doubts: Any,
+    looks: HostArray,
+    board: HostArray,
+    tally: HostArray,
+    layout: Any,
+    labels: HostArray,
+    adding: Any,
+    moving: Any,
+    copying: Any,
+    rounding: Any,
+) -> None:
+    (pieces, edges, pieces_in), changes = layout, adding[4]
+    while True:
+        task = next_task(board, looks)
+        if task < 0:
+            return
+        done, piece = task // len(pieces) + 1, pieces[task % len(pieces)]
+        block, out = piece[0], labels[done % 2, piece[1] : piece[2]]
+        count_up(tally, _MEASURED, label_panels(scoring, doubts, piece[1], piece[3], out)[1])
+        if count_up(tally, _PIECES_DONE + block, 1) < done * pieces_in[block]:
+            continue
+        count_up(tally, _MOVED, _add_moves(adding, done, block, edges[block], edges[block + 1]))
+        if count_up(tally, _BLOCKS_DONE, 1) < done * len(changes):
+            continue
+
+        tally[_ITERATIONS], count = done, labels.shape[1]
+        few = (tally[_MOVED] > 0) & (FEW_MOVES * tally[_MOVED] <= count)
+        if not _move_centers(moving, changes, adding[3], done, few & (tally[_MEASURED] <= count)):
+            end_rounds(board)
+            return
+        if copying is not None:
+            copy_panels(*copying)
+        if rounding is not None:
+            round_to_int16(*rounding)
+        tally[_MOVED] = tally[_MEASURED] = 0
+        open_round(board, len(pieces))
+
+
+@helper
+def _add_moves(adding: Any, done: int, block: int, start: int, stop: int) -> int:
+    values, labels, weights, origins, changes = adding
+    sums = changes[block]
+    for group in range(sums.shape[0]):
+        for column in range(sums.shape[1]):
+            sums[group, column] = 0.0
+    now, before = labels[done % 2, start:stop], labels[1 - done % 2, start:stop]
+    return add_rows(values[start:stop], now, weights[start:stop], origins, before, sums)
+
+
+@helper
+def _move_centers(
+    moving: Any, changes: HostArray, origins: HostArray, done: int, ordinary: bool
+) -> bool:
+    """Only if the iteration was `ordinary` in every way, which it returns. The first block's
+    `changes` become those of all."""
+    (now, before), sums, floor, after, means, squares, most, least_shift = moving
+    (k, columns), shift = now.shape, 0.0
+    for group in range(k):
+        for block in range(1, len(changes)):
+            for column in range(columns + 1):
+                changes[0, group, column] += changes[block, group, column]
+        for column in range(columns + 1):
+            after[group, column] = sums[group, column] + changes[0, group, column]
+        ordinary &= (after[group, columns] > 0) & (after[group, columns] >= floor[group])
+    for column in range(columns):
+        squares[column] = 0.0
+    find_means(after, origins, before, means, squares)
+    for column in range(columns):
+        shift += squares[column]
+    # Python adds the squares in another order, so it decides the close calls.
+    ordinary &= (done < most) & (shift > least_shift * (1 + 1e-9))
+    for group in range(k if ordinary else 0):
+        for column in range(columns + 1):
+            sums[group, column] = after[group, column]
+        for column in range(columns):
+            now[group, column] = means[group, column]
+        floor[group] = max(floor[group], sums[group, columns] / SHRINKAGE)
+    return ordinary

@@ -1,4 +1,4 @@
-"""The reducers that keep every distance: of all pairs, or of listed pairs."""
+"""The reducer that keeps the distance of every pair."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -14,12 +14,12 @@ from covey.kernels._cpu.expanded import Expansion
 from covey.kernels._cpu.jit import kernel
 from covey.kernels._cpu.lanes import ROWS, SQUARE, transpose_square
 from covey.kernels._cpu.lanes import store as store_lanes
-from covey.kernels._cpu.tiles import PAIRS, compiled, pair_distances, score_tile, stored
+from covey.kernels._cpu.tiles import compiled, score_tile
 from covey.kernels._metric import Formula, Metric
 from covey.kernels._rows import Rows
 from covey.kernels._screens import Encoded, Precision, Screen
 
-_WORK_PER_THREAD = 4e6  # column differences; fewer take no longer than waking a thread
+_WORK_PER_THREAD = 1.5e6  # column differences; fewer take no longer than waking a thread
 _DEAR_FORMULAS = {"gaussian": 16, "haversine": 100}  # their last steps, counted as columns
 _CACHED_PANEL_BYTES = 1 << 19
 
@@ -148,27 +148,3 @@ def _store(
                         store_lanes(tail, 0, tile[r])
                         for lane in range(right - start):
                             out[top + row + r, start + lane] = tail[lane]
-
-
-def paired(queries: Rows, points: Rows, first: HostArray, second: HostArray) -> HostArray:
-    out = np.empty(first.size)
-    metric, operands = compiled(queries.metric), (stored(queries), stored(points))
-    first, second = np.ascontiguousarray(first), np.ascontiguousarray(second)
-    threads = workers(first.size * (points.columns + 4) * 6)
-    size = min(-(-first.size // threads), (1 << 26) // points.columns)
-    parallel_map(
-        lambda block: _paired(metric, *operands, first[block], second[block], out[block]),
-        blocks(first.size, size),
-        threads,
-    )
-    return out
-
-
-@kernel
-def _paired(
-    metric: Any, queries: Any, points: Any, first: HostArray, second: HostArray, out: HostArray
-) -> None:
-    for start in range(0, out.size, PAIRS):
-        distances = pair_distances(metric, queries, first, points, second, start, out.size)
-        for i in range(PAIRS):
-            out[min(start + i, out.size - 1)] = distances[i]

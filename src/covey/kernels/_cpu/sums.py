@@ -13,8 +13,10 @@ from covey.kernels._cpu.bounds import least_length
 from covey.kernels._cpu.encode import panels_of, rows_of
 from covey.kernels._cpu.jit import frozen, inline, kernel
 from covey.kernels._cpu.lanes import (
+    PANEL_BYTES,
     ROWS,
     bits,
+    lesser_half,
     load,
     lowest_bit,
     packet_zeros,
@@ -27,9 +29,11 @@ from covey.kernels._cpu.store import workers
 from covey.kernels._cpu.tiles import NO_EXTRA, compiled, score_tile
 from covey.kernels._cpu.vectors import maximum, minimum
 from covey.kernels._encoding import Encoding
+from covey.kernels._means import MOVED_CELLS
 from covey.kernels._screens import Encoded, Screen
 from covey.kernels._tree import PACKET
 
+_LANES = PANEL_BYTES // 16  # float64 values in one register
 _SWAP_PARTS = 4
 _CANDIDATES_PER_TASK = 256
 _MEANS_PER_PART = 1 << 18
@@ -107,18 +111,20 @@ def sums_of_moves(
     """`group_sums`, and how many rows moved."""
     (count, columns), groups = values.shape, len(origins)
     # Each part has its own sums, so parts must be few where groups are many or rows are skipped.
-    least = max(-(-count // 32), 64 * groups, (1 << (18 if earlier is None else 21)) // columns)
+    cells = 1 << 18 if earlier is None else MOVED_CELLS
+    least = max(-(-count // 32), 64 * groups, cells // columns)
     values, weights = frozen(values), _NO_WEIGHTS if weights is None else frozen(weights)
     labels, earlier = frozen(labels), frozen(labels[:0] if earlier is None else earlier)
+    origins = frozen(origins.astype(np.float64, copy=False))
     if count <= least:
         sums = np.zeros((groups, columns + 1))
-        return sums, _group_sums(values, labels, weights, origins, earlier, sums)
+        return sums, add_rows(values, labels, weights, origins, earlier, sums)
     parts = list(blocks(count, least))
     sums = np.zeros((len(parts), groups, columns + 1))
 
     def add_up(part: int) -> int:
         rows = parts[part]
-        return _group_sums(
+        return add_rows(
             values[rows], labels[rows], weights[rows], origins, earlier[rows], sums[part]
         )
 
@@ -127,7 +133,7 @@ def sums_of_moves(
 
 
 @kernel
-def _group_sums(
+def add_rows(
     values: HostArray,
     labels: HostArray,
     weights: HostArray,
@@ -146,21 +152,34 @@ def _group_sums(
             if earlier.size and earlier[row] == labels[row]:
                 continue
             weight, moved = weights[row] if weights.size else 1.0, moved + 1
-            add_row(sums[labels[row]], values[row], origins[labels[row]], weight)
+            _add_row(sums, labels[row], values, row, origins, weight)
             if earlier.size:
-                add_row(sums[earlier[row]], values[row], origins[earlier[row]], -weight)
+                _add_row(sums, earlier[row], values, row, origins, -weight)
     return moved
 
 
 @inline
-def add_row(total: HostArray, row: HostArray, origin: HostArray, weight: float) -> None:
-    for column in range(row.size):
-        total[column] += weight * (row[column] - origin[column])
-    total[row.size] += weight
+def _add_row(
+    sums: HostArray, group: int, values: HostArray, row: int, origins: HostArray, weight: float
+) -> None:
+    """In explicit vectors, as LLVM's own check for overlaps would cost more than a short row."""
+    zero, columns = lesser_half(zeros_for(sums)), values.shape[1]
+    total, source, origin = group * (columns + 1), row * columns, group * columns
+    for column in range(0, columns - _LANES + 1, _LANES):
+        cells = to_float64(load(values, source + column, zero))
+        gaps = cells - load(origins, origin + column, zero)
+        store(sums, total + column, load(sums, total + column, zero) + gaps * weight)
+    g, r = np.uint64(group), np.uint64(row)
+    for lane in range(_LANES - 1):
+        c = np.uint64((columns & -_LANES) + lane)
+        if lane < columns % _LANES:
+            sums[g, c] += weight * (values[r, c] - origins[g, c])
+    sums[g, np.uint64(columns)] += weight
 
 
 def means(sums: HostArray, origins: HostArray, previous: HostArray) -> tuple[HostArray, float]:
-    found, columns, previous = np.empty(previous.shape), previous.shape[1], frozen(previous)
+    found, columns = np.empty(previous.shape), previous.shape[1]
+    origins, previous = frozen(origins), frozen(previous)
 
     def some(groups: slice) -> float:
         squares = np.zeros(columns)
