@@ -422,7 +422,7 @@ def test_wide_rows_get_the_definition_s_labels_and_distances(seed, kind, dtype, 
     picked = rows[rng.integers(len(X), size=k)].float64()
     centers = bind(picked if seed % 3 else (picked + picked[::-1] * 2) / 3, rows.metric)
     D, distances = distance_matrix(rows, centers, np.float64), np.empty(len(X))
-    labels = nearest_broadside(rows.values, centers, distances)
+    labels = nearest_broadside(rows.values, centers, distances=distances)
     assert_array_equal(labels[labels >= 0], D.argmin(axis=1)[labels >= 0])
     assert_array_equal(distances[labels >= 0], D.min(axis=1)[labels >= 0])
 

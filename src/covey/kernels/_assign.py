@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from covey._backend.arrays import Array, blocks
+from covey._backend.arrays import HOST, Array, blocks
 from covey._backend.memory import Allowance, budget, rows_within_budget
 from covey._backend.operations import lookup, set_rows
 from covey._backend.threads import parallel_map
 from covey.kernels._copies import first_copies
 from covey.kernels._encoding import Screened
 from covey.kernels._knn import nearest_in_matrices, neighbors
+from covey.kernels._pairwise import distance_matrix
 from covey.kernels._prepare import distances_to, is_narrow, round_up
 from covey.kernels._problems import Problems
 from covey.kernels._rows import Rows
@@ -25,6 +26,7 @@ from covey.kernels._unencoded import FEW_CENTERS, few_centers_way, unencoded_lab
 _MOST_CENTERS = 1 << 19
 _ARRANGING_CALLS = (2, 8)  # by then the centres have found the clusters
 _MOST_COST, _MOST_FAILURES = 0.75, 4  # a share of a plain pass; and calls in a row that exceed it
+_WORK_TO_PROBE, _PROBED_ROWS = 1e7, 8
 _REST_CALLS = 8  # how long a screen that decided little is left out
 
 
@@ -88,6 +90,14 @@ def labelling_work(rows: Rows, k: int, precision: Precision) -> float:
     return len(rows) * ((k + 2) * (rows.columns * precision.value / 6 + 5) + 16)
 
 
+def _blind_screens(ladder: list[Screen], rows: Rows, centers: Rows) -> list[Screen]:
+    """Those that cannot tell a few rows' two nearest centres from the rows themselves."""
+    table = distance_matrix(rows[:: -(-len(rows) // _PROBED_ROWS)], centers, np.float64)
+    table.partition(second := min(len(centers) - 1, 1), axis=1)
+    usual = float(np.sort(table[:, second])[len(table) // 2])
+    return [s for s in ladder if usual and not s.resolves(usual, rows.columns, clearance=4)]
+
+
 class _Pursuit:
     """When to label by a tier's `Margins`. They are made once the centres have found the clusters,
     and given up for longer and longer while they spare little."""
@@ -136,7 +146,7 @@ class Assigner:
         """The labels, and each row's float64 distance to its centre."""
         if way := wide_rows_way(self.rows.values, centers):
             distances = np.empty(len(self.rows))
-            if (labels := way(self.rows.values, centers, distances)).min() >= 0:
+            if (labels := way(self.rows.values, centers, distances=distances)).min() >= 0:
                 return labels, distances
         if found := self._directly(centers, once=True, with_distances=True):
             return found
@@ -178,7 +188,10 @@ class Assigner:
         labels, pending = quick or (place.empty(len(rows), xp.int32), None)
         row_work = k * (rows.columns + 4)
         work = 0 if self._once and k <= FEW_CENTERS else len(rows) * row_work
-        for screen in self.screened.screens(0 if quick else work if self._once else 8 * work):
+        ladder = self.screened.screens(0 if quick else work if self._once else 8 * work)
+        if self._calls == 1 and place is HOST and work > _WORK_TO_PROBE and len(ladder) > 1:
+            self._resting = dict.fromkeys(_blind_screens(ladder, rows, centers), _REST_CALLS)
+        for screen in ladder:
             count = len(rows) if pending is None else pending.shape[0]
             if self._resting.get(screen):
                 self._resting[screen] -= 1

@@ -101,14 +101,15 @@ class Screen:
         root = 2.0 if self.order == 2 else 1.0
         return Bounds(root, self.blur, self.relative, error, self.unit, float(self.power))
 
-    def resolves(self, distance: float, columns: int) -> bool:
-        """Whether few pairs are likely to be too close to `distance` to call."""
+    def resolves(self, distance: float, columns: int, clearance: float = 64) -> bool:
+        """Whether `distance` is so many times the screen's doubt. By default, few pairs are then
+        likely to be too close to it to call."""
         if self.exact:
             return True
         length = min(distance ** (1 / self.power) * self.unit, BALL)
         rounding = math.sqrt(columns) if self.precision is Precision.PRODUCT else BALL * 2.0**-22
         doubt = rounding + self.noise + self.blur / max(length, 1.0)
-        return doubt * 64 < length
+        return doubt * clearance < length
 
 
 def exact_screen(metric: Metric) -> Screen:

@@ -5,6 +5,7 @@ the encoding would cost.
 """
 
 from collections.abc import Callable
+from functools import partial
 
 from covey._backend.arrays import Array, is_sparse, place_of
 from covey.kernels._prepare import is_narrow
@@ -53,8 +54,9 @@ def wide_rows_way(values: Array, centers: Rows, call: int = 1) -> Callable[..., 
 def unencoded_labels(values: Array, centers: Rows, call: int = 1) -> tuple[Array, Array] | None:
     """Labels from a tier's way with rows as they are stored, and the rows that it left open; if it
     has such a way, and that settles most rows."""
-    for choose in (wide_rows_way, few_centers_way):
-        if way := choose(values, centers, call):
+    wide = wide_rows_way(values, centers, call)
+    for way in (wide and partial(wide, once=call == 1), few_centers_way(values, centers, call)):
+        if way:
             labels = way(values, centers)
             (pending,) = centers.xp.nonzero(labels < 0)
             if 8 * len(pending) <= len(labels):

@@ -12,23 +12,30 @@ import numpy as np
 
 from covey._backend.arrays import HostArray, blocks
 from covey._backend.threads import parallel_map
-from covey.kernels._cpu.contenders import definition, measure_listed, nearest_listed, widened
+from covey.kernels._cpu.contenders import (
+    definition,
+    measure_listed,
+    nearest_listed,
+    pairs_per_row,
+    widened,
+)
 from covey.kernels._cpu.encode import aligned
 from covey.kernels._cpu.jit import frozen, helper, inline, kernel
 from covey.kernels._cpu.lanes import PANEL_BYTES, lane_sum, lesser_half, load, prefetch, zeros_for
 from covey.kernels._cpu.store import workers
-from covey.kernels._cpu.tiles import NO_EXTRA, PAIRS
+from covey.kernels._cpu.tiles import NO_EXTRA
 from covey.kernels._rows import Rows
 
 _LANES = PANEL_BYTES // 8  # float32 values in one register
 _ROWS, _CENTERS = 4, 3
 _LEAD = 512  # cells
 _PATIENCE = 32  # rows, before it is judged whether a finer screen would be quicker
+_ENCODING = 12  # a row, in the time of so many pairs
 _LEAST, _MOST = 1e-30, 1e30  # between these squares, nothing that matters overflows or vanishes
 
 
 def nearest_broadside(
-    values: HostArray, centers: Rows, distances: HostArray = NO_EXTRA
+    values: HostArray, centers: Rows, once: bool = True, distances: HostArray = NO_EXTRA
 ) -> HostArray:
     """-1 for a row that has a value out of the ordinary, and for all that are left if most are too
     close to call. Any `distances` are filled with each labelled row's own."""
@@ -41,11 +48,23 @@ def nearest_broadside(
     lengths = lengths[:, :k].copy()
     # The roundings in a product: of its two factors, along a lane, and across the lanes.
     rounding = (width // _LANES + 16) * 2.0**-24
+    # For one call alone, another screen would first have to encode the rows, and might fail too.
+    affordable = _ENCODING + k / 2 if once else 1 + pairs_per_row(k)
 
     def label(rows: slice) -> None:
         scratch = aligned((_ROWS, width), np.float32), np.empty((_ROWS + 1, max(room, _ROWS)))
         exact = definition(Rows(values[rows], centers.metric), points)
-        _label(exact, origin, table, lengths, rounding, *scratch, labels[rows], distances[rows])
+        _label(
+            exact,
+            origin,
+            table,
+            lengths,
+            rounding,
+            affordable,
+            *scratch,
+            labels[rows],
+            distances[rows],
+        )
 
     threads = workers(count * columns * (k + 12 + 16 * bool(distances.size)))
     size = min(-(-count // threads), (1 << 26) // (columns * k))
@@ -102,6 +121,7 @@ def _label(
     table: HostArray,
     lengths: HostArray,
     rounding: float,
+    affordable: float,
     moved: HostArray,
     products: HostArray,
     labels: HostArray,
@@ -112,7 +132,7 @@ def _label(
     # Later rows are asked for evenly, all the while that these are multiplied.
     pace = -(-_ROWS * _LANES // -(-lengths.shape[1] // _CENTERS))
     for first in range(0, len(values), _ROWS):
-        if measured > (_PATIENCE + first) * (PAIRS // 2 + lengths.shape[1] // 16):
+        if measured > (_PATIENCE + first) * affordable:
             return
         _move(values, first, origin, moved, products[_ROWS])
         ahead = (first + _ROWS) * origin.size + _LEAD

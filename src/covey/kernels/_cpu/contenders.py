@@ -34,6 +34,11 @@ def first_credit(rows: Rows) -> float:
     return _CELLS_TO_SET_UP / (rows.columns + 8)
 
 
+def pairs_per_row(k: int) -> float:
+    """What each row adds to the credit: about the time that a finer screen would take for it."""
+    return 1 + k / 16
+
+
 @helper
 def measure_listed(exact: Any, count: int, out: HostArray) -> None:
     metric, rows, centers, pairs, _ = exact

@@ -14,7 +14,7 @@ import numpy as np
 from covey._backend.arrays import HostArray, blocks
 from covey._backend.threads import parallel_map
 from covey.kernels._cpu.bounds import greatest_length, greatest_score, least_length
-from covey.kernels._cpu.contenders import definition, first_credit, nearest_listed
+from covey.kernels._cpu.contenders import definition, first_credit, nearest_listed, pairs_per_row
 from covey.kernels._cpu.encode import encode, rows_of, span_rows
 from covey.kernels._cpu.jit import helper, inline, kernel
 from covey.kernels._cpu.lanes import (
@@ -87,7 +87,8 @@ class Margins:
             scratch = np.empty(len(drifts) + 1, np.int64), lows, np.empty((2, _LANES), np.int32)
             sides = (rows_of(rows), numbers), (rows_of(encoded), self._center_order)
             state, loose = (self._group, drifts, margins), (rows.loose, encoded.loose)
-            doubts = definition(self._rows, centers), np.empty(_LANES), first_credit(centers)
+            credits = first_credit(centers), _LANES * pairs_per_row(len(centers))
+            doubts = definition(self._rows, centers), np.empty(_LANES), *credits
             return _follow(metric, *sides, worst, bounds, loose, state, scratch, doubts, out)
 
         scored = sum(parallel_map(follow, self._parts, threads))
@@ -144,7 +145,7 @@ def _follow(
     doubts: Any,
     out: HostArray,
 ) -> int:
-    exact, reaches, credit = doubts
+    exact, reaches, credit, each = doubts
     (size, drifts, margins), (groups, lows, tail) = state, scratch
     (panels, numbers), (points, names), scored = rows, centers, 0
     none = zeros_for(lows) + worst
@@ -164,7 +165,7 @@ def _follow(
         store(tail, _LANES, if_certain(best[0], best[1], best[2], bounds))
         reach, bounded = greatest_length(best[1], bounds), True
         store(reaches, 0, reach)
-        credit += _LANES * (1 + names.size / 16)
+        credit += each
         for lane in range(min(_LANES, numbers.size - panel * _LANES)):
             winner, row = tail[0, lane], panel * _LANES + lane
             bounded &= not is_loose(loose[1], winner, _LANES)

@@ -6,7 +6,7 @@ import numpy as np
 
 from covey._backend.arrays import HostArray
 from covey.kernels._cpu.bounds import greatest_length, greatest_score, least_length
-from covey.kernels._cpu.contenders import definition, first_credit, nearest_listed
+from covey.kernels._cpu.contenders import definition, first_credit, nearest_listed, pairs_per_row
 from covey.kernels._cpu.encode import aligned, rows_of
 from covey.kernels._cpu.jit import helper, inline, kernel
 from covey.kernels._cpu.lanes import ROWS, bits, lowest_bit, store, to_int32, zeros_for
@@ -43,7 +43,7 @@ def labelling(
         return scoring, None
     loose, exact = (rows.loose, centers.loose), definition(rows.rows, centers.rows)
     credit = first_credit(rows.rows) if leave_open else np.inf
-    return scoring, (tuple(bounds), loose, exact, np.empty(lanes), credit)
+    return scoring, (tuple(bounds), loose, exact, np.empty(lanes), credit, pairs_per_row(k))
 
 
 @inline
@@ -96,9 +96,9 @@ def label_panels(
     lanes, first, spent, settled = rows[0].shape[2], 0, 0.0, True
     can_note = len(scores) > 0
     always = noting = can_note & (rows[0].shape[1] * 2 >= _WIDE)
-    panel, each = place // lanes, 1 + count / 16  # in pairs, what a finer screen takes for a row
+    panel, each = place // lanes, 1.0
     if doubts is not None:
-        bounds, (loose_rows, loose_centers), exact, reaches, credit = doubts
+        bounds, (loose_rows, loose_centers), exact, reaches, credit, each = doubts
         any_loose_center = False
         for flags in loose_centers:
             any_loose_center |= flags != 0
