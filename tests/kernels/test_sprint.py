@@ -64,7 +64,7 @@ def test_it_takes_most_iterations_of_an_ordinary_run(rng, finishes, rows, exact)
     model = KMeans(8, init=X[:8], tol=0, max_iter=40).fit(X)
     ((screen, finish),) = finishes
     assert (screen.exact, finish.kept_up) == (exact, True)
-    assert finish.iterations >= model.n_iter_ - 4 > 8
+    assert finish.iterations >= model.n_iter_ - 5 > 8
     expected = oracle.lloyd(X, X[:8], model.n_iter_)
     np.testing.assert_allclose(model.cluster_centers_, expected, atol=1e-13)
 

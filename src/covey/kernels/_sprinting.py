@@ -23,7 +23,8 @@ from covey.kernels._tiers import tier_at
 _FEW_CENTERS, _LITTLE_WORK = 32, 4e7
 _MOST_WORK = 1e10  # in one call, as Ctrl-C waits for it
 _CELLS_FOR_A_CALL = 1 << 18  # encoding so many takes the time that a single iteration loses
-_MOST_WAIT = 5  # iterations; on more cells than that, their own passes lose as much
+# In such iterations: the wait for more cells, whose own passes then lose as much; and for a screen.
+_MOST_WAIT, _SET_UP = 3, 3
 _USUAL_GAIN = 4  # what a product saves in a run, in passes by the definition
 
 
@@ -73,9 +74,10 @@ class Sprinter:
         """None if it would not pay, or not yet. The `labels` are those of the last iteration."""
         rows, k = self._rows, len(course.centers)
         work = labelling_work(rows, k, Precision.PRODUCT)
-        wait = min(rows.values.size / _CELLS_FOR_A_CALL, _MOST_WAIT) * (
-            1 + bool(self._copied_bytes)
+        wait = (
+            min(rows.values.size / _CELLS_FOR_A_CALL, _MOST_WAIT) + self._screens_pay(k) * _SET_UP
         )
+        wait *= 1 + bool(self._copied_bytes)
         suits = self._possible and (k <= _FEW_CENTERS or work <= _LITTLE_WORK)
         if not suits or not (self._sprint or (course.done >= wait and self._prepare(k, work))):
             return None
@@ -85,10 +87,15 @@ class Sprinter:
             self._sprint, self._screening = None, False
         return finish
 
+    def _exact_work(self, k: int) -> float:
+        return len(self._rows) * k * (self._rows.columns + 4)
+
+    def _screens_pay(self, k: int) -> bool:
+        return self._screening and _USUAL_GAIN * self._exact_work(k) >= self._tier.SMALL_WORK
+
     def _prepare(self, k: int, work: float) -> bool:
         tier, (count, columns) = self._tier, self._rows.values.shape
-        exact_work = count * k * (columns + 4)
-        screening = self._screening and _USUAL_GAIN * exact_work >= tier.SMALL_WORK
+        screening, exact_work = self._screens_pay(k), self._exact_work(k)
         size = count * (self._copied_bytes + columns * (2 if screening else 8) + 20)
         self._possible = 4 * size <= budget(HOST) and (screening or exact_work <= tier.SMALL_WORK)
         if not self._possible:

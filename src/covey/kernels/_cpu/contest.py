@@ -13,17 +13,19 @@ from covey.kernels._cpu.jit import kernel
 from covey.kernels._cpu.lanes import (
     ROWS,
     bits,
+    convert_like,
     load,
     lowest_bit,
     store,
-    to_float64,
+    to_float,
     zeros_for,
 )
 from covey.kernels._cpu.tiles import NO_EXTRA, PAIRS, compiled, pair_distances, score_tile, stored
-from covey.kernels._cpu.vectors import maximum
+from covey.kernels._cpu.vectors import maximum, sqrt, where
 from covey.kernels._encoding import Encoding
 
 _MOST_ENTERED = 32  # candidates at a time
+_TINY = 2.0**-100  # more than float32 loses to underflow
 
 
 class Contest:
@@ -39,6 +41,14 @@ class Contest:
         self._bounds = tuple(screen.bounds(worst, worst.error))
         self._metrics = compiled(screen.metric), compiled(rows.metric)
         self._weights = NO_EXTRA if weights is None else weights
+        # Bounds are added up in the screen's own type, and stretched by all that this may lose.
+        self._type = np.float64 if screen.exact else np.float32
+        heaviest = 1.0 if weights is None or screen.exact else float(weights.max()) or 1.0
+        floor = 0.0 if screen.exact else _TINY
+        self._shares = (self._weights / heaviest + floor * (self._weights > 0)).astype(self._type)
+        rounding = (self._spans[0].stop // 16 + 64) * float(np.finfo(self._type).eps)
+        self._stretch = heaviest / screen.unit**screen.power * (1 + rounding)
+        self._floor = len(rows) * floor
         panels, extra = self._encoded[0]
         self._lanes = lanes = panels.shape[2]
         self._entered = (
@@ -57,15 +67,15 @@ class Contest:
             values, halves = self._encoded[number]
             panels[slot // lanes, :, slot % lanes] = values[row // lanes, :, row % lanes]
             extra[slot] = halves[row] if halves.size else 0
-        sums = np.zeros((len(self._spans), len(candidates), lanes))
+        sums = np.zeros((len(self._spans), len(candidates), lanes), self._type)
 
         def bound(number: int) -> None:
             sides = self._metrics[0], self._entered, self._encoded[number], self._bounds
-            state = self._spans[number].start, closest, self._weights
+            state = self._spans[number].start, closest, self._shares
             _most_savings(*sides, *state, sums[number], self._masks)
 
         parallel_map(bound, range(len(sums)), self._workers)
-        return np.add.reduce(sums, (0, 2))
+        return (np.add.reduce(sums, (0, 2), np.float64) + self._floor) * self._stretch
 
     def settle(self, slot: int, candidate: int, closest: HostArray) -> float:
         """What one of those saves, by the definition. It lowers `closest`."""
@@ -92,18 +102,29 @@ def _most_savings(
     sums: HostArray,
     masks: HostArray,
 ) -> None:
-    (panels, _, lanes), zero = rows[0].shape, zeros_for(rows[0])
+    """In the screen's units and type. Where distances are squares, so are scores, and a row saves
+    at most its ceiling less its score: that takes no root for each candidate."""
+    (panels, _, lanes), zero = rows[0].shape, to_float(zeros_for(rows[0]))
+    root, blur, relative, error, unit, power = bounds
+    squares, first_word = (root == 2) & (power == 2), start // lanes
     for panel in range(panels):
-        row = start + panel * lanes
-        before = load(closest, row, zero)
-        weight = load(weights, row, zero) if weights.size else to_float64(zero) + 1.0
+        row, word = start + panel * lanes, np.uint64(first_word + panel)
+        distance = load(closest, row, zero)
+        before = convert_like(distance * (unit * unit if squares else unit), zero)
+        if squares:
+            length = (sqrt(before) + error) * (1 + 2 * relative)
+            before = length * length + blur
+        else:
+            before = before * (1 + relative) + (_TINY if relative else 0.0)
+        before = where(distance > 0.0, before, -np.inf)
+        weight = load(weights, row, zero) if weights.size else zero + 1.0
         for first in range(0, len(sums), ROWS):
             tile = score_tile(metric, candidates, first, rows, panel)
             for r in range(ROWS):
                 if first + r < len(sums):
-                    least = to_float64(least_length(tile[r], bounds)) * (1 / bounds[4])
-                    saved = maximum(before - (least * least if bounds[5] == 2 else least), 0.0)
-                    masks[first + r, row // lanes], cell = bits(saved > 0.0), (first + r) * lanes
+                    after = to_float(tile[r]) if squares else least_length(tile[r], bounds)
+                    saved, cell = maximum(before - after, 0.0), (first + r) * lanes
+                    masks[np.uint64(first + r), word] = bits(saved > 0.0)
                     store(sums, cell, load(sums, cell, zero) + weight * saved)
 
 
