@@ -199,8 +199,7 @@ class Assigner:
             small = count * row_work * 8 < self.screened.tier.SMALL_WORK
             if small and pending is not None and not screen.exact:
                 continue
-            # Half, as each thread's share takes several calls.
-            share = count / len(rows) / 2
+            share = count / len(rows)
             workers = self.screened.tier.workers(share * labelling_work(rows, k, screen.precision))
             if pending is None:
                 settled = self._label_all(screen, centers, workers, labels)

@@ -106,6 +106,6 @@ class Sprinter:
         )
         self._screening = screening and bool(screens)
         if screens:
-            threads = tier.workers(4 * work)  # they need not be woken for each iteration
+            threads = tier.workers(8 * work)  # they need not be woken for each iteration
             self._sprint = tier.Sprint(screens[0], rows, self._weights, self._spans, threads)
         return bool(screens)

@@ -33,7 +33,8 @@ def _suits_unencoded(values: Array, centers: Rows) -> bool:
 def few_centers_way(values: Array, centers: Rows, call: int = 1) -> Callable[..., Array] | None:
     """A tier's `nearest_unencoded`, unless the calls so far would have repaid an encoding."""
     few = len(centers) <= FEW_CENTERS * (2 if is_narrow(values) else 1)
-    suits = few and call <= _CALLS_TO_ENCODE and _suits_unencoded(values, centers)
+    early = call <= (_CALLS_TO_ENCODE if values.shape[1] < _WIDE else 2)
+    suits = few and early and _suits_unencoded(values, centers)
     return getattr(tier_at(place_of(values)), "nearest_unencoded", None) if suits else None
 
 

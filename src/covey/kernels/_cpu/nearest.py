@@ -15,13 +15,13 @@ from covey.kernels._cpu.vectors import maximum, minimum, where
 from covey.kernels._screens import Bounds, Encoded, Screen
 
 _MOST_KEPT = 4096  # centres whose scores are noted, for a panel that has close calls
-_WIDE = 64  # columns, from which noting them costs less than scoring such panels again
+_WIDE = 24  # columns, from which noting them costs less than scoring such panels again
 
 
 def nearest(
     screen: Screen, rows: Encoded, centers: Encoded, bounds: Bounds, out: HostArray
 ) -> bool:
-    return label_panels(*labelling(screen, rows, centers, bounds), 0, 0, out)[0]
+    return _label(*labelling(screen, rows, centers, bounds), out)
 
 
 def best_scoring(screen: Screen, rows: Encoded, centers: Encoded) -> HostArray:
@@ -86,6 +86,11 @@ def if_certain(label: Any, best: Any, second: Any, bounds: Any) -> Any:
 
 
 @kernel
+def _label(scoring: Any, doubts: Any, out: HostArray) -> bool:
+    return label_panels(scoring, doubts, np.int64(0), np.int64(0), out)[0]
+
+
+@helper
 def label_panels(
     scoring: Any, doubts: Any, start: int, place: int, out: HostArray
 ) -> tuple[bool, int]:

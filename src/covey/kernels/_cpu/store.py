@@ -19,7 +19,7 @@ from covey.kernels._metric import Formula, Metric
 from covey.kernels._rows import Rows
 from covey.kernels._screens import Encoded, Precision, Screen
 
-_WORK_PER_THREAD = 1.5e6  # column differences; fewer take no longer than waking a thread
+_WORK_PER_THREAD = 2.5e6  # column differences; fewer take no longer than waking a thread
 _DEAR_FORMULAS = {"gaussian": 16, "haversine": 100}  # their last steps, counted as columns
 _CACHED_PANEL_BYTES = 1 << 19
 
