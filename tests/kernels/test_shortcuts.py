@@ -19,6 +19,7 @@ from covey.kernels import (
     _cpu,
     _encoding,
     _knn,
+    _lines,
     _regions,
     _savings,
     _wide_sums,
@@ -41,6 +42,7 @@ from covey.tree import DecisionTreeRegressor
 
 SEEDS = st.integers(0, 999)
 KINDS = st.sampled_from(list(HARD))
+WITHOUT_LINES = mock.patch.object(_lines, "screened_lines_suit", mock.Mock(return_value=False))
 DTYPES = st.sampled_from(["f4", "f8"])
 
 
@@ -120,6 +122,7 @@ def test_labels_from_rows_as_they_are_stored(seed, kind, dtype, columns, k):
 
 @pytest.mark.parametrize("metric", ["euclidean", "sqeuclidean", "manhattan", "cosine"])
 @pytest.mark.parametrize("memory", [None, "3MB"])
+@WITHOUT_LINES
 def test_many_ties_for_the_last_place_go_to_the_lowest_index(rng, monkeypatch, metric, memory):
     monkeypatch.setattr(_cpu, "sift", spy := mock.Mock(wraps=_cpu.sift))
     distinct = rng.integers(4, size=(60, 53)).astype("f4")
@@ -139,7 +142,10 @@ def test_many_ties_for_the_last_place_go_to_the_lowest_index(rng, monkeypatch, m
 def test_long_rows_have_the_neighbours_that_the_definition_gives(seed, kind, dtype, k, own):
     rng = np.random.default_rng(seed)
     X = HARD[kind](rng, 300, 50).astype(dtype)[rng.integers(rng.integers(20, 300), size=700)]
-    with mock.patch.object(_knn, "_rank_all", return_value=False):
+    with (
+        mock.patch.object(_lines, "screened_lines_suit", return_value=False),
+        mock.patch.object(_lines, "all_distances_suit", return_value=False),
+    ):
         found = knn(X, None, k, exclude_self=own)
     with mock.patch.object(_encoding.Screened, "screens", lambda self, _: [self.exact]):
         expected = knn(X, None, k, exclude_self=own)
@@ -333,6 +339,7 @@ def test_slices_are_read_where_they_lie(rng, order, view):
 
 @pytest.mark.parametrize("metric", ["euclidean", "sqeuclidean", "manhattan"])
 @pytest.mark.parametrize("spread", ["clusters", "one column"])
+@WITHOUT_LINES
 def test_neighbours_found_region_by_region(rng, monkeypatch, metric, spread):
     X = rng.integers(3, size=(2400, 40)).astype(float)  # with many ties
     if spread == "clusters":
@@ -364,6 +371,7 @@ def test_lists_within_a_radius_from_a_tree_with_screened_leaves(rng):
 
 
 @pytest.mark.parametrize("seed", range(24))
+@WITHOUT_LINES
 def test_sifting_gives_the_definition_s_neighbours(monkeypatch, seed):
     rng = np.random.default_rng(seed)
     monkeypatch.setattr(_cpu, "sift", spy := mock.Mock(wraps=_cpu.sift))
@@ -469,18 +477,18 @@ def test_zero_rows_in_a_cosine_matrix_from_products(rng, dtype, columns):
 @given(
     SEEDS, st.sampled_from(["euclidean", "cosine", "hamming"]), st.integers(1, 90), st.booleans()
 )
-def test_copies_are_measured_once_and_listed_by_index(seed, metric, k, own):
+def test_leaving_out_spare_copies_changes_no_answer(seed, metric, k, own):
     rng = np.random.default_rng(seed)
     kinds = rng.integers(2, size=(rng.integers(1, 300), 40)).astype("f4")  # many distances tie
     X = kinds[(len(kinds) * rng.random(1100) ** 3).astype(int)]
     queries = X if own else rng.integers(2, size=(1030, 40)).astype("f4")
     with (
-        mock.patch.object(_knn, "_among_copies", wraps=_knn._among_copies) as spy,
-        mock.patch.object(_knn, "_rank_all", lambda n, _columns, k: 4 * k >= n),
+        mock.patch.object(_encoding, "earlier_copies", wraps=_encoding.earlier_copies) as spy,
+        mock.patch.object(_lines, "beat_any_tree", return_value=False),
     ):
         distances, indices = knn(queries, X, k, metric=metric, exclude_self=own)
     assert spy.called
-    with mock.patch.object(_encoding.Screened, "distinct", return_value=None):
+    with mock.patch.object(_encoding, "earlier_copies", return_value=None):
         assert_array_equal(
             (distances, indices), knn(queries, X, k, metric=metric, exclude_self=own)
         )
@@ -492,3 +500,15 @@ def test_a_trial_suits_every_metric(rng, metric):
     X, options = rows_for(metric, rng, 4200), {"metric": metric, **METRICS[metric]}
     D = pairwise_distances(X[:20], X, **options)
     assert_array_equal(knn(X[:600], X, 3, **options)[1][:20], D.argsort(axis=1, stable=True)[:, :3])
+
+
+@pytest.mark.parametrize("memory", ["1GB", "1MB"])
+def test_a_radius_that_holds_much_of_a_wide_table(rng, memory):
+    X = rng.integers(3, size=(500, 60)).astype("f4")
+    D = oracle.distances(X, X)
+    with covey.config(memory=memory):
+        distances, indices = NearestNeighbors(radius=9.0).fit(X).radius_neighbors()
+    near = (D <= 9) & ~np.eye(len(X), dtype=bool)
+    assert near.mean() > 0.5
+    assert_array_equal(np.concatenate(indices), near.nonzero()[1])
+    assert_allclose(np.concatenate(distances), D[near], rtol=1e-6)

@@ -1,9 +1,11 @@
 """Large sets of rows, encoded span by span and kept only while the budget allows."""
 
-from covey._backend.arrays import HOST, Array, blocks
+import numpy as np
+
+from covey._backend.arrays import HOST, Array, HostArray, blocks
 from covey._backend.memory import Allowance, budget
 from covey._backend.threads import parallel_map
-from covey.kernels._distinct import Copies
+from covey.kernels._distinct import earlier_copies
 from covey.kernels._rows import Rows
 from covey.kernels._screens import Encoded, Screen, exact_screen, screens_for
 from covey.kernels._tiers import Tier, tier_for
@@ -63,9 +65,11 @@ class Screened:
         self.exact = exact_screen(rows.metric)
         self._ladder: list[Screen] = []
         self._encodings: dict[Screen, Encoding] = {}
+        self._wholes: dict[Screen, Encoded] = {}
         self._queries = self._tried_at = 0
         self._tree: Tree | None = None
-        self._distinct: tuple[Copies, Screened] | None = None
+        self._earlier_copies: HostArray | None = None
+        self._thinned: tuple[int, tuple[HostArray, Screened] | None] = 0, None
         self._sought_copies = False
 
     def screens(self, work: float) -> list[Screen]:
@@ -112,19 +116,21 @@ class Screened:
         self._tree = tree
         return tree
 
-    def distinct(self) -> "tuple[Copies, Screened] | None":
-        """The rows without their copies, if most are copies and the queries so far repay finding
-        them."""
+    def without_spare_copies(self, k: int) -> "tuple[HostArray, Screened] | None":
+        """The rows that have fewer than `k` copies before them, and their numbers; if those are at
+        most two thirds, and the queries so far repay finding them."""
         rows, queries = self.rows, self._queries
-        if (
-            not self._sought_copies
-            and queries >= _QUERIES_FOR_COPIES
-            and queries * len(rows) >= self.tier.SMALL_WORK / 2
-        ):
-            self._sought_copies = True
-            if copies := Copies.of(rows):
-                self._distinct = copies, Screened(rows[copies.firsts])
-        return self._distinct
+        repaid = queries >= _QUERIES_FOR_COPIES and queries * len(rows) >= self.tier.SMALL_WORK / 2
+        if repaid and not self._sought_copies:
+            self._sought_copies, self._earlier_copies = True, earlier_copies(rows)
+        if self._earlier_copies is None:
+            return None
+        known, found = self._thinned
+        if known != k:
+            kept = np.flatnonzero(self._earlier_copies < k)
+            found = (kept, Screened(rows[kept])) if 3 * len(kept) <= 2 * len(rows) else None
+            self._thinned = k, found
+        return found
 
     def can_keep_encodings(self) -> bool:
         size = len(self.rows) * (2 * self.rows.columns + 9)
@@ -135,14 +141,26 @@ class Screened:
         self._allowance = self._allowance or Allowance(budget(self.rows.place) // 2)
         return self._allowance.take(size)
 
+    def in_one_piece(self, screen: Screen) -> Encoded | None:
+        """All the rows encoded, if the allowance has room."""
+        if self.tier.span_rows(screen, self.rows, 1) >= len(self.rows):
+            encoding = self.encoding(screen)
+            if encoding.keep and len(encoding.spans) == 1:
+                return encoding[encoding.spans[0]]
+        if screen not in self._wholes and self.reserve(self._bytes_under(screen)):
+            self._wholes[screen] = self.tier.encode(screen, self.rows)
+        return self._wholes.get(screen)
+
+    def _bytes_under(self, screen: Screen) -> int:
+        if self.rows.sparse:
+            return int(12 * self.rows.values.data.shape[0])
+        return len(self.rows) * (self.rows.columns * screen.precision.value + 9)
+
     def encoding(self, screen: Screen, pieces: int = 1, *, keep: bool = True) -> Encoding:
         if encoding := self._encodings.get(screen):
             return encoding
-        rows = self.rows
-        size = len(rows) * (rows.columns * screen.precision.value + 9)
-        size = 12 * rows.values.data.shape[0] if rows.sparse else size
-        keep = keep and self.reserve(size)
-        encoding = Encoding(self.tier, screen, rows, pieces, keep)
+        keep = keep and self.reserve(self._bytes_under(screen))
+        encoding = Encoding(self.tier, screen, self.rows, pieces, keep)
         if keep:
             self._encodings[screen] = encoding
         return encoding

@@ -3,7 +3,7 @@
 A screen draws up a shortlist a little longer than k, and float64 differences decide within it. The
 answer stands if the screen proves that every point off the list is farther than the k-th. Queries
 without that proof go on to `_regions`, a tier's `sift` or a longer list, a finer screen, and at
-last the definition.
+last the definition. A tree, or `_lines` among few points, takes the place of all that.
 """
 
 import math
@@ -15,10 +15,8 @@ from covey._backend.memory import check_result_fits, rows_within_budget
 from covey._backend.operations import sample_median, set_rows
 from covey._backend.parameters import as_count
 from covey._backend.threads import parallel_map
-from covey.kernels import _regions
-from covey.kernels._distinct import Copies
+from covey.kernels import _lines, _regions
 from covey.kernels._encoding import Encoding, Screened
-from covey.kernels._pairwise import distance_matrix
 from covey.kernels._prepare import round_up
 from covey.kernels._problems import Problems
 from covey.kernels._rows import Rows
@@ -131,22 +129,7 @@ def neighbors(
         set_rows(distances, numbers, round_up(found, dtype))
         set_rows(indices, numbers, ids)
 
-    if wanted <= tier.WALK_NEIGHBORS and (
-        tree := points.tree_for(m) or _on_trial(queries, points, wanted)
-    ):
-        _walk(tree, queries, wanted, record, queries is points.rows)
-        return distances, indices
-
-    if (
-        place is HOST
-        and not queries.sparse
-        and _rank_all(len(points.rows), points.rows.columns, wanted)
-    ):
-        _from_all_distances(queries, points, wanted, record)
-        return distances, indices
-
-    if not queries.sparse and (distinct := points.distinct()):
-        _among_copies(queries, *distinct, wanted, record)
+    if _by_a_shortcut(queries, points, wanted, record):
         return distances, indices
 
     radii: Any = place.full(m, math.inf, xp.float64) if place is HOST else None  # of the answers
@@ -224,6 +207,30 @@ def neighbors(
     return distances, indices
 
 
+def _by_a_shortcut(queries: Rows, points: Screened, k: int, record: Callable[..., None]) -> bool:
+    """Answer all the queries in one of the ways that need no list, if any suits."""
+    count, on_host = len(queries), queries.place is HOST and not queries.sparse
+    lines_first = on_host and _lines.beat_any_tree(points, k)
+    if lines_first and _lines.by_screened_lines(queries, points, k, record):
+        return True
+    walks = k <= points.tier.WALK_NEIGHBORS
+    tree = points.tree_for(count) if walks else None
+    if not tree and on_host and (thinned := points.without_spare_copies(k)):
+        for block in blocks(count, rows_within_budget(HOST, 32 * k, count)):
+            found, ids = neighbors(queries[block], thinned[1], k, queries.xp.float64)
+            record(HOST.arange(block.start, block.stop), found, thinned[0][ids])
+        return True
+    if tree := tree or (_on_trial(queries, points, k) if walks else None):
+        _walk(tree, queries, k, record, queries is points.rows)
+        return True
+    if on_host and not lines_first and _lines.by_screened_lines(queries, points, k, record):
+        return True
+    if on_host and _lines.all_distances_suit(len(points.rows), points.rows.columns, k):
+        _lines.by_all_distances(queries, points, k, record)
+        return True
+    return False
+
+
 def _on_trial(queries: Rows, points: Screened, k: int) -> Tree | None:
     if not (count := points.may_try_tree()):
         return None
@@ -231,40 +238,6 @@ def _on_trial(queries: Rows, points: Screened, k: int) -> Tree | None:
     few = len(points.rows) * points.rows.columns < _FEW_VALUES  # then they are not worth encoding
     radii = neighbors(probes, points, k, queries.xp.float64, once=few)[0][:, -1]
     return tree_if_it_pays(points, probes, radii, count, k)
-
-
-def _among_copies(
-    queries: Rows, copies: Copies, points: Screened, k: int, record: Callable[..., None]
-) -> None:
-    """`points` are the first of each group of `copies`."""
-    place, groups = queries.place, min(k, len(points.rows))
-    for block in blocks(len(queries), rows_within_budget(place, 64 * k * groups, len(queries))):
-        found = neighbors(queries[block], points, groups, queries.xp.float64)
-        record(place.arange(block.start, block.stop), *copies.nearest(*found, k))
-
-
-def _rank_all(n: int, columns: int, k: int) -> bool:
-    """Whether a whole row of distances costs less than keeping a list of the best k, on the
-    host."""
-    return 4 * k >= n or n * (columns + 20) <= k * (3500 + 7 * columns) + 50_000
-
-
-def _from_all_distances(
-    queries: Rows, points: Screened, k: int, record: Callable[..., None]
-) -> None:
-    place, xp, tier, n = queries.place, queries.xp, points.tier, len(points.rows)
-    workers = tier.workers(len(queries) * n * (points.rows.columns + 30))
-
-    def search(block: slice) -> None:
-        tile = distance_matrix(queries[block], points.rows, xp.float64)
-        order = tier.smallest(tile, k)
-        found = xp.take(xp.reshape(tile, (-1,)), order + n * place.arange(tile.shape[0])[:, None])
-        record(place.arange(block.start, block.stop), found, order)
-
-    most = min(max(_FEW_VALUES // n, 64), -(-len(queries) // workers))
-    parallel_map(
-        search, blocks(len(queries), rows_within_budget(place, 40 * n * workers, most)), workers
-    )
 
 
 def _walk(tree: Tree, queries: Rows, k: int, record: Callable[..., None], own: bool) -> None:

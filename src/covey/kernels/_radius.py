@@ -66,8 +66,12 @@ def within_radius(
     listing = tree and len(tree) < 2**32 and getattr(tier, "walk_within", None)
     # A screen that blurs a small radius still serves, if hardly a pair is that close.
     close = max(radius, sample[len(sample) // 100]) if len(sample) else radius
-    encoding: Any = None if listing else points.encoding(points.screen_resolving(close, work))
-    ordered = bool(listing) or (not tree and len(encoding.spans) == 1)
+    # Where a third of the pairs are near, a screen would only add to measuring them all.
+    whole = not tree and len(sample) and sample[len(sample) // 3] <= radius
+    encoding: Any = None
+    if not (listing or whole):
+        encoding = points.encoding(points.screen_resolving(close, work))
+    ordered = bool(listing or whole) or (not tree and len(encoding.spans) == 1)
 
     def pairs_of(some: Rows) -> Pairs:
         if tree and listing:
@@ -76,7 +80,8 @@ def within_radius(
             first = xp.repeat(place.arange(len(some)), counts)
             return _inside((first, second, tier.paired(some, points.rows, first, second)), radius)
         parts = []
-        for part in _pairs(some, tree, encoding, radius, workers):
+        found = _pairs(some, tree, encoding, radius, workers)
+        for part in _all_pairs(some, points.rows, radius, workers) if whole else found:
             check(part[0].shape[0])
             parts.append(part)
         first, second, distances = (joined(field) for field in zip(*parts, strict=True))
@@ -93,7 +98,7 @@ def within_radius(
         shape = block.stop - block.start, n
         return in_order((first, second, distances), shape, dtype, by_distance, ordered)
 
-    if not tree:
+    if encoding and not tree:
         encoding.fill()
     size = min(tier.BLOCK_QUERIES * (128 if tree else 1), -(-m // workers))
     if place is HOST and not tree:  # where most pairs are near, a block then stays in the cache
@@ -116,6 +121,18 @@ def _crowded(sample: HostArray, radius: float, columns: int) -> bool:
     """Whether so many pairs are within the radius that measuring all is quickest."""
     near = np.count_nonzero(sample <= radius)
     return columns <= _MOST_SCANNED and bool(near > min((1 + columns) / 150, 0.2) * len(sample))
+
+
+def _all_pairs(queries: Rows, points: Rows, radius: float, workers: int) -> Iterator[Pairs]:
+    """On the host, from the distances of all."""
+    height = rows_within_budget(HOST, workers * BYTES_PER_PAIR * len(points), len(queries))
+    for block in blocks(len(queries), height):
+        table = distance_matrix(queries[block], points, np.float64)
+        near = table <= radius
+        cells, counts = np.flatnonzero(near), np.count_nonzero(near, axis=1)
+        own = np.arange(len(table))
+        first = (own + block.start).repeat(counts)
+        yield first, cells - (own * len(points)).repeat(counts), table.take(cells)
 
 
 def _pairs(

@@ -11,6 +11,7 @@ import numpy as np
 from covey._backend.arrays import HostArray
 from covey._backend.operations import sample_median
 from covey.kernels._encoding import Screened
+from covey.kernels._lines import screened_lines_suit, screened_time
 from covey.kernels._rows import Rows
 from covey.kernels._tree import WIDE_LEAF, Tree, axes_of, stretch_of
 
@@ -30,7 +31,9 @@ def tree_if_it_pays(
     if share * count <= _MOST_FOR_SMALL_LEAVES:
         # Either way, much of the time then goes to keeping each query's list.
         scanning = queries * (4000 + 300 * k) + cells * 2 * _PER_BYTE
-        walking = queries * (1000 + 100 * k) + cells * share * 20 * _PER_BYTE
+        if screened_lines_suit(points, k):
+            scanning = queries * screened_time(count, columns, k)
+        walking = queries * (500 + k * (40 + k)) + cells * share * 20 * _PER_BYTE
         if walking + count * (200 + 24 * columns) < scanning:
             return points.plant_tree(points.exact, thin=True)
     if count < _LEAST_FOR_WIDE_LEAVES:

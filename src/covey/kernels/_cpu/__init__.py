@@ -20,6 +20,7 @@ from covey.kernels._cpu.pairs import paired, to_labelled
 from covey.kernels._cpu.paths import sources_at_once, traverse
 from covey.kernels._cpu.primal import SmallPrimal
 from covey.kernels._cpu.products import row_products
+from covey.kernels._cpu.ranking import rank_lines
 from covey.kernels._cpu.routing import descend
 from covey.kernels._cpu.scaled import ScaledPoints
 from covey.kernels._cpu.select import smallest
@@ -66,6 +67,7 @@ __all__ = [
     "nearest_broadside",
     "nearest_unencoded",
     "paired",
+    "rank_lines",
     "regroup",
     "row_products",
     "run_sums",

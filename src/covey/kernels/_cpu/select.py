@@ -86,6 +86,19 @@ def _ranked(parts: Any, lanes: int, rank: int, scratch: HostArray) -> float:
     return limit
 
 
+@inline
+def rank_among(values: HostArray, count: int, slot: int) -> int:
+    """How many of the first `count` values come before this one: by value, and then position.
+    There must be a packet's room after them."""
+    rank, zero = 0, packet_zeros()
+    for start in range(0, count, PACKET):
+        others = load(values, start, zero)
+        earlier = (1 << min(max(slot - start, 0), PACKET)) - 1
+        ahead = bits(others < values[slot]) | (bits(others <= values[slot]) & earlier)
+        rank += count_bits(ahead & ((1 << min(count - start, PACKET)) - 1))
+    return rank
+
+
 @kernel
 def _select(values: HostArray, kept: HostArray, positions: HostArray, order: HostArray) -> None:
     """A row that leaves too many values to count gets -1."""
@@ -135,12 +148,7 @@ def _select(values: HostArray, kept: HostArray, positions: HostArray, order: Hos
             elif rank < count:
                 order[row, rank], rank = position, rank + 1
         for slot in range(found):
-            rank = 0
-            for start in range(0, found, PACKET):
-                others = load(kept, start, zero)
-                earlier = (1 << min(max(slot - start, 0), PACKET)) - 1
-                ahead = bits(others < kept[slot]) | (bits(others <= kept[slot]) & earlier)
-                rank += count_bits(ahead & ((1 << min(found - start, PACKET)) - 1))
+            rank = rank_among(kept, found, slot)
             if rank < count:
                 order[row, rank] = positions[slot]
 

@@ -1,0 +1,209 @@
+"""Nearest neighbours among so few points that a query's whole line of scores stays in the cache.
+
+A heap spends a hundred cycles on each point that is the best so far. With all the scores at hand, a
+cut can be found first: the k-th least among the minima of some groups has at least k scores within
+it, and few more. The best k of those are measured, and then whichever others the screen cannot put
+beyond the k-th distance. Only lower bounds are relied on, so loose rows need no care.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from covey._backend.arrays import HostArray
+from covey.kernels._cpu.bounds import greatest_score, score_limit
+from covey.kernels._cpu.contenders import measure_listed
+from covey.kernels._cpu.encode import aligned, rows_of
+from covey.kernels._cpu.jit import helper, inline, kernel
+from covey.kernels._cpu.lanes import (
+    PANEL_BYTES,
+    ROWS,
+    bits,
+    count_bits,
+    lane_sum,
+    lesser_half,
+    load,
+    lowest_bit,
+    lowest_lane,
+    store,
+    zeros_for,
+)
+from covey.kernels._cpu.select import insert, rank_among
+from covey.kernels._cpu.tiles import (
+    compiled,
+    score_tile,
+    stored,
+    worst_score,
+)
+from covey.kernels._cpu.vectors import maximum, minimum, where
+from covey.kernels._screens import Encoded, Screen
+from covey.kernels._tree import PACKET
+
+_LANES = PANEL_BYTES // 4
+_LAST = np.iinfo(np.int32).max
+_SCORES_AT_ONCE, _FEWEST_LINES, _MOST_LINES = 1 << 16, 16, 32
+
+
+def rank_lines(
+    screen: Screen, queries: Encoded, points: Encoded, k: int
+) -> tuple[HostArray, HostArray]:
+    """The float64 distances to each query's `k` nearest points, and their numbers. A query gets -1
+    first if the screen leaves it so many points that the definition is quicker for all."""
+    (count, n), dtype = (len(queries.rows), len(points.rows)), points.values.dtype
+    width = len(points.values) * _LANES
+    lines = min(max(_SCORES_AT_ONCE // width // ROWS * ROWS, _FEWEST_LINES), _MOST_LINES)
+    # A line more than the width keeps the lines' cells out of each other's cache sets.
+    scores, cut = aligned((lines, width + _LANES), dtype), np.empty(1, dtype)
+    # Scores are compared by their bits: floats that are not negative have the same order.
+    scoring = compiled(screen.metric), rows_of(queries), rows_of(points), scores
+    keys = scores.view(np.int32), np.empty((2, width + _LANES), np.int32), cut, cut.view(np.int32)
+    exact = compiled(queries.rows.metric), stored(queries.rows), stored(points.rows)
+    room = np.empty((2, width), np.int64), np.empty(width + PACKET)
+    limits = tuple(screen.bounds(queries, points.error)), float(worst_score(dtype))
+    distances, ids = np.empty((count, k)), np.empty((count, k), np.int64)
+    _rank(scoring, keys, (*exact, *room), limits, n, distances, ids)
+    return distances, ids
+
+
+@kernel
+def _rank(
+    scoring: Any, keys: Any, exact: Any, limits: Any, n: int, distances: HostArray, ids: HostArray
+) -> None:
+    metric, queries, points, scores = scoring
+    for first in range(0, len(ids), len(scores)):
+        lines = min(len(scores), len(ids) - first)
+        for panel in range(len(points[0])):
+            for line in range(0, lines, ROWS):
+                tile = score_tile(metric, queries, first + line, points, panel)
+                for r in range(ROWS):
+                    store(scores, (line + r) * scores.shape[1] + panel * _LANES, tile[r])
+        for line in range(lines):
+            query = first + line
+            _answer(keys[0][line], n, keys, exact, limits, query, distances[query], ids[query])
+
+
+@helper
+def _answer(
+    line: HostArray,
+    n: int,
+    keys: Any,
+    exact: Any,
+    limits: Any,
+    query: int,
+    distances: HostArray,
+    ids: HostArray,
+) -> None:
+    (_, lists, cut, cut_key), (bounds, worst), k = keys, limits, ids.size
+    (listed, points), most = (lists[0], lists[1]), 2 * k + min(n // 3, 256 + n // 32)
+    _pad(line, n)
+    cut_key[0] = _with_k_within(listed, _group_minima(line, n, k, listed), k)
+    # A guess at where the second cut will fall, which spares a second look at the whole line.
+    length = np.sqrt(max(cut[0], 0) + bounds[1]) if bounds[0] == 2 else cut[0]
+    cut[0] = min(greatest_score(length + bounds[3], bounds), worst)
+    reach = cut_key[0]
+    count = _list_within(line, n, reach, listed, points)
+    best = _with_k_within(listed, count, k)
+
+    chosen, ids[0] = _choose(listed, points, count, -_LAST, best, query, exact[3]), -1
+    if chosen > most:
+        return
+    measure_listed(exact, chosen, exact[4])
+    for slot in range(k):
+        rank = rank_among(exact[4], k, slot)
+        distances[rank], ids[rank] = exact[4][slot], exact[3][1, slot]
+    _insert_measured(exact, k, chosen, distances, ids)
+
+    cut[0] = score_limit(distances[k - 1], bounds, worst)
+    if cut_key[0] > reach:
+        count = _list_within(line, n, cut_key[0], listed, points)
+    chosen = _choose(listed, points, count, best, cut_key[0], query, exact[3])
+    if chosen > most:
+        ids[0] = -1
+        return
+    measure_listed(exact, chosen, exact[4])
+    _insert_measured(exact, np.int64(0), chosen, distances, ids)
+
+
+@inline
+def _pad(keys: HostArray, count: int) -> None:
+    store(keys, count, zeros_for(keys) + _LAST)
+
+
+@inline
+def _group_minima(line: HostArray, n: int, k: int, out: HostArray) -> int:
+    """Of about twice `k` groups of scores. Returns how many there are."""
+    zero, groups = zeros_for(line), min((2 * k + _LANES) // _LANES * _LANES, n)
+    step = -(-groups // _LANES) * _LANES
+    for first in range(0, groups, _LANES):
+        least = load(line, first, zero)
+        for start in range(first + step, n, step):
+            least = minimum(least, load(line, start, zero))
+        store(out, first, least)
+    return groups
+
+
+@helper
+def _with_k_within(keys: HostArray, count: int, k: int) -> int:
+    """By bisection, a value that `k` of the first `count` keys are within, and as few more as can
+    be."""
+    zero = lesser_half(zeros_for(keys))
+    low, high = zero + _LAST, zero - _LAST
+    _pad(keys, count)
+    for start in range(0, count, _LANES // 2):
+        some = load(keys, start, zero)
+        low, high = minimum(low, some), maximum(high, where(some < _LAST, some, zero))
+    too_low, enough, within = (
+        np.int64(lowest_lane(low)) - 1,
+        -np.int64(lowest_lane(zero - high)),
+        count,
+    )
+    while (within > k) & (enough - too_low > 1):
+        middle, counts = (too_low + enough) >> 1, zero
+        for start in range(0, count, _LANES // 2):
+            counts = counts + where(load(keys, start, zero) <= middle, zero + 1, zero)
+        found = lane_sum(counts)
+        too_low, enough, within = (
+            (too_low, middle, found) if found >= k else (middle, enough, within)
+        )
+    return int(enough)
+
+
+@helper
+def _list_within(line: HostArray, n: int, limit: int, keys: HostArray, points: HostArray) -> int:
+    zero, count = zeros_for(line), 0
+    for first in range(0, n, 64):
+        mask = 0
+        for part in range(0, min(64, n - first), _LANES):
+            mask |= bits(load(line, first + part, zero) <= limit) << part
+        mask &= -1 if n - first >= 64 else (1 << (n - first)) - 1
+        for _ in range(count_bits(mask)):
+            point, mask = np.uint64(first + lowest_bit(mask)), mask & (mask - 1)
+            keys[np.uint64(count)], points[np.uint64(count)] = line[point], point
+            count += 1
+    return count
+
+
+@helper
+def _choose(
+    keys: HostArray,
+    points: HostArray,
+    count: int,
+    low: int,
+    high: int,
+    query: int,
+    pairs: HostArray,
+) -> int:
+    """List the points whose keys are above `low` and within `high`, in their order."""
+    chosen = 0
+    for slot in range(count):
+        pairs[0, np.uint64(chosen)], pairs[1, np.uint64(chosen)] = query, points[slot]
+        chosen += (keys[slot] > low) & (keys[slot] <= high)
+    return chosen
+
+
+@helper
+def _insert_measured(
+    exact: Any, start: int, stop: int, distances: HostArray, ids: HostArray
+) -> None:
+    for slot in range(start, stop):
+        insert(distances, ids, exact[4][slot], exact[3][1, slot])

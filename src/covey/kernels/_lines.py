@@ -1,0 +1,113 @@
+"""Nearest neighbours on the host, from each query's whole line of scores or distances.
+
+Among up to some thousands of points, that is quicker than keeping a list of the best so far.
+"""
+
+from collections.abc import Callable
+from typing import Any, cast
+
+import numpy as np
+
+from covey._backend.arrays import HOST, HostArray, blocks
+from covey._backend.memory import rows_within_budget
+from covey._backend.threads import parallel_map
+from covey.kernels._encoding import Screened
+from covey.kernels._pairwise import distance_matrix
+from covey.kernels._rows import Rows
+from covey.kernels._screens import Encoded, Screen
+
+type Record = Callable[[HostArray, HostArray, HostArray], None]  # queries, distances and points
+
+_CELLS_AT_ONCE, _WORK_AT_ONCE = 1 << 18, 1e9
+_MOST_POINTS, _POINTS_PER_NEIGHBOR, _MOST_NEIGHBORS = 1 << 16, 1500, 512
+_PROBED, _QUERIES_TO_ENCODE = 16, 256
+
+
+def screened_time(n: int, columns: int, k: int) -> float:
+    """Nanoseconds for one query of `by_screened_lines`: to encode it, score, and measure a few."""
+    return 350 + columns + n * (columns / 70 + 0.2) + (k + 2) * (columns / 8 + 18 + k / 6)
+
+
+def screened_lines_suit(points: Screened, k: int) -> bool:
+    n, columns = len(points.rows), points.rows.columns
+    able = hasattr(points.tier, "rank_lines") and points.rows.metric.norm is not None
+    few = n <= min(_MOST_POINTS, _POINTS_PER_NEIGHBOR * (k + 6)) and k <= _MOST_NEIGHBORS
+    measuring_all = 400 + n * (columns / 16 + 2.5) + k * (30 + k / 6)
+    return able and few and screened_time(n, columns, k) < measuring_all
+
+
+def beat_any_tree(points: Screened, k: int) -> bool:
+    """Whether screened lines take less than a walk does at its best."""
+    n, columns = len(points.rows), points.rows.columns
+    walking = (350 + k * (12 + k)) * min(max(columns / 2.5, 1), 2)
+    return screened_lines_suit(points, k) and screened_time(n, columns, k) < walking
+
+
+def by_screened_lines(queries: Rows, points: Screened, k: int, record: Record) -> bool:
+    """By a tier's `rank_lines`, if that suits and the first screen sees enough. Returns whether it
+    did."""
+    n, columns, count = len(points.rows), points.rows.columns, len(queries)
+    repaid = count >= _QUERIES_TO_ENCODE or n * columns <= _CELLS_AT_ONCE
+    if not (repaid and screened_lines_suit(points, k)):
+        return False
+    screen = points.screens(count * n * (columns + 20) / 3)[0]
+    if screen.exact or (encoded := points.in_one_piece(screen)) is None:
+        return False
+    if count > 4 * _PROBED:
+        ids = _ranked(queries[:: count // _PROBED], points, screen, encoded, k)[1]
+        if 4 * np.count_nonzero(ids[:, 0] < 0) > len(ids):
+            return False
+    _answer_all(queries, points, screen, encoded, k, record)
+    return True
+
+
+def _ranked(
+    queries: Rows, points: Screened, screen: Screen, encoded: Encoded, k: int
+) -> tuple[HostArray, HostArray]:
+    tier = cast(Any, points.tier)
+    return tier.rank_lines(screen, tier.encode(screen, queries), encoded, k)
+
+
+def _answer_all(
+    queries: Rows, points: Screened, screen: Screen, encoded: Encoded, k: int, record: Record
+) -> None:
+    (n, columns), count = points.rows.values.shape, len(queries)
+    work = 25 * screened_time(n, columns, k)
+    # Each thread has a few dozen lines of scores.
+    workers = rows_within_budget(HOST, 128 * n, points.tier.workers(count * work))
+
+    def search(block: slice) -> None:
+        some, numbers = queries[block], np.arange(block.start, block.stop)
+        found, ids = _ranked(some, points, screen, encoded, k)
+        if len(left := np.flatnonzero(ids[:, 0] < 0)):
+
+            def fill_in(which: HostArray, distances: HostArray, nearest: HostArray) -> None:
+                found[left[which]], ids[left[which]] = distances, nearest
+
+            by_all_distances(some[left], points, k, fill_in)
+        record(numbers, found, ids)
+
+    most = min(4 * _CELLS_AT_ONCE // (columns + 8 * k), int(_WORK_AT_ONCE / work)) + 32
+    size = rows_within_budget(HOST, workers * (12 * columns + 32 * k), most)
+    tasks = workers * -(-count // (size * workers))
+    parallel_map(search, blocks(count, -(-count // tasks)), workers)
+
+
+def all_distances_suit(n: int, columns: int, k: int) -> bool:
+    """Whether a whole line of them costs less than keeping a list of the best k."""
+    return 4 * k >= n or n * (columns + 20) <= k * (3500 + 7 * columns) + 50_000
+
+
+def by_all_distances(queries: Rows, points: Screened, k: int, record: Record) -> None:
+    tier, n = points.tier, len(points.rows)
+    workers = tier.workers(len(queries) * n * (points.rows.columns + 30))
+
+    def search(block: slice) -> None:
+        tile = distance_matrix(queries[block], points.rows, np.float64)
+        order = tier.smallest(tile, k)
+        found = tile.take(order + n * np.arange(len(tile))[:, None])
+        record(np.arange(block.start, block.stop), found, order)
+
+    most = min(max(_CELLS_AT_ONCE // n, 64), -(-len(queries) // workers))
+    size = rows_within_budget(HOST, 40 * n * workers, most)
+    parallel_map(search, blocks(len(queries), size), workers)

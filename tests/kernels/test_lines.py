@@ -1,0 +1,72 @@
+"""Neighbours from whole lines of a screen's scores are those of the definition."""
+
+from unittest import mock
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_array_equal
+from support.data import HARD, blobs, rows_for
+
+import covey
+from covey.kernels import Metric, _cpu, _lines, bind, distance_matrix, knn
+from covey.kernels._screens import screens_for
+
+
+def by_definition(queries, points, k):
+    table = distance_matrix(queries, points, np.float64)
+    order = table.argsort(axis=1, stable=True)[:, :k]
+    return np.take_along_axis(table, order, axis=1), order
+
+
+@settings(max_examples=200)
+@given(
+    seed=st.integers(0, 9999),
+    kind=st.sampled_from(list(HARD)),
+    metric=st.sampled_from(["euclidean", "cosine", "manhattan"]),
+    columns=st.sampled_from([1, 2, 9, 70]),
+    n=st.sampled_from([7, 16, 33, 64, 129, 1000]),
+    share=st.floats(0, 1),
+)
+def test_an_answer_that_is_given_is_exact(seed, kind, metric, columns, n, share):
+    rng = np.random.default_rng(seed)
+    X = HARD[kind](rng, n + 37, columns)
+    X[n : n + 9] = X[rng.integers(n, size=9)]
+    X[-1], X[-2], X[0] = X[-1] * 1e6, 0, X[0] * 10.0 ** rng.integers(7)
+    weights = rng.integers(3, size=X.shape[1]) + np.eye(X.shape[1])[0] if seed % 4 == 0 else None
+    rows, k = bind(X, Metric.parse(metric, X.shape[1], w=weights)), round(n**share)
+    points, queries = rows[:n], rows[n:]
+    expected = by_definition(queries, points, k)
+    for screen in screens_for(points, 0.0)[:1]:
+        found = _cpu.rank_lines(screen, *(_cpu.encode(screen, s) for s in (queries, points)), k)
+        answered = found[1][:, 0] >= 0
+        assert_array_equal(np.array(found)[:, answered], np.array(expected)[:, answered])
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "chebyshev", "haversine"])
+@pytest.mark.parametrize("k", [1, 17, 60])
+def test_ordinary_queries_are_all_answered_so(rng, metric, k):
+    X = rows_for(metric, rng, 1400, 20)
+    with (
+        mock.patch.object(_lines, "beat_any_tree", return_value=True),
+        mock.patch.object(_lines, "by_all_distances", side_effect=AssertionError),
+        mock.patch.object(_cpu, "rank_lines", wraps=_cpu.rank_lines) as spy,
+    ):
+        found = knn(X[:501], X[501:], k, metric=metric)
+    assert spy.called
+    rows = bind(X, Metric.parse(metric, X.shape[1]))
+    assert_array_equal(found, by_definition(rows[:501], rows[501:], k))
+
+
+@pytest.mark.parametrize("options", [{"threads": 1}, {"threads": 3, "memory": "1MB"}])
+def test_queries_that_the_screen_cannot_serve_are_measured_in_full(rng, options):
+    X = blobs(rng, 2400, 30)
+    X[1::40] += 1e9  # all else is equally far from these, as far as a screen can tell
+    rows = bind(X, Metric("euclidean", 30))
+    with (
+        covey.config(**options),
+        mock.patch.object(_lines, "by_all_distances", wraps=_lines.by_all_distances) as spy,
+    ):
+        assert_array_equal(knn(X, X[::2], 5), by_definition(rows, rows[::2], 5))
+    assert sum(len(call.args[0]) for call in spy.call_args_list) == len(X[1::40])
