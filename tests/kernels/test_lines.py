@@ -66,6 +66,7 @@ def test_queries_that_the_screen_cannot_serve_are_measured_in_full(rng, options)
     rows = bind(X, Metric("euclidean", 30))
     with (
         covey.config(**options),
+        mock.patch.object(_lines, "beat_any_tree", return_value=True),
         mock.patch.object(_lines, "by_all_distances", wraps=_lines.by_all_distances) as spy,
     ):
         assert_array_equal(knn(X, X[::2], 5), by_definition(rows, rows[::2], 5))
