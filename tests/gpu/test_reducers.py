@@ -118,8 +118,7 @@ def test_cells_serve_for_any_later_centres(screened, rng, monkeypatch, metric):
 
 @pytest.mark.parametrize(("spread", "width"), [(3, 2), (1e3, 4), (1e7, 8)])
 def test_ward_s_method_by_screened_scans(screened, rng, monkeypatch, spread, width):
-    monkeypatch.setattr(_linkage, "_WORK_FOR_ROUNDS", 0)
-    monkeypatch.setattr(_reciprocal, "_WORK_OF_LAST_MERGES", 999)
+    monkeypatch.setattr(_reciprocal, "_WORK_FOR_ROUNDS", 999)
     X = blobs(rng, 80, 9, spread=spread)
     with launched() as run:
         found = screened.get(linkage(screened(X), "ward"))

@@ -16,7 +16,7 @@ from support import backends
 from support.data import METRICS, ROOT, blobs, rows_for
 
 from covey._backend.devices import why_no_gpu
-from covey.cluster import DBSCAN, KMeans, KMedoids, _linkage, linkage
+from covey.cluster import DBSCAN, KMeans, KMedoids, _linkage, _reciprocal, linkage
 from covey.kernels import _encoding, _savings, assign, knn, pairwise_distances
 from covey.metrics import silhouette_score
 from covey.neighbors import NearestNeighbors
@@ -54,7 +54,7 @@ def use_every_kernel(on, sizes=(160, 20)):
     DBSCAN(3.0).fit(wide)
     linkage(wide[:70, :], "single")
     linkage(wide[:m, :], "single", "hamming")
-    with mock.patch.object(_linkage, "_WORK_FOR_ROUNDS", 0):
+    with mock.patch.object(_reciprocal, "_WORK_FOR_ROUNDS", 999):
         linkage(wide[:m, :], "ward")
     with mock.patch("covey.kernels._gpu.cells._LEAST_CENTERS", 0):
         rows = on(blobs(np.random.default_rng(0), 600, 12), "f4")  # the same rows move each time

@@ -12,7 +12,7 @@ from support import oracle
 from support.data import HARD, METRICS, blobs, rows_for
 
 import covey
-from covey.cluster import KMeans, KMedoids, _linkage, _reciprocal, _seeding, linkage
+from covey.cluster import KMeans, KMedoids, _reciprocal, _seeding, linkage
 from covey.kernels import (
     Metric,
     Screened,
@@ -174,7 +174,7 @@ def test_a_tree_is_planted_only_where_a_trial_favours_it(rng, metric):
 
 @pytest.mark.parametrize("method", ["ward", "average", "centroid"])
 def test_linkages_by_their_ways_for_many_rows(rng, monkeypatch, method):
-    monkeypatch.setattr(_linkage, "_WORK_FOR_ROUNDS", 0)
+    monkeypatch.setattr(_reciprocal, "_WORK_FOR_ROUNDS", 999)
     monkeypatch.setattr(_reciprocal, "_MANY_ROWS", 0)
     X = blobs(rng, 2100, 3)
     assert_allclose(linkage(X, method), hierarchy.linkage(X, method), rtol=1e-9)
@@ -230,7 +230,8 @@ def test_seeds_are_the_same_whether_screened_or_not(rng, monkeypatch, metric, we
     monkeypatch.setattr(_savings, "_WORK_PER_PIECE", 30_000)  # several spans
     for make in (
         lambda *given: _savings.Savings(*given[:3]),
-        lambda *given: _savings.ScreenedSavings(*given[:3], 1),  # too few seeds for a screen
+        lambda *given: _savings.ScreenedSavings(*given[:3], 1),  # too few seeds for an encoding
+        lambda *given: _savings.ScreenedSavings(*given[:3], 4),  # and for a screen
         lambda *given: _savings.ScreenedSavings(*given[:3], 1000),
     ):
         monkeypatch.setattr(_seeding, "savings_for", make)

@@ -241,6 +241,7 @@ def test_common_values_flags_and_gaps_give_the_tree_grown_by_levels(
     with (
         mock.patch.object(_growth, "_by_levels", side_effect=AssertionError),
         mock.patch("covey.kernels._cpu.growth._BATCH_VALUES", 100),
+        mock.patch("covey.kernels._cpu.growth.workers", return_value=1 + seed % 5),
     ):
         at_once = dataclasses.asdict(model.fit(X, y, weights).tree_)
     with mock.patch.object(_growth, "_at_once", return_value=None):

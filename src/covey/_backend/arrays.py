@@ -173,3 +173,9 @@ def blocks(count: int, size: int) -> Iterator[slice]:
     """Consecutive slices of at most `size` that cover `count` items."""
     size = max(1, size)
     return (slice(start, min(start + size, count)) for start in range(0, count, size))
+
+
+def even_blocks(count: int, most: int, workers: int) -> Iterator[slice]:
+    """`blocks` of at most so many items, that leave each of the `workers` an equal share."""
+    tasks = workers * max(1, -(-count // (max(1, most) * workers)))
+    return blocks(count, -(-count // tasks))

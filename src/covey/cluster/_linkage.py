@@ -23,12 +23,13 @@ from covey.cluster._reciprocal import (
     check_matrix_fits,
     matrix_clusters,
     merge_reciprocals,
+    worth_rounds,
 )
 from covey.kernels import Proximity, Rows, checked_rows, first_copies, symmetric
 
 LINKAGES = ("single", "complete", "average", "weighted", "ward", "centroid", "median")
 # Below these, single merges in compiled code are quicker than rounds.
-_WORK_FOR_ROUNDS, _ROWS_FOR_ROUNDS = 3e8, 2000
+_ROWS_FOR_ROUNDS = 2000
 
 
 def linkage(
@@ -115,8 +116,7 @@ def _merges(rows: Rows, method: str, sizes: HostArray) -> Merges:
     if metric.weights is not None:
         values *= rows.place.put(np.sqrt(metric.weights))
     centroids = Rows(values, dataclasses.replace(metric, name="sqeuclidean", weights=None))
-    large = len(rows) ** 2 * (rows.columns + 8) > _WORK_FOR_ROUNDS
-    if method == "ward" and large and not worth_a_matrix(centroids):
+    if method == "ward" and worth_rounds(len(rows), rows.columns) and not worth_a_matrix(centroids):
         merges = merge_reciprocals(WardClusters(centroids, sizes), sizes, by_size)
     else:
         merges = merge_closest(centroids, sizes, method)

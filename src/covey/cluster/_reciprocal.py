@@ -30,7 +30,7 @@ from covey.kernels import (
 )
 
 _LEAST_QUERIES = 64
-_WORK_OF_LAST_MERGES = 4e7  # for so few clusters, single merges are quicker than more rounds
+_WORK_FOR_ROUNDS = 4e7
 _MANY_ROWS, _MANY_COLUMNS = 4000, 64
 
 
@@ -145,6 +145,11 @@ def _searched(weighted: Rows, own: Array) -> tuple[Array, Array]:
     return distances[:, 0], ids[:, 0]
 
 
+def worth_rounds(clusters: int, columns: int) -> bool:
+    """Among few clusters, single merges under Ward's linkage are quicker."""
+    return clusters**2 * (columns + 8) > _WORK_FOR_ROUNDS
+
+
 class WardClusters:
     """Centroids and sizes, with no matrix. Distances are squared heights."""
 
@@ -201,7 +206,7 @@ class WardClusters:
 
     def last_merges(self) -> Merges | None:
         alive = self._alive
-        if len(alive) ** 2 * (self.centroids.columns + 8) > _WORK_OF_LAST_MERGES:
+        if worth_rounds(len(alive), self.centroids.columns):
             return None
         first, second, heights = merge_closest(self.centroids[alive], self.sizes[alive], "ward")
         return Merges(alive[first], alive[second], heights)

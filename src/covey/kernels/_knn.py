@@ -10,7 +10,7 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from covey._backend.arrays import HOST, Array, DType, blocks, namespace, place_of
+from covey._backend.arrays import HOST, Array, DType, blocks, even_blocks, namespace, place_of
 from covey._backend.memory import check_result_fits, rows_within_budget
 from covey._backend.operations import sample_median, set_rows
 from covey._backend.parameters import as_count
@@ -162,8 +162,8 @@ def neighbors(
         row_bytes = workers * (tier.shortlist_bytes(encoding, rung.length) + 8 * width)
         # Among few points a query is quick, and it takes more of them to repay a call.
         most = tier.BLOCK_QUERIES * max(1, min(8, _FEW_VALUES // work))
-        block = rows_within_budget(place, row_bytes, min(most, -(-count // workers)))
-        tasks = (numbers[part] for part in blocks(count, block))
+        block = rows_within_budget(place, row_bytes, most)
+        tasks = (numbers[part] for part in even_blocks(count, block, workers))
         return xp.concat(parallel_map(lambda n: attempt(n, encoding, rung), tasks, workers))
 
     def by_regions(numbers: Array, screen: Screen) -> Array:

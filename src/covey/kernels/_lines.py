@@ -8,7 +8,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from covey._backend.arrays import HOST, HostArray, blocks
+from covey._backend.arrays import HOST, HostArray, even_blocks
 from covey._backend.memory import rows_within_budget
 from covey._backend.threads import parallel_map
 from covey.kernels._encoding import Screened
@@ -89,8 +89,7 @@ def _answer_all(
 
     most = min(4 * _CELLS_AT_ONCE // (columns + 8 * k), int(_WORK_AT_ONCE / work)) + 32
     size = rows_within_budget(HOST, workers * (12 * columns + 32 * k), most)
-    tasks = workers * -(-count // (size * workers))
-    parallel_map(search, blocks(count, -(-count // tasks)), workers)
+    parallel_map(search, even_blocks(count, size, workers), workers)
 
 
 def all_distances_suit(n: int, columns: int, k: int) -> bool:
@@ -108,6 +107,5 @@ def by_all_distances(queries: Rows, points: Screened, k: int, record: Record) ->
         found = tile.take(order + n * np.arange(len(tile))[:, None])
         record(np.arange(block.start, block.stop), found, order)
 
-    most = min(max(_CELLS_AT_ONCE // n, 64), -(-len(queries) // workers))
-    size = rows_within_budget(HOST, 40 * n * workers, most)
-    parallel_map(search, blocks(len(queries), size), workers)
+    size = rows_within_budget(HOST, 40 * n * workers, max(_CELLS_AT_ONCE // n, 64))
+    parallel_map(search, even_blocks(len(queries), size, workers), workers)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from covey._backend.arrays import HOST, Array, DType, HostArray, blocks, namespace
+from covey._backend.arrays import HOST, Array, DType, HostArray, blocks, even_blocks, namespace
 from covey._backend.memory import check_result_fits, rows_within_budget
 from covey._backend.threads import parallel_map
 from covey.kernels._encoding import Encoding, Screened
@@ -100,10 +100,10 @@ def within_radius(
 
     if encoding and not tree:
         encoding.fill()
-    size = min(tier.BLOCK_QUERIES * (128 if tree else 1), -(-m // workers))
+    size = tier.BLOCK_QUERIES * (128 if tree else 1)
     if place is HOST and not tree:  # where most pairs are near, a block then stays in the cache
         size = min(size, max(_CACHED_PAIRS // n, _LEAST_QUERIES))
-    parts = parallel_map(search, blocks(m, size), workers)
+    parts = parallel_map(search, even_blocks(m, size, workers), workers)
     return Neighborhoods(*map(joined, zip(*parts, strict=True)))
 
 

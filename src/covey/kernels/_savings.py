@@ -18,7 +18,7 @@ from covey.kernels._screens import Screen
 _PADDING = 64  # a fused reducer reads whole vectors
 _WORK_PER_PIECE, _MOST_TABLED, _MOST_LISTED = 2e6, 2048, 8192
 _STEPS_PER_SCREEN, _CLEARLY_LESS = 8, 1 - 2.0**-30
-_FEW_SEEDS = 32
+_FEW_SEEDS, _PASSES_TO_ENCODE = 32, 4
 
 
 def savings_for(
@@ -163,7 +163,7 @@ class ScreenedSavings(Savings):
         self, screened: Screened, weights: HostArray | None, first: int, seeds: int
     ) -> None:
         super().__init__(screened, weights, first)
-        self._work = seeds * len(self._rows) * self._rows.columns
+        self._work, self._seeds = seeds * len(self._rows) * self._rows.columns, seeds
         self._outcomes = dict[int, HostArray]()  # `closest`, should a candidate be adopted
         self._screen: Screen | None = None
         self._contest, self._steps = cast(Any, None), 0
@@ -178,7 +178,15 @@ class ScreenedSavings(Savings):
                 weights = None if self._weights is None else _padded(self._weights)
                 self._contest = tier.Contest(encoding, weights, workers)
 
+    def _one_by_one(self, candidates: HostArray) -> HostArray:
+        lines = np.stack([distances_to(self._rows, self._points[i : i + 1]) for i in candidates])
+        after = (_padded(np.minimum(line, self.closest)) for line in lines)
+        self._outcomes = dict(zip(candidates.tolist(), after, strict=True))
+        return _saved(self.closest, lines, self._weights)
+
     def of(self, candidates: HostArray) -> HostArray:
+        if (self._seeds - 1) * len(candidates) <= _PASSES_TO_ENCODE:
+            return self._one_by_one(candidates)
         if self._steps % _STEPS_PER_SCREEN == 0:
             self._choose_screen()
         self._steps, self._outcomes = self._steps + 1, {}

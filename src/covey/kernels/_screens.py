@@ -138,7 +138,7 @@ def screens_for(rows: Rows, product_error: float) -> list[Screen]:
     columns = sample.shape[1]
     weights = np.ones(columns) if metric.weights is None else metric.weights
     stretch = np.where(weights > 0, weights ** (1 / norm.order), 0)
-    by_column = sample[:: max(1, len(sample) // _SORTED_ROWS)].T.copy()
+    by_column = sample[:: max(1, len(sample) // (_SORTED_ROWS if columns < 256 else 16))].T.copy()
     by_column.sort(axis=1)
     center = by_column[:, by_column.shape[1] // 2].copy()
     offsets = (sample - center) * stretch

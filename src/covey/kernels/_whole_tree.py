@@ -15,8 +15,8 @@ from covey.kernels._criteria import ROWS, Criterion, Least, Target
 from covey.kernels._splits import Block, SortedColumns, Totals
 from covey.kernels._tiers import tier_at
 
-# With more dense cells than these, levels win: threads share them, and they can stop early.
-_FEW_CELLS, _FEW_TO_OVERGROW = 1 << 19, 40_000
+# With more dense cells than these, levels take less memory; and they can stop early.
+_FEW_CELLS, _FEW_TO_OVERGROW = 1 << 21, 40_000
 _COMMON_SHARE, _SAMPLE_ROWS = 0.6, 64
 _WEIGHT_RATIO = 1000  # beyond it, subtraction could leave only rounding of the common cells' sums
 
@@ -71,11 +71,16 @@ def whole_tree(
         _FEW_TO_OVERGROW if growth.overgrows else _FEW_CELLS
     ):
         return None
-    batches, done = [], 0
-    for batch in grow(table, _entries(columns.parts, commons), columns.rows, target, growth):
+    batches, done = list[tuple[HostArray, ...]](), 0
+
+    def take(batch: tuple[HostArray, ...]) -> None:
+        nonlocal done
         batches.append(batch)
-        done += int(batch[0][batch[3][:, 3] == 0, ROWS].sum())
+        in_leaves = int(batch[0][batch[3][:, 3] == 0, ROWS].sum())
+        done += in_leaves
         report("Growing the tree", done, count)
+
+    grow(table, _entries(columns.parts, commons), columns.rows, target, growth, take)
     sums, origins, gains, facts, tests = map(np.concatenate, zip(*batches, strict=True))
     firsts, depths, defaults, lengths = facts.T
     order = np.argsort(depths * count + firsts)

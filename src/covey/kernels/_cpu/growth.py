@@ -5,14 +5,17 @@ after column. A split deals both in place. A column has no entries for its commo
 at all once it is constant, so a node costs only as much as the cells that tell its rows apart.
 """
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from covey._backend.arrays import HostArray
+from covey._backend.threads import parallel_map
 from covey.kernels._cpu.jit import flat, frozen, helper, inline, kernel
 from covey.kernels._cpu.splits import add_up, best_cut, scan_settings, target_arrays
+from covey.kernels._cpu.store import workers
 from covey.kernels._criteria import PARTS, ROWS, SQUARES, WEIGHT, Criterion, Least, Target
 from covey.kernels._splits import TIE
 from covey.kernels._whole_tree import Entries, Growth
@@ -20,41 +23,79 @@ from covey.kernels._whole_tree import Entries, Growth
 _FIRST_PART = PARTS.start
 _CELLS_PER_CALL = 1 << 24  # Ctrl-C waits for a kernel
 _BATCH_VALUES = 1 << 17
+_WORK_PER_CELL, _MOST_LEVELS_SPLIT, _MOST_OF_A_SHARE = 1500, 8, 1.1
+
+
+class _Waiting(NamedTuple):
+    """A node that has yet to be grown."""
+
+    facts: HostArray  # its start and stop among the members, first entry, depth and live columns
+    columns: HostArray  # each of those, and its number of entries
+    rows: int
+    cells: int
+
+    @classmethod
+    def of(cls, facts: HostArray, columns: HostArray) -> "_Waiting":
+        live = columns[: facts[4]]
+        return cls(facts, live, int(facts[1] - facts[0]), int(live[:, 1].sum()))
 
 
 def grow(
-    table: HostArray, entries: Entries, members: HostArray, target: Target, growth: Growth
-) -> Iterator[tuple[HostArray, ...]]:
-    """Batches of nodes: their sums; origins; gains; start among the members, depth, default branch
-    and number of tests; and their tests, as column, low, high, reversal and agreement."""
+    table: HostArray,
+    entries: Entries,
+    members: HostArray,
+    target: Target,
+    growth: Growth,
+    take: Callable[[tuple[HostArray, ...]], None],
+) -> None:
+    """`take` gets batches of nodes, in any order: their sums; origins; gains; start among the
+    members, depth, default branch and number of tests; and their tests, as column, low, high,
+    reversal and agreement."""
     (n, d), count, width = table.shape, len(members), _FIRST_PART + target.width
-    most = min(growth.surrogates, d - 1)
-    # The smaller child is taken first, so few nodes ever wait.
-    waiting = np.zeros((count.bit_length() + 2, 5), np.int64)
-    lists = np.empty((len(waiting), d, 2), np.int64)
-    waiting[0, 1], waiting[0, 4] = count, d
-    lists[0, :, 0], lists[0, :, 1] = entries.columns, entries.counts
-    size, sides = max(len(entries.rows), count) + 1, np.empty(n, np.int32)
+    most, members, sides = min(growth.surrogates, d - 1), members.copy(), np.empty(n, np.int32)
     cells = entries.values, entries.rows, entries.common
-    spare = np.empty(size, table.dtype), np.empty(size, np.int32)
-    scratch = np.empty((3, width + 2)), np.empty((d, 4))
     by_side = Target(2, sides, weights=target.weights)
     searches = (
         (target_arrays(target), scan_settings(target, growth.criterion, growth.least, count)),
         (target_arrays(by_side), scan_settings(by_side, Criterion.AGREEMENT, Least(2), count)),
     )
     rules = growth.rows_to_split, float(growth.depth), most, growth.surrogates > 0
-    state, pending = (members.copy(), sides, waiting, lists), 1
     source = *flat(table), frozen(entries.nominal)
-    while pending:
-        room = min(2 * count, _BATCH_VALUES // width + 1)
+
+    def develop(top: _Waiting, room: int = _BATCH_VALUES // width + 1) -> list[_Waiting]:
+        """Make up to so many nodes of a subtree, in one call. Returns those that then wait."""
+        # The smaller child is taken first, so few nodes ever wait.
+        waiting = np.zeros((top.rows.bit_length() + 2, 5), np.int64)
+        lists, room = np.empty((len(waiting), d, 2), np.int64), min(room, 2 * top.rows)
+        waiting[0], lists[0, : len(top.columns)] = top.facts, top.columns
+        size = max(top.cells, top.rows) + 1
+        spare = np.empty(size, table.dtype), np.empty(size, np.int32)
+        scratch = np.empty((3, width + 2)), np.empty((d, 4))
+        state = members, sides, waiting, lists
         origins = np.empty((room, target.width * (target.amounts is not None)))
         nodes = np.empty((room, width)), origins, np.zeros(room), np.zeros((room, 4), np.int64)
         tests = np.empty((3 * room + most + 1, 5))
         pending, made, listed = _grow(
-            source, cells, spare, scratch, searches, rules, state, pending, nodes, tests
+            source, cells, spare, scratch, searches, rules, state, nodes, tests
         )
-        yield *(array[:made].copy() for array in nodes), tests[:listed].copy()
+        take((*(array[:made].copy() for array in nodes), tests[:listed].copy()))
+        return [_Waiting.of(waiting[i], lists[i]) for i in range(pending)]
+
+    columns = np.column_stack([entries.columns, entries.counts])
+    tops = [_Waiting.of(np.array([0, count, 0, 0, d]), columns)]
+    threads = workers(_WORK_PER_CELL * tops[0].cells)
+    # Subtrees share nothing that is written. Threads take them in turns of one call, and the first
+    # are split until none is much over a thread's share.
+    most_cells = tops[0].cells / threads * _MOST_OF_A_SHARE
+    for _ in range(_MOST_LEVELS_SPLIT):
+        large, tops = (
+            [t for t in tops if (t.cells > most_cells) == side] for side in (True, False)
+        )
+        for children in parallel_map(partial(develop, room=1), large, threads):
+            tops += children
+    while tops:
+        tops.sort(key=lambda top: -top.cells)
+        tops = [top for left in parallel_map(develop, tops, threads) for top in left]
 
 
 @kernel
@@ -66,13 +107,12 @@ def _grow(
     searches: Any,
     rules: Any,
     state: Any,
-    pending: int,
     nodes: Any,
     tests: HostArray,
 ) -> Any:
     (members, sides, waiting, lists), (sums, origins, gains, facts) = state, nodes
     (rows_to_split, deepest, most, keeps_missing), target = rules, searches[0][0]
-    cuts, made, listed, work = scratch[1], np.int64(0), np.int64(0), 0
+    cuts, made, listed, work, pending = scratch[1], np.int64(0), np.int64(0), 0, np.int64(1)
     while pending and made < gains.size and listed + most < len(tests) and work < _CELLS_PER_CALL:
         node, made, pending = made, made + 1, pending - 1
         start, stop, first, depth, live = waiting[pending]
