@@ -22,9 +22,9 @@ from covey.kernels._tiers import tier_at
 # With more centres than this, and more work than that, the calls matter little.
 _FEW_CENTERS, _LITTLE_WORK = 32, 4e7
 _MOST_WORK = 1e10  # in one call, as Ctrl-C waits for it
-_CELLS_FOR_A_CALL = 1 << 18  # encoding so many takes the time that a single iteration loses
-# In such iterations: the wait for more cells, whose own passes then lose as much; and for a screen.
-_MOST_WAIT, _SET_UP = 3, 3
+# Costs, in what a single iteration loses: of setting a screen up; of encoding so many cells, up to
+# a limit, as the passes over more lose more; and of copying them.
+_SET_UP, _CELLS_FOR_ONE, _MOST_WAIT, _COPYING = 3, 1 << 18, 4, 2
 _USUAL_GAIN = 4  # what a product saves in a run, in passes by the definition
 
 
@@ -72,15 +72,19 @@ class Sprinter:
 
     def run(self, course: Course, labels: Callable[[], HostArray]) -> Finish | None:
         """None if it would not pay, or not yet. The `labels` are those of the last iteration."""
-        rows, k = self._rows, len(course.centers)
-        work = labelling_work(rows, k, Precision.PRODUCT)
-        wait = (
-            min(rows.values.size / _CELLS_FOR_A_CALL, _MOST_WAIT) + self._screens_pay(k) * _SET_UP
-        )
-        wait *= 1 + bool(self._copied_bytes)
-        suits = self._possible and (k <= _FEW_CENTERS or work <= _LITTLE_WORK)
-        if not suits or not (self._sprint or (course.done >= wait and self._prepare(k, work))):
+        k = len(course.centers)
+        work = labelling_work(self._rows, k, Precision.PRODUCT)
+        if not (self._possible and (k <= _FEW_CENTERS or work <= _LITTLE_WORK)):
             return None
+        screening = self._screening and _USUAL_GAIN * self._exact_work(k) >= self._tier.SMALL_WORK
+        if not self._sprint or (screening and self._sprint.screen.exact):
+            wait = min(screening * _SET_UP + self._rows.values.size / _CELLS_FOR_ONE, _MOST_WAIT)
+            if course.done < wait + _COPYING * bool(self._copied_bytes):
+                return None
+            self._sprint = self._prepared(k, work, screening)
+            if not self._sprint:
+                self._possible = False
+                return None
         most = min(course.most, int(_MOST_WORK / work) + 1)
         finish: Finish = self._sprint.run(course._replace(most=most), labels())
         if not finish.kept_up:
@@ -90,22 +94,12 @@ class Sprinter:
     def _exact_work(self, k: int) -> float:
         return len(self._rows) * k * (self._rows.columns + 4)
 
-    def _screens_pay(self, k: int) -> bool:
-        return self._screening and _USUAL_GAIN * self._exact_work(k) >= self._tier.SMALL_WORK
-
-    def _prepare(self, k: int, work: float) -> bool:
-        tier, (count, columns) = self._tier, self._rows.values.shape
-        screening, exact_work = self._screens_pay(k), self._exact_work(k)
+    def _prepared(self, k: int, work: float, screening: bool) -> Any:
+        """A tier's `Sprint`, or None if these rows allow none."""
+        tier, (count, columns), metric = self._tier, self._rows.values.shape, self._rows.metric
         size = count * (self._copied_bytes + columns * (2 if screening else 8) + 20)
-        self._possible = 4 * size <= budget(HOST) and (screening or exact_work <= tier.SMALL_WORK)
-        if not self._possible:
-            return False
-        rows = Rows(as_floats(self._rows.values, "X"), self._rows.metric)
-        screens = (
-            screens_for(rows, tier.PRODUCT_ERROR) if screening else [exact_screen(rows.metric)]
-        )
-        self._screening = screening and bool(screens)
-        if screens:
-            threads = tier.workers(8 * work)  # they need not be woken for each iteration
-            self._sprint = tier.Sprint(screens[0], rows, self._weights, self._spans, threads)
-        return bool(screens)
+        if 4 * size > budget(HOST) or not (screening or self._exact_work(k) <= tier.SMALL_WORK):
+            return None
+        rows = Rows(as_floats(self._rows.values, "X"), metric)
+        screens = screens_for(rows, tier.PRODUCT_ERROR) if screening else [exact_screen(metric)]
+        return tier.Sprint(screens[0], rows, self._weights, self._spans, work) if screens else None

@@ -13,7 +13,7 @@ from covey.kernels._rows import Rows
 from covey.kernels._tiers import tier_at
 
 FEW_CENTERS = 16  # so few do not repay encoding the rows for a screen that is used once
-_CALLS_TO_ENCODE = 6  # by then, the passes for few centres have lost what an encoding costs
+_CALLS_TO_ENCODE = 8  # passes for few centres lose little, and a `Sprinter` may take over by then
 _MANY_CELLS, _MANY_ROWS = 1 << 16, 4096
 # From so many columns, `nearest_broadside` is the quicker way for few centres too; or for many rows
 # of float32, which the other way streams well, from four times as many.

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from covey._backend.arrays import HostArray, blocks
-from covey._backend.threads import parallel_map
+from covey._backend.threads import parallel_map, thread_count
 from covey.kernels._cpu.encode import copy_panels, empty_panels, fill_panels, round_to_int16
 from covey.kernels._cpu.jit import frozen, helper, kernel
 from covey.kernels._cpu.nearest import label_panels, labelling
@@ -23,16 +23,24 @@ from covey.kernels._screens import Screen
 from covey.kernels._sprinting import Course, Finish
 
 _PIECES_PER_THREAD, _PIECE_ROWS = 8, 32  # a piece is a multiple of those, and so of whole panels
+_WORK_OF_TURNS = 1.5e5
 # Positions in the tally. After them come the pieces done in each block.
 _ITERATIONS, _MOVED, _MEASURED, _BLOCKS_DONE, _PIECES_DONE = range(5)
 
 
+def _threads_for(work: float) -> int:
+    """Threads cost little to wake only once, but each one's turns at the board hold up all."""
+    return max(1, min(thread_count(), math.isqrt(int(work / _WORK_OF_TURNS))))
+
+
 class Sprint:
-    """The `screen` is a product, or the definition. Each of the `spans` is a block."""
+    """The `screen` is a product, or the definition. Each of the `spans` is a block, and the `work`
+    is that of one iteration."""
 
     def __init__(
-        self, screen: Screen, rows: Rows, weights: Any, spans: list[slice], threads: int
+        self, screen: Screen, rows: Rows, weights: Any, spans: list[slice], work: float
     ) -> None:
+        threads = _threads_for(work)
         self.screen, self._spans, self._threads = screen, spans, threads
         self._weights = frozen(NO_EXTRA if weights is None else weights)
         each = -(-(_PIECES_PER_THREAD * threads if threads > 1 else 1) // len(spans))
