@@ -317,6 +317,13 @@ apply("neighbors.KNeighborsClassifier", "predict", 3000, 1000, 11, "copies")
 fit("outliers.LocalOutlierFactor", 2000, 5, "timestamps")
 fit("linear.LinearRegression", 5000, 800, "outliers")
 
+for n, d, kind in [(10_000, 10, "noise"), (100_000, 10, "noise"), (16_000, 246, "embedding")]:
+    fit("cluster.KMeans", n, d, kind, **SEEDED)
+apply("cluster.KMeans", "predict", 1000, 200_000, 3, "far apart", n_clusters=20, **SEEDED)
+for trained, d, k in [(400, 128, 5), (4000, 30, 60)]:
+    apply(SEARCH, "kneighbors", trained, 3000, d, "noise", n_neighbors=k)
+fit("cluster.AgglomerativeClustering", 1200, 32, "noise")
+
 for metric in ("cosine", "euclidean"):
     for queries in (1, 2000):
         apply(SEARCH, "kneighbors", 10_000, queries, 384, "sentences", metric=metric)
