@@ -28,7 +28,7 @@ from covey.cluster._reciprocal import (
 from covey.kernels import Proximity, Rows, checked_rows, first_copies, symmetric
 
 LINKAGES = ("single", "complete", "average", "weighted", "ward", "centroid", "median")
-# Below these, single merges in compiled code are quicker than rounds.
+# Up to so many, single merges in compiled code are quicker than rounds.
 _ROWS_FOR_ROUNDS = 2000
 
 

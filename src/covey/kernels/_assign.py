@@ -225,8 +225,7 @@ class Assigner:
         if self._pursuit.label(screen, points, workers, labels):
             return False
         centers = self.screened.tier.encode(screen, points)
-        pieces = workers
-        encoding = self.screened.encoding(screen, pieces, keep=not self._once)
+        encoding = self.screened.encoding(screen, workers, keep=not self._once)
         settled = parallel_map(
             lambda span: self._label(screen, encoding[span], centers, labels[span]),
             encoding.spans,

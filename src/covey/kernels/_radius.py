@@ -79,9 +79,12 @@ def within_radius(
             counts, second = listing(tree, packets, order, radius, check)
             first = xp.repeat(place.arange(len(some)), counts)
             return _inside((first, second, tier.paired(some, points.rows, first, second)), radius)
+        if whole:
+            found = _all_pairs(some, points.rows, radius, workers)
+        else:
+            found = _pairs(some, tree, encoding, radius, workers)
         parts = []
-        found = _pairs(some, tree, encoding, radius, workers)
-        for part in _all_pairs(some, points.rows, radius, workers) if whole else found:
+        for part in found:
             check(part[0].shape[0])
             parts.append(part)
         first, second, distances = (joined(field) for field in zip(*parts, strict=True))
@@ -98,7 +101,7 @@ def within_radius(
         shape = block.stop - block.start, n
         return in_order((first, second, distances), shape, dtype, by_distance, ordered)
 
-    if encoding and not tree:
+    if not (tree or whole):
         encoding.fill()
     size = tier.BLOCK_QUERIES * (128 if tree else 1)
     if place is HOST and not tree:  # where most pairs are near, a block then stays in the cache
