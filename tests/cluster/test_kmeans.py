@@ -9,8 +9,7 @@ from support.backends import FAST, QUICK
 from support.data import HARD, blobs
 
 from covey.cluster import KMeans
-from covey.cluster._seeding import RowSampler
-from covey.kernels import Metric, prepare
+from covey.kernels import Lottery, Metric, Screened, prepare
 
 INITS = ("k-means++", "k-means||", "random", "uniform")
 quick = pytest.mark.backends(*QUICK)
@@ -74,9 +73,9 @@ def test_careful_starts_find_separate_clusters(rng, init):
 
 def test_rows_are_drawn_by_weight_times_the_present_distance(rng):
     rows = prepare(np.arange(4.0)[:, None], Metric.parse("sqeuclidean", 1))
-    sampler = RowSampler(rows, np.array([1.0, 2, 1, 0]), rng)
-    sampler.by_distance(np.array([5.0, 5, 5, 5]), 1)
-    drawn = sampler.by_distance(np.array([5.0, 1, 3, 4]), 20_000)
+    lottery = Lottery(Screened(rows), np.array([1.0, 2, 1, 0]), rng)
+    lottery.by_distance(np.array([5.0, 5, 5, 5]), 1)
+    drawn = lottery.by_distance(np.array([5.0, 1, 3, 4]), 20_000)
     assert_allclose(np.bincount(drawn, minlength=4) / 20_000, [0.5, 0.2, 0.3, 0], atol=0.012)
 
 
@@ -159,3 +158,12 @@ def test_centres_set_by_hand_may_have_any_layout(rng):
 def test_bad_parameters(options, message):
     with pytest.raises(ValueError, match=message):
         KMeans(**{"n_clusters": 2, **options}).fit(np.arange(12.0).reshape(6, 2))
+
+
+@pytest.mark.parametrize("offset", [0, 1e4])
+def test_a_large_table_stops_at_the_first_shift_within_the_tolerance(rng, offset):
+    X = rng.normal(size=(20_000, 8)) + offset
+    model = KMeans(5, init=X[:5], tol=1e-3).fit(X)
+    steps = KMeans(5, init=X[:5], tol=0, max_iter=model.n_iter_ + 1, keep_history=True).fit(X)
+    shifts = (np.diff([step.centers for step in steps.history_], axis=0) ** 2).sum((1, 2))
+    assert shifts[-1] <= 1e-3 * X.var(0).mean() < shifts[:-1].min()

@@ -22,7 +22,7 @@ from covey.kernels import (
     two_nearest,
     within_radius,
 )
-from covey.kernels._savings import ListedSavings, Savings, ScreenedSavings, TabledSavings
+from covey.kernels._savings import ListedSavings, Savings, TabledSavings
 from covey.kernels._screens import Precision
 
 SCREENED = ("euclidean", "sqeuclidean", "cosine", "manhattan", "chebyshev")
@@ -65,13 +65,6 @@ def check_all_reducers(on, X, metric, rng, queries=24):
         savings.adopt(int(some[1]))
         oracle.assert_close(to_host(savings.closest), D[:2].min(0))
         np.testing.assert_allclose(savings.of(some[2:7]), saved, atol=1e-12 * D[:2].min(0).sum())
-    if hasattr(Screened(rows).tier, "Contest"):
-        savings, slack = ScreenedSavings(Screened(rows), None, int(some[0]), 7), 1e-12 * D[0].sum()
-        saved, found = np.maximum(D[0] - D[1:7], 0).sum(1), savings.of(some[1:7])
-        assert (found >= saved - slack).all()
-        np.testing.assert_allclose(found.max(), saved.max(), atol=slack)
-        savings.adopt(int(some[1 + found.argmax()]))
-        oracle.assert_close(savings.closest, D[[0, 1 + found.argmax()]].min(0))
 
 
 @pytest.mark.backends(*FAST)

@@ -12,7 +12,7 @@ from support import oracle
 from support.data import HARD, METRICS, blobs, rows_for
 
 import covey
-from covey.cluster import KMeans, KMedoids, _reciprocal, _seeding, linkage
+from covey.cluster import KMeans, KMedoids, _reciprocal, linkage
 from covey.kernels import (
     Metric,
     Screened,
@@ -222,29 +222,12 @@ def test_the_largest_float_can_stand_for_no_link(method):
     assert_allclose(linkage(D, method, "precomputed")[:, 2], [1, 1, most, most, most], rtol=1e-15)
 
 
-@pytest.mark.parametrize("weighted", [False, True])
-@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
-def test_seeds_are_the_same_whether_screened_or_not(rng, monkeypatch, metric, weighted):
-    X, weights = blobs(rng, 5003, 9), rng.integers(3, size=5003) if weighted else None
-    found = []
-    monkeypatch.setattr(_savings, "_WORK_PER_PIECE", 30_000)  # several spans
-    for make in (
-        lambda *given: _savings.Savings(*given[:3]),
-        lambda *given: _savings.ScreenedSavings(*given[:3], 1),  # too few seeds for an encoding
-        lambda *given: _savings.ScreenedSavings(*given[:3], 4),  # and for a screen
-        lambda *given: _savings.ScreenedSavings(*given[:3], 1000),
-    ):
-        monkeypatch.setattr(_seeding, "savings_for", make)
-        model = KMeans(25, max_iter=1, metric=metric, random_state=0)
-        found.append(model.fit(X, sample_weight=weights).cluster_centers_)
-    assert_array_equal(found[1:], found[:-1])
-
-
 @pytest.mark.parametrize("metric", ["euclidean", "cosine", "manhattan", "precomputed"])
 def test_seeds_are_the_same_from_a_table_of_all_distances(rng, monkeypatch, metric):
     X, weights = blobs(rng, 301, 9), rng.integers(3, size=301)
     X = rng.random((301, 301)) * (1 - np.eye(301)) if metric == "precomputed" else X
     found = []
+    monkeypatch.delattr(_cpu, "Contest")
     for most in (0, 301):
         monkeypatch.setattr(_savings, "_MOST_TABLED", most)
         found.append(KMedoids(25, metric, max_iter=0, random_state=0).fit(X).medoid_indices_)

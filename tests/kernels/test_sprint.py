@@ -49,7 +49,7 @@ def test_no_bit_changes(seed, kind, dtype, shape, threads, blocks, most):
     with (
         warnings.catch_warnings(action="ignore"),
         mock.patch.object(local, "_HOST_ROWS", -(-len(X) // blocks)),
-        mock.patch("covey.kernels._cpu.sprint._threads_for", return_value=threads),
+        mock.patch("covey.kernels._cpu.sprint.threads_for", return_value=threads),
     ):
         quick, single = (
             outcome(KMeans(keep_history=keep, **options).fit(X, sample_weight=weights))

@@ -1,5 +1,6 @@
 """The interface to rows in blocks."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -7,7 +8,7 @@ from covey._backend.arrays import Array, HostArray, Place, place_of
 from covey._backend.sparse import SparseMatrix
 from covey._backend.validation import as_floats, float_type
 from covey._blocks.block import Block
-from covey.kernels import Course, Finish, Metric, Rows, bind, check_scale
+from covey.kernels import Course, Finish, Metric, Rows, Screened, bind, check_scale
 
 
 class Dataset:
@@ -18,6 +19,7 @@ class Dataset:
     """
 
     place: Place  # where the results of `fold` and `take` are
+    largest = math.inf  # no value has a greater magnitude
 
     def __init__(
         self, values: Any, metric: Metric, weights: HostArray | None, targets: Any
@@ -48,6 +50,10 @@ class Dataset:
     def take(self, numbers: HostArray) -> Rows:
         raise NotImplementedError
 
+    def at_hand(self) -> Rows | None:
+        """All the rows, if they lie in this process's memory just as `take` gives them."""
+        return None
+
     def only_block(self) -> Block | None:
         """If all the rows are in one, and here."""
         return None
@@ -62,6 +68,11 @@ class Dataset:
             return only.rows
         return bind(self.place.put(as_floats(self.values, "X")), self.metric)
 
+    def screened(self) -> Screened:
+        """`whole`. Where the blocks can, they go on to use what is encoded for it."""
+        return Screened(self.whole())
+
     def check(self, metric: Metric, names: list[str] | None) -> None:
         """Raises if a value is unfit for `metric`. It takes a pass."""
-        check_scale(self.fold(Block.check, max, metric, names), self.narrow, metric, "X")
+        self.largest = self.fold(Block.check, max, metric, names)
+        check_scale(self.largest, self.narrow, metric, "X")

@@ -19,11 +19,11 @@ from covey._backend.validation import as_floats
 from covey._blocks.block import Block, Labelling
 from covey._blocks.dataset import Dataset
 from covey._blocks.results import Results
-from covey.kernels import FEW_AXES, Course, Finish, Metric, Rows, Sprinter, bind
+from covey.kernels import FEW_AXES, Course, Finish, Metric, Rows, Screened, Sprinter, Table, bind
 
 _HOST_CELLS, _HOST_ROWS, _DEVICE_CELLS = 1 << 21, 1 << 18, 1 << 26
 _BYTES_PER_ROW = 48  # of a pass's labels, distances and the like
-_LEAST_SEARCHED = 256
+_LEAST_SEARCHED, _PANEL_ROWS = 256, 32
 _BYTES_TO_SHARE = 1 << 21
 
 
@@ -102,6 +102,11 @@ class LocalDataset(Dataset):
                 picked = lookup(self.values, self.home.put(numbers))
         return bind(self.place.put(picked), self.metric)
 
+    def at_hand(self) -> Rows | None:
+        values = self._to_pick_from(0)
+        plain = self.place is HOST and type(values) is np.ndarray and values.flags.c_contiguous
+        return bind(values, self.metric) if plain and values.dtype == self.dtype else None
+
     def _to_pick_from(self, count: int) -> Any:
         """A frame's row is a cache line for each cell, so many picks repay a copy in row order."""
         values, self._picks = self.values, self._picks + count
@@ -114,8 +119,16 @@ class LocalDataset(Dataset):
     def only_block(self) -> Block | None:
         return self._attempt(lambda plan: plan.block(0) if len(plan.spans) == 1 else None)
 
+    def screened(self) -> Screened:
+        if not self._dense_on_host():
+            return super().screened()
+        return self._attempt(lambda plan: plan.screened)
+
+    def _dense_on_host(self) -> bool:
+        return self.place is HOST and isinstance(self.values, np.ndarray)
+
     def sprint(self, assigned: Array, course: Course) -> Finish | None:
-        if self.place is not HOST or not isinstance(self.values, np.ndarray):
+        if not self._dense_on_host():
             return None
         return self._attempt(lambda plan: plan.sprint(assigned, course))
 
@@ -164,17 +177,25 @@ class _Plan:
         return block
 
     @functools.cached_property
-    def _sprinter(self) -> Sprinter:
-        values, copied_bytes = self._values, self._copied_bytes
+    def screened(self) -> Screened:
         if len(self.spans) == 1:
-            values, copied_bytes = self.block(0).values, 0
-        return Sprinter(values, self._metric, self._beside[0], self.spans, copied_bytes)
+            return self.block(0).assigner.screened
+        whole = Screened(bind(as_floats(self._values, "X"), self._metric), self._allowance)
+        for number, block in self._kept.copy().items():
+            block.assigner.screened.borrow(whole, self.spans[number])
+        return whole
+
+    @functools.cached_property
+    def _sprinter(self) -> Sprinter:
+        return Sprinter(self._values.shape, self._metric, self._beside[0], self.spans)
 
     def sprint(self, assigned: HostArray, course: Course) -> Finish | None:
         def labels() -> HostArray:
             return np.concatenate([self.block(i).labels(assigned) for i in range(len(self.spans))])
 
-        if finish := self._sprinter.run(course, labels):
+        ready = len(self.spans) == 1 or "screened" in self.__dict__
+        table = Table(lambda: self.screened, ready, 0 if ready else self._copied_bytes, labels)
+        if finish := self._sprinter.run(course, table):
             for labelling, span in zip(self._labellings, self.spans, strict=True):
                 labelling.note(finish.centers, finish.labels[span])
         return finish
@@ -253,6 +274,8 @@ def _block_rows(data: LocalDataset, copied_bytes: int) -> int:
         most = max(rows_within_budget(data.place, row_bytes, count), _LEAST_SEARCHED)
     elif data.place is HOST:
         most = max(min(_HOST_CELLS // columns, _HOST_ROWS), data.least_rows)
+        # Whole panels, so that blocks can share one encoding.
+        return _PANEL_ROWS * -(-count // (_PANEL_ROWS * -(-count // most)))
     else:
         most = rows_within_budget(
             data.place, 3 * copied_bytes + _BYTES_PER_ROW, _DEVICE_CELLS // columns

@@ -9,8 +9,7 @@ import numpy as np
 from covey._backend.arrays import HostArray, to_host
 from covey._backend.labels import members_by_label
 from covey._backend.progress import report
-from covey.cluster._seeding import TIE, first_best
-from covey.kernels import Assigner, Rows, Swaps, distances_to
+from covey.kernels import TIE, Assigner, Rows, Swaps, distances_to, first_best
 
 
 def alternate(rows: Rows, medoids: HostArray, max_iter: int) -> tuple[HostArray, int, bool]:

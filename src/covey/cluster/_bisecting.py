@@ -12,8 +12,8 @@ from covey._backend.progress import report
 from covey._blocks import Block, Dataset, LocalDataset
 from covey.cluster._dendrogram import Merges, merges_within
 from covey.cluster._lloyd import Solution, lloyd
-from covey.cluster._seeding import RowSampler, first_best, greedy_plus_plus
-from covey.kernels import Assigner, Rows, Screened, mean_and_scatter
+from covey.cluster._seeding import greedy_plus_plus
+from covey.kernels import Assigner, Lottery, Rows, first_best, mean_and_scatter
 
 _STARTS, _SAMPLE, _MAX_ITER, _TOLERANCE = 3, 4096, 100, 1e-4
 
@@ -58,9 +58,8 @@ def _two_means(data: Dataset, scatter: float, rng: np.random.Generator) -> Solut
     xp, least_shift = data.place.xp, scatter * _TOLERANCE / len(data) / data.columns
 
     def best_on(some: Dataset) -> Solution:
-        rows = some.whole()
-        screened, sampler = Screened(rows), RowSampler(rows, None, rng)
-        starts = (rows[greedy_plus_plus(screened, sampler, 2)].float64() for _ in range(_STARTS))
+        lottery = Lottery(some.screened(), None, rng)
+        starts = (lottery.rows[greedy_plus_plus(lottery, 2)].float64() for _ in range(_STARTS))
         found = [lloyd(some, start, _MAX_ITER, least_shift) for start in starts]
         totals = np.array([solution.inertia for solution in found])
         return found[first_best(-totals, totals.max())]

@@ -15,13 +15,13 @@ from covey._estimator import random_generator
 from covey._table import ResultTable
 from covey.cluster._lloyd import Solution, lloyd
 from covey.cluster._null import UnimodalNull
-from covey.cluster._seeding import RowSampler, greedy_plus_plus
+from covey.cluster._seeding import greedy_plus_plus
 from covey.cluster._valleys import count_groups
 from covey.kernels import (
     Assigner,
+    Lottery,
     Metric,
     Rows,
-    Screened,
     checked_rows,
     distances_to,
     first_copies,
@@ -166,11 +166,10 @@ def _recommend(table: ResultTable, groups: HostArray) -> int:
 
 def _fit_each(rows: Rows, ks: HostArray, rng: np.random.Generator, starts: int) -> list[Solution]:
     """The first k seeds of a k-means++ start are themselves a start for k clusters."""
-    data, screened, sampler = LocalDataset.of(rows), Screened(rows), RowSampler(rows, None, rng)
+    data = LocalDataset.of(rows)
+    lottery = Lottery(data.screened(), None, rng)
     least_shift = _TOLERANCE * mean_and_scatter(rows)[1] / len(rows) / rows.columns
-    seeds = [
-        rows[greedy_plus_plus(screened, sampler, int(ks[-1]))].float64() for _ in range(starts)
-    ]
+    seeds = [rows[greedy_plus_plus(lottery, int(ks[-1]))].float64() for _ in range(starts)]
     return [
         min(
             (

@@ -13,8 +13,8 @@ import numpy as np
 
 from covey._backend.arrays import Array, HostArray, to_host
 from covey._blocks import Block, Dataset
-from covey.cluster._seeding import RowSampler, greedy_plus_plus
-from covey.kernels import Assigner, Rows, bind
+from covey.cluster._seeding import greedy_plus_plus
+from covey.kernels import Assigner, Lottery, Rows, Screened, bind
 
 _CELLS, _LEAST_ROWS, _MOST_ROWS, _ROWS_PER_CLUSTER = 1 << 21, 1 << 12, 1 << 15, 32
 
@@ -25,18 +25,18 @@ class _Drawn(NamedTuple):
     priorities: HostArray
 
 
-def sampler_for(
+def lottery_for(
     data: Dataset, k: int, rng: np.random.Generator, size: int | None = None
-) -> RowSampler:
+) -> Lottery:
     """Of all rows if they are few, and otherwise of a sample that is enough for `k` clusters."""
     size = size or max(
         _ROWS_PER_CLUSTER * k, min(max(_CELLS // data.columns, _LEAST_ROWS), _MOST_ROWS)
     )
     if len(data) <= 2 * size:
-        return _sampler(data.whole(), data.weights, rng)
-    pilot = _sampler(data.take(np.sort(random_rows(data, size // 4, rng))), None, rng)
-    assigner = Assigner(pilot.rows)
-    rough = pilot.rows[greedy_plus_plus(assigner.screened, pilot, k)]
+        return _lottery(data.screened(), data.weights, rng)
+    assigner = Assigner(data.take(np.sort(random_rows(data, size // 4, rng))))
+    pilot = _lottery(assigner.screened, None, rng)
+    rough = pilot.rows[greedy_plus_plus(pilot, k)]
     # A product with dense points is far quicker than merging two sparse rows.
     rough = bind(rough.float64(), rough.metric) if rough.sparse else rough
     labels, distances = assigner.nearest(rough)
@@ -54,7 +54,7 @@ def sampler_for(
     if len(rows) < k:  # so few rows have weight that others must make up the number
         spare = np.setdiff1d(np.arange(k), rows)
         rows, weights = np.append(rows, spare), np.append(weights, 0 * spare)
-    return _sampler(data.take(rows), weights, rng)
+    return _lottery(Screened(data.take(rows)), weights, rng)
 
 
 def random_rows(data: Dataset, count: int, rng: np.random.Generator) -> HostArray:
@@ -64,11 +64,12 @@ def random_rows(data: Dataset, count: int, rng: np.random.Generator) -> HostArra
     return rng.choice(len(data), count, p=data.weights / data.weights.sum())
 
 
-def _sampler(rows: Rows, weights: HostArray | None, rng: np.random.Generator) -> RowSampler:
+def _lottery(screened: Screened, weights: HostArray | None, rng: np.random.Generator) -> Lottery:
+    rows = screened.rows
     if rows.metric.name == "cosine":  # a zero row has no direction for a centre to take
         directed = (to_host(rows.extra) > 0) * (1.0 if weights is None else weights)
         weights = directed if directed.any() else weights
-    return RowSampler(rows, None if weights is None else rows.place.put(weights), rng)
+    return Lottery(screened, None if weights is None else rows.place.put(weights), rng)
 
 
 def _draw(

@@ -13,8 +13,7 @@ from covey._backend.arrays import HostArray, to_host
 from covey._backend.memory import budget
 from covey._backend.progress import report
 from covey.cluster._dendrogram import Merges, merges_within
-from covey.cluster._seeding import TIE, first_best
-from covey.kernels import Rows, Swaps, diameter, distance_matrix, distances_to
+from covey.kernels import TIE, Rows, Swaps, diameter, distance_matrix, distances_to, first_best
 
 # Moves are sequential, so up to this size a cluster's matrix is brought to the host once.
 _HOST_ROWS = 1024

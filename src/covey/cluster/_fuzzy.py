@@ -21,11 +21,11 @@ from covey._backend.threads import parallel_map
 from covey._blocks import Block, Dataset, rowwise
 from covey._estimator import checked_n_clusters, random_generator
 from covey.cluster._centers import CenterClusterer
-from covey.cluster._coreset import sampler_for
+from covey.cluster._coreset import lottery_for
 from covey.cluster._kmeans import given_centers, mean_variance
 from covey.cluster._lloyd import added, lloyd
 from covey.cluster._seeding import greedy_plus_plus
-from covey.kernels import Metric, Rows, Screened, distance_matrix, shared_sums, tier_at
+from covey.kernels import Metric, Rows, distance_matrix, shared_sums, tier_at
 
 
 class FuzzyCMeans(CenterClusterer):
@@ -126,8 +126,8 @@ class FuzzyCMeans(CenterClusterer):
         if not isinstance(self.init, str):
             return given_centers(self.init, data, k)
         check_choice(self.init, "init", ("k-means++",))
-        sampler = sampler_for(data, k, random_generator(self.random_state))
-        seeds = sampler.rows[greedy_plus_plus(Screened(sampler.rows), sampler, k)].float64()
+        lottery = lottery_for(data, k, random_generator(self.random_state))
+        seeds = lottery.rows[greedy_plus_plus(lottery, k)].float64()
         # A centre that starts on a row is held there by that row's full membership.
         return data.place.xp.astype(lloyd(data, seeds, 3, 0).centers, data.place.xp.float64)
 

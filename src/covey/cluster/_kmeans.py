@@ -1,5 +1,6 @@
 """The k-means estimator."""
 
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any, Self
 
@@ -12,12 +13,18 @@ from covey._backend.validation import as_matrix
 from covey._blocks import Block, Dataset
 from covey._estimator import checked_n_clusters, random_generator
 from covey.cluster._centers import CenterClusterer, warn_of_empty_clusters
-from covey.cluster._coreset import sampler_for
+from covey.cluster._coreset import lottery_for
 from covey.cluster._lloyd import Solution, lloyd, on_sphere
-from covey.cluster._seeding import TIE, greedy_plus_plus, parallel_plus_plus, uniform_positions
-from covey.kernels import Assigner, Metric, mean_and_scatter, prepare
+from covey.cluster._seeding import (
+    distinct_rows,
+    greedy_plus_plus,
+    parallel_plus_plus,
+    uniform_positions,
+)
+from covey.kernels import TIE, Assigner, Metric, mean_and_scatter, prepare
 
 _DEFAULT_STARTS = {"k-means++": 1, "k-means||": 1, "random": 10, "uniform": 10}
+_MANY_CELLS = 1 << 17
 
 
 class MeansClusterer(CenterClusterer):
@@ -50,20 +57,20 @@ class MeansClusterer(CenterClusterer):
             return
         check_choice(self.init, "init", tuple(_DEFAULT_STARTS))
         count = count or _DEFAULT_STARTS[self.init]
-        sampler = None if self.init == "uniform" else sampler_for(data, k, rng, sample_size)
-        assigner = Assigner(sampler.rows) if sampler else None
+        lottery = None if self.init == "uniform" else lottery_for(data, k, rng, sample_size)
+        assigner = Assigner(lottery.rows) if lottery else None
         for done in range(count):
             report(STARTS, done, count)
-            if sampler is None or assigner is None:
+            if lottery is None or assigner is None:
                 yield uniform_positions(data, k, rng)
                 continue
             if self.init == "k-means++":
-                seeds = greedy_plus_plus(assigner.screened, sampler, k)
+                seeds = greedy_plus_plus(lottery, k)
             elif self.init == "k-means||":
-                seeds = parallel_plus_plus(assigner, sampler, k)
+                seeds = parallel_plus_plus(assigner, lottery, k)
             else:
-                seeds = sampler.distinct(k)
-            yield sampler.rows[seeds].float64()
+                seeds = distinct_rows(lottery, k)
+            yield lottery.rows[seeds].float64()
 
 
 class KMeans(MeansClusterer):
@@ -149,9 +156,12 @@ class KMeans(MeansClusterer):
         """For checked rows, under the squared Euclidean metric or cosine."""
         max_iter, tol = as_count(self.max_iter, "max_iter"), as_amount(self.tol, "tol")
         k, best = checked_n_clusters(self.n_clusters, len(data)), None
-        least_shift = tol and tol * mean_variance(data)
+        precisely = functools.cache(lambda: tol and tol * mean_variance(data))
+        # That takes two passes, and a short run has no shift as small as this bound on it.
+        put_off = tol and len(data) * data.columns > _MANY_CELLS and data.metric.name != "cosine"
+        least_shift = tol * data.largest * data.largest if put_off else precisely()
         for start in self._starts(data, k, random_generator(self.random_state)):
-            found = lloyd(data, start, max_iter, least_shift, self.keep_history)
+            found = lloyd(data, start, max_iter, least_shift, self.keep_history, precisely)
             if best is None or found.inertia < best.inertia * (1 - TIE):
                 best = found
         assert best is not None

@@ -19,8 +19,8 @@ from covey.cluster._alternate import alternate
 from covey.cluster._centers import CenterClusterer, inertia_of, warn_of_empty_clusters
 from covey.cluster._lloyd import added
 from covey.cluster._pam import Medoids, build, swap_eagerly, swap_steepest
-from covey.cluster._seeding import TIE, RowSampler, greedy_plus_plus
-from covey.kernels import Metric, Rows, Screened, Swaps
+from covey.cluster._seeding import distinct_rows, greedy_plus_plus
+from covey.kernels import TIE, Lottery, Metric, Rows, Screened, Swaps
 
 _METHODS = ("fasterpam", "pam", "alternate", "clara")
 _STARTS = ("auto", "k-medoids++", "random", "build")
@@ -217,13 +217,9 @@ def _starts(
 ) -> Iterator[HostArray]:
     if not _is_random(init):
         yield build(Swaps(rows), k) if isinstance(init, str) else init
-    sampler = RowSampler(rows, None, rng)
+    lottery = Lottery(Screened(rows), None, rng)
     while True:
-        yield (
-            sampler.distinct(k)
-            if init == "random"
-            else greedy_plus_plus(Screened(rows), sampler, k)
-        )
+        yield (distinct_rows(lottery, k) if init == "random" else greedy_plus_plus(lottery, k))
 
 
 def _check_diagonal(rows: Rows) -> None:

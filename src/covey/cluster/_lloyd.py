@@ -8,6 +8,7 @@ tier may take many such iterations in one call.
 """
 
 import operator
+from collections.abc import Callable
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -58,9 +59,15 @@ def added(first: tuple[Array, ...], second: tuple[Array, ...]) -> tuple[Array, .
 
 
 def lloyd(
-    data: Dataset, centers: Array, max_iter: int, least_shift: float, keep_history: bool = False
+    data: Dataset,
+    centers: Array,
+    max_iter: int,
+    least_shift: float,
+    keep_history: bool = False,
+    precisely: Callable[[], float] | None = None,
 ) -> Solution:
-    """Stops when no row moves, or the centres' summed squared shift is at most `least_shift`."""
+    """Stops when no row moves, or the centres' summed squared shift is at most `least_shift`. That
+    may be just an upper bound, until a shift comes within it and it is worked out `precisely`."""
     xp, spherical = data.place.xp, data.metric.name == "cosine"
     history: list[Iteration] = []
     assigned = sums = origins = cast(Array, None)  # the labels are for the `assigned` centres
@@ -94,6 +101,8 @@ def lloyd(
             if (repaired := _repaired(data, assigned, centers, sums[:, -1] <= 0)) is not None:
                 centers, afresh = repaired, True
                 continue
+        if precisely and shift <= least_shift:
+            least_shift, precisely = precisely(), None
         if shift <= least_shift:
             break
 

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from covey._backend.arrays import Array, blocks, to_host
+from covey._backend.arrays import Array, HostArray, blocks, to_host
 from covey._backend.parameters import as_amount, as_count
 from covey._backend.progress import report
 from covey._blocks import Block, Dataset, LocalDataset
@@ -17,9 +17,9 @@ from covey.cluster._coreset import random_rows
 from covey.cluster._kmeans import MeansClusterer, mean_variance
 from covey.cluster._lloyd import settle
 from covey.cluster._running import RunningMeans
-from covey.kernels import Rows
+from covey.kernels import watch_for
 
-_CELLS_AT_ONCE = 1 << 20  # many batches are fetched together: from a cluster, each fetch is slow
+_DRAWN_AT_ONCE = 1 << 15
 # The cost is smoothed over a pass, but over no more than so many batches and rows for each cluster.
 # A longer memory would go on forgetting the first costs, and take that for progress.
 _BATCHES_SMOOTHED, _ROWS_SMOOTHED = 100, 1000
@@ -112,18 +112,10 @@ class MiniBatchKMeans(MeansClusterer):
             steps, rate = max_iter * count // size, min(1.0, 2 * size / (window + 1))
             if not tol:
                 means.hasten()
-            smoothed, best, idle = math.nan, math.inf, 0
-            for batch in _batches(data, size, steps, rng):
+            watch = watch_for(rate, patience, least_shift)
+            for batches in _batches(data, size, steps, rng):
                 report("Moving the centres", means.steps, steps)
-                cost, shift = means.learn(batch, None, rng)
-                # The first cost is the start's, which says nothing of the steps.
-                smoothed = cost if means.steps <= 2 else smoothed + rate * (cost - smoothed)
-                # Else, once every row lies on a centre, it would fall for thousands of steps.
-                smoothed = min(smoothed, 100 * cost)
-                idle, best = (
-                    (0, smoothed) if smoothed < best or means.steps <= 2 else (idle + 1, best)
-                )
-                if shift <= least_shift or idle >= max(patience, 1):
+                if means.follow(batches, watch, rng):
                     break
             filled = self._finish(data, means, rng, repair=True)
             self.n_iter_ = math.ceil(means.steps * size / count)
@@ -192,12 +184,9 @@ class MiniBatchKMeans(MeansClusterer):
         return rows * as_count(self.n_clusters, "n_clusters") * (2 if fitting else 1)
 
 
-def _batches(data: Dataset, size: int, steps: int, rng: np.random.Generator) -> Iterator[Rows]:
+def _batches(data: Dataset, size: int, steps: int, rng: np.random.Generator) -> Iterator[HostArray]:
+    """Some at a time, each as a line of row numbers."""
     # Drawing by weight takes a pass over the weights, so then more is drawn at a time.
-    at_once = max(_CELLS_AT_ONCE // max(size * data.columns, _CELLS_AT_ONCE // 32), 1)
-    drawn_at_once = at_once * (1 if data.weights is None else 1 + len(data) // (8 * size * at_once))
-    for group in blocks(steps, drawn_at_once):
-        numbers = random_rows(data, size * (group.stop - group.start), rng)
-        for fetched in blocks(len(numbers), size * at_once):
-            rows = data.take(numbers[fetched])
-            yield from (rows[batch] for batch in blocks(len(rows), size))
+    rows = _DRAWN_AT_ONCE if data.weights is None else max(_DRAWN_AT_ONCE, len(data) // 8)
+    for group in blocks(steps, min(max(rows // size, 1), rows // 1024)):
+        yield random_rows(data, size * (group.stop - group.start), rng).reshape(-1, size)

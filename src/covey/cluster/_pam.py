@@ -12,8 +12,7 @@ import numpy as np
 from covey._backend.arrays import HostArray, namespace, to_host
 from covey._backend.operations import set_rows
 from covey._backend.progress import report
-from covey.cluster._seeding import TIE, first_best
-from covey.kernels import Swaps, TwoNearest, distances_to, tier_at, two_nearest
+from covey.kernels import TIE, Swaps, TwoNearest, distances_to, first_best, tier_at, two_nearest
 
 # Block sizes depend on the row count alone, so that every machine makes the same swaps.
 _BLOCKS, _LEAST_BLOCK, _LARGEST_BLOCK = 32, 256, 8192

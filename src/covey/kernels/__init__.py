@@ -12,7 +12,6 @@ from covey.kernels._blockwise import fold_blocks as fold_blocks
 from covey.kernels._blockwise import linear_map as linear_map
 from covey.kernels._copies import first_copies as first_copies
 from covey.kernels._copies import landmark_distances as landmark_distances
-from covey.kernels._copies import order_by_value as order_by_value
 from covey.kernels._criteria import PARTS as PARTS
 from covey.kernels._criteria import ROWS as ROWS
 from covey.kernels._criteria import WEIGHT as WEIGHT
@@ -74,7 +73,10 @@ from covey.kernels._routing import Router as Router
 from covey.kernels._routing import Tests as Tests
 from covey.kernels._routing import descend as descend
 from covey.kernels._rows import Rows as Rows
-from covey.kernels._savings import savings_for as savings_for
+from covey.kernels._seeds import TIE as TIE
+from covey.kernels._seeds import Lottery as Lottery
+from covey.kernels._seeds import first_best as first_best
+from covey.kernels._seeds import greedy_seeds as greedy_seeds
 from covey.kernels._splits import Levels as Levels
 from covey.kernels._splits import SortedColumns as SortedColumns
 from covey.kernels._splits import Thresholds as Thresholds
@@ -83,6 +85,11 @@ from covey.kernels._splits import class_sums as class_sums
 from covey.kernels._sprinting import Course as Course
 from covey.kernels._sprinting import Finish as Finish
 from covey.kernels._sprinting import Sprinter as Sprinter
+from covey.kernels._sprinting import Table as Table
+from covey.kernels._stepping import ROWS_TO_JUDGE as ROWS_TO_JUDGE
+from covey.kernels._stepping import has_settled as has_settled
+from covey.kernels._stepping import stepper_for as stepper_for
+from covey.kernels._stepping import watch_for as watch_for
 from covey.kernels._swap import Swaps as Swaps
 from covey.kernels._swap import TwoNearest as TwoNearest
 from covey.kernels._swap import swap_costs

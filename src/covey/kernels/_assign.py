@@ -85,9 +85,9 @@ def checked_labels(values: Array, centers: Rows, check: Callable[[Array], Rows])
     return labels
 
 
-def labelling_work(rows: Rows, k: int, precision: Precision) -> float:
+def labelling_work(shape: tuple[int, int], k: int, precision: Precision) -> float:
     """Of a pass under a screen, in column differences. Ranking the scores counts too."""
-    return len(rows) * ((k + 2) * (rows.columns * precision.value / 6 + 5) + 16)
+    return shape[0] * ((k + 2) * (shape[1] * precision.value / 6 + 5) + 16)
 
 
 def _blind_screens(ladder: list[Screen], rows: Rows, centers: Rows) -> list[Screen]:
@@ -183,8 +183,7 @@ class Assigner:
             return xp.astype(nearest[:, 0], xp.int32)
 
         self._calls += 1
-        call = self._calls if not self._once and self.screened.can_keep_encodings() else 1
-        quick = unencoded_labels(rows.values, centers, call)
+        quick = self._as_stored(centers)
         labels, pending = quick or (place.empty(len(rows), xp.int32), None)
         row_work = k * (rows.columns + 4)
         work = 0 if self._once and k <= FEW_CENTERS else len(rows) * row_work
@@ -200,7 +199,9 @@ class Assigner:
             if small and pending is not None and not screen.exact:
                 continue
             share = count / len(rows)
-            workers = self.screened.tier.workers(share * labelling_work(rows, k, screen.precision))
+            workers = self.screened.tier.workers(
+                share * labelling_work(rows.values.shape, k, screen.precision)
+            )
             if pending is None:
                 settled = self._label_all(screen, centers, workers, labels)
             else:
@@ -216,6 +217,18 @@ class Assigner:
                     return lookup(place.put(distinct, xp.int32), self.labels(centers[distinct]))
                 self._resting[screen] = _REST_CALLS
         return labels
+
+    def _as_stored(self, centers: Rows) -> tuple[Array, Array] | None:
+        """`unencoded_labels`, until an encoding is repaid; or for good if that would be no use."""
+        values, screened = self.rows.values, self.screened
+        if not (few_centers_way(values, centers) or wide_rows_way(values, centers)):
+            return None
+        first, futile = screened.coarsest(), self._once or not screened.can_keep_encodings()
+        if futile or (first and (self._resting.get(first) or not first.holds(centers.values))):
+            return unencoded_labels(values, centers)
+        return (
+            None if screened.has_a_screening() else unencoded_labels(values, centers, self._calls)
+        )
 
     def _label(self, screen: Screen, rows: Encoded, centers: Encoded, out: Array) -> bool | None:
         bounds = screen.bounds(rows, centers.error)

@@ -1,5 +1,7 @@
 """Large sets of rows, encoded span by span and kept only while the budget allows."""
 
+from typing import Any, cast
+
 import numpy as np
 
 from covey._backend.arrays import HOST, Array, HostArray, blocks
@@ -37,7 +39,7 @@ class Encoding:
         return encoded
 
     def __setitem__(self, span: slice, encoded: Encoded) -> None:
-        self._kept[span.start] = encoded
+        self._kept[span.start], self._errors[span.start] = encoded, encoded.error
 
     @property
     def error(self) -> float:
@@ -66,16 +68,24 @@ class Screened:
         self._ladder: list[Screen] = []
         self._encodings: dict[Screen, Encoding] = {}
         self._wholes: dict[Screen, Encoded] = {}
+        self._lender: tuple[Screened, slice] | None = None
         self._queries = self._tried_at = 0
         self._tree: Tree | None = None
         self._earlier_copies: HostArray | None = None
         self._thinned: tuple[int, tuple[HostArray, Screened] | None] = 0, None
         self._sought_copies = False
 
+    def borrow(self, lender: "Screened", span: slice) -> None:
+        """These rows are a `span` of the lender's, from a multiple of 32 on. Use its screens, and
+        whatever it has encoded in one piece."""
+        self._lender = lender, span
+
     def screens(self, work: float) -> list[Screen]:
         """The screens worth trying on `work` column differences. The last one is exact."""
         if self.tier.PRODUCT_ERROR is None or work < self.tier.SMALL_WORK:
             return [self.exact]
+        if self._lender:
+            return self._lender[0].screens(work)
         if not self._ladder:
             self._ladder = [*screens_for(self.rows, self.tier.PRODUCT_ERROR), self.exact]
         return self._ladder
@@ -142,13 +152,27 @@ class Screened:
         return self._allowance.take(size)
 
     def in_one_piece(self, screen: Screen) -> Encoded | None:
-        """All the rows encoded, if the allowance has room."""
-        if self.tier.span_rows(screen, self.rows, 1) >= len(self.rows):
-            encoding = self.encoding(screen)
-            if encoding.keep and len(encoding.spans) == 1:
+        """All the rows encoded, if the allowance has room. Only for a tier that has `part_of`."""
+        if screen not in self._wholes:
+            encoding = self._encodings.get(screen)
+            if encoding and len(encoding.spans) == 1:
                 return encoding[encoding.spans[0]]
-        if screen not in self._wholes and self.reserve(self._bytes_under(screen)):
-            self._wholes[screen] = self.tier.encode(screen, self.rows)
+            if self.reserve(self._bytes_under(screen)):
+                self._wholes[screen] = self.tier.encode(screen, self.rows)
+        return self._wholes.get(screen)
+
+    def coarsest(self) -> Screen | None:
+        """The first of the screens, if they have been chosen and it is not the definition."""
+        ladder = (self._lender[0] if self._lender else self)._ladder
+        return ladder[0] if len(ladder) > 1 else None
+
+    def has_a_screening(self) -> bool:
+        """Whether the rows are encoded in one piece already, under the `coarsest` screen."""
+        return self.coarsest() in (self._lender[0] if self._lender else self)._wholes
+
+    def _whole(self, screen: Screen) -> Encoded | None:
+        if self._lender and (whole := self._lender[0]._whole(screen)):
+            return cast(Any, self.tier).part_of(whole, self._lender[1])
         return self._wholes.get(screen)
 
     def _bytes_under(self, screen: Screen) -> int:
@@ -159,8 +183,12 @@ class Screened:
     def encoding(self, screen: Screen, pieces: int = 1, *, keep: bool = True) -> Encoding:
         if encoding := self._encodings.get(screen):
             return encoding
-        keep = keep and self.reserve(self._bytes_under(screen))
+        whole = self._whole(screen)
+        keep = bool(whole) or (keep and self.reserve(self._bytes_under(screen)))
         encoding = Encoding(self.tier, screen, self.rows, pieces, keep)
+        if whole:
+            for span in encoding.spans:
+                encoding[span] = cast(Any, self.tier).part_of(whole, span)
         if keep:
             self._encodings[screen] = encoding
         return encoding

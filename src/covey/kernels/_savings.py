@@ -7,7 +7,7 @@ import numpy as np
 
 from covey._backend.arrays import HOST, Array, HostArray, blocks, place_of, to_host
 from covey._backend.memory import budget
-from covey._backend.operations import ordered_sum, sample_median
+from covey._backend.operations import ordered_sum
 from covey._backend.threads import parallel_map
 from covey.kernels._encoding import Encoding, Screened
 from covey.kernels._pairwise import distance_matrix
@@ -17,8 +17,7 @@ from covey.kernels._screens import Screen
 
 _PADDING = 64  # a fused reducer reads whole vectors
 _WORK_PER_PIECE, _MOST_TABLED, _MOST_LISTED = 2e6, 2048, 8192
-_STEPS_PER_SCREEN, _CLEARLY_LESS = 8, 1 - 2.0**-30
-_FEW_SEEDS, _PASSES_TO_ENCODE = 32, 4
+_FEW_SEEDS = 32
 
 
 def savings_for(
@@ -30,8 +29,6 @@ def savings_for(
     fits = n <= _MOST_TABLED and 24 * n * n <= min(budget(rows.place), budget(HOST))
     if quick and fits and not rows.sparse:
         return TabledSavings(rows, weights, first)
-    if hasattr(screened.tier, "Contest") and not rows.metric.precomputed:
-        return ScreenedSavings(screened, weights, first, seeds)
     # Keeping the distances costs as much as some cells do, and spares a pass over all of them.
     most_rows = _MOST_LISTED * (4 if seeds <= _FEW_SEEDS else 1)
     if rows.sparse and rows.place is HOST and n <= most_rows:
@@ -104,8 +101,7 @@ class Savings:
         return self._padded[: len(self._rows)]
 
     def of(self, candidates: HostArray) -> HostArray:
-        """By how much each candidate would lower the weighted sum of `closest`. For one that is
-        clearly not the best, an upper bound may stand in."""
+        """By how much each candidate would lower the weighted sum of `closest`."""
         return self._measure(candidates, adopt=False)
 
     def adopt(self, seed: int) -> None:
@@ -153,58 +149,3 @@ class Savings:
 def _padded(values: Array) -> Array:
     place = place_of(values)
     return place.xp.concat([values, place.full(_PADDING, 0.0, place.xp.float64)])
-
-
-class ScreenedSavings(Savings):
-    """One pass of a screen bounds what each candidate would save, and marks the rows that it may
-    win. Only candidates that may be the best are then measured, and only against those rows."""
-
-    def __init__(
-        self, screened: Screened, weights: HostArray | None, first: int, seeds: int
-    ) -> None:
-        super().__init__(screened, weights, first)
-        self._work, self._seeds = seeds * len(self._rows) * self._rows.columns, seeds
-        self._outcomes = dict[int, HostArray]()  # `closest`, should a candidate be adopted
-        self._screen: Screen | None = None
-        self._contest, self._steps = cast(Any, None), 0
-
-    def _choose_screen(self) -> None:
-        screen = self._screened.screen_resolving(float(sample_median(self.closest)), self._work)
-        if screen is not self._screen:
-            self._screen, self._contest = screen, None
-            encoding, workers = self._encoding(screen)
-            if encoding.keep:
-                tier = cast(Any, self._screened.tier)
-                weights = None if self._weights is None else _padded(self._weights)
-                self._contest = tier.Contest(encoding, weights, workers)
-
-    def _one_by_one(self, candidates: HostArray) -> HostArray:
-        lines = np.stack([distances_to(self._rows, self._points[i : i + 1]) for i in candidates])
-        after = (_padded(np.minimum(line, self.closest)) for line in lines)
-        self._outcomes = dict(zip(candidates.tolist(), after, strict=True))
-        return _saved(self.closest, lines, self._weights)
-
-    def of(self, candidates: HostArray) -> HostArray:
-        if (self._seeds - 1) * len(candidates) <= _PASSES_TO_ENCODE:
-            return self._one_by_one(candidates)
-        if self._steps % _STEPS_PER_SCREEN == 0:
-            self._choose_screen()
-        self._steps, self._outcomes = self._steps + 1, {}
-        if not self._contest:
-            return super().of(candidates)
-        rows, best = candidates.tolist(), 0.0
-        gains = self._contest.bounds(rows, self._padded)
-        for slot in gains.argsort()[::-1].tolist():
-            if gains[slot] < best * _CLEARLY_LESS:
-                break
-            after = self._outcomes[rows[slot]] = self._padded.copy()
-            gains[slot] = gain = self._contest.settle(slot, rows[slot], after)
-            best = max(best, gain)
-        return gains
-
-    def adopt(self, seed: int) -> None:
-        if seed in self._outcomes:
-            self._padded = self._outcomes[seed]
-        else:
-            super().adopt(seed)
-        self._outcomes = {}

@@ -101,6 +101,12 @@ class Screen:
         root = 2.0 if self.order == 2 else 1.0
         return Bounds(root, self.blur, self.relative, error, self.unit, float(self.power))
 
+    def holds(self, values: HostArray) -> bool:
+        """Whether these plain rows lie within the ball, so that none is loose."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            moved = (values - self.center) * self.scale
+            return bool(np.vecdot(moved, moved).max() <= BALL * BALL)
+
     def resolves(self, distance: float, columns: int, clearance: float = 64) -> bool:
         """Whether `distance` is so many times the screen's doubt. By default, few pairs are then
         likely to be too close to it to call."""

@@ -6,17 +6,17 @@ sums for the caller to judge. It runs the kernels that single iterations do, and
 order, so it changes no bit.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from covey._backend.arrays import HOST, HostArray
 from covey._backend.memory import budget
-from covey._backend.validation import as_floats
 from covey.kernels._assign import labelling_work
+from covey.kernels._encoding import Screened
 from covey.kernels._means import MOVED_CELLS
 from covey.kernels._metric import Metric
-from covey.kernels._rows import Rows
-from covey.kernels._screens import Precision, exact_screen, screens_for
+from covey.kernels._screens import Precision
 from covey.kernels._tiers import tier_at
 
 # With more centres than this, and more work than that, the calls matter little.
@@ -51,55 +51,55 @@ class Finish(NamedTuple):
     kept_up: bool  # whether the screen left few rows to measure
 
 
+class Table(NamedTuple):
+    """The rows and their labels, each fetched only if a sprint is taken."""
+
+    screened: Callable[[], Screened]
+    at_hand: bool  # whether fetching the rows costs nothing
+    copied_bytes: int  # of a row, if it does
+    labels: Callable[[], HostArray]  # of the last iteration
+
+
 class Sprinter:
-    """For a table on the host, whose blocks are `spans`. A row may have to be copied, into so many
-    `copied_bytes`."""
+    """For a table on the host, whose blocks are `spans`."""
 
     def __init__(
-        self,
-        values: HostArray,
-        metric: Metric,
-        weights: HostArray | None,
-        spans: list[slice],
-        copied_bytes: int,
+        self, shape: tuple[int, int], metric: Metric, weights: HostArray | None, spans: list[slice]
     ) -> None:
-        self._rows, self._weights, self._spans = Rows(values, metric), weights, spans
+        self._shape, self._weights, self._spans = shape, weights, spans
         self._tier: Any = tier_at(HOST)
         self._possible = hasattr(self._tier, "Sprint") and metric.name == "sqeuclidean"
         self._possible &= spans[0].stop * metric.columns <= MOVED_CELLS
-        self._copied_bytes, self._screening = copied_bytes, True
+        self._screening = True
         self._sprint: Any = None
 
-    def run(self, course: Course, labels: Callable[[], HostArray]) -> Finish | None:
-        """None if it would not pay, or not yet. The `labels` are those of the last iteration."""
-        k = len(course.centers)
-        work = labelling_work(self._rows, k, Precision.PRODUCT)
+    def run(self, course: Course, table: Table) -> Finish | None:
+        """None if it would not pay, or not yet."""
+        k, (count, columns) = len(course.centers), self._shape
+        work = labelling_work(self._shape, k, Precision.PRODUCT)
         if not (self._possible and (k <= _FEW_CENTERS or work <= _LITTLE_WORK)):
             return None
-        screening = self._screening and _USUAL_GAIN * self._exact_work(k) >= self._tier.SMALL_WORK
+        exact_work, small = count * k * (columns + 4), self._tier.SMALL_WORK
+        encoded = table.at_hand and table.screened().has_a_screening()
+        screening = self._screening and (encoded or _USUAL_GAIN * exact_work >= small)
         if not self._sprint or (screening and self._sprint.screen.exact):
-            wait = min(screening * _SET_UP + self._rows.values.size / _CELLS_FOR_ONE, _MOST_WAIT)
-            if course.done < wait + _COPYING * bool(self._copied_bytes):
+            wait = min(screening * _SET_UP + count * columns / _CELLS_FOR_ONE, _MOST_WAIT)
+            if not encoded and course.done < wait + _COPYING * bool(table.copied_bytes):
                 return None
-            self._sprint = self._prepared(k, work, screening)
+            size = count * (table.copied_bytes + columns * (2 if screening else 8) + 20)
+            fits = 4 * size <= budget(HOST) and (screening or exact_work <= small)
+            self._sprint = self._prepared(table.screened(), work, screening) if fits else None
             if not self._sprint:
                 self._possible = False
                 return None
         most = min(course.most, int(_MOST_WORK / work) + 1)
-        finish: Finish = self._sprint.run(course._replace(most=most), labels())
+        finish: Finish = self._sprint.run(course._replace(most=most), table.labels())
         if not finish.kept_up:
             self._sprint, self._screening = None, False
         return finish
 
-    def _exact_work(self, k: int) -> float:
-        return len(self._rows) * k * (self._rows.columns + 4)
-
-    def _prepared(self, k: int, work: float, screening: bool) -> Any:
+    def _prepared(self, screened: Screened, work: float, screening: bool) -> Any:
         """A tier's `Sprint`, or None if these rows allow none."""
-        tier, (count, columns), metric = self._tier, self._rows.values.shape, self._rows.metric
-        size = count * (self._copied_bytes + columns * (2 if screening else 8) + 20)
-        if 4 * size > budget(HOST) or not (screening or self._exact_work(k) <= tier.SMALL_WORK):
-            return None
-        rows = Rows(as_floats(self._rows.values, "X"), metric)
-        screens = screens_for(rows, tier.PRODUCT_ERROR) if screening else [exact_screen(metric)]
-        return tier.Sprint(screens[0], rows, self._weights, self._spans, work) if screens else None
+        screen = screened.screens(math.inf if screening else -1)[0]
+        encoded = None if screening and screen.exact else screened.in_one_piece(screen)
+        return encoded and self._tier.Sprint(screen, encoded, self._weights, self._spans, work)

@@ -53,8 +53,9 @@ class Tier(Protocol):
 
     A tier may also have shortcuts, each documented where it is written, which drivers look for by
     name. The CPU's are `Contest`, `DirectRows`, `grow`, `Margins`, `merge_rows`,
-    `nearest_broadside`, `nearest_unencoded`, `rank_lines`, `ScaledPoints`, `scan_within`, `sift`,
-    `SmallPrimal`, `Sprint`, `store_encoded`, `store_roughly`, `WALK_COST` and `walk_within`. The
+    `nearest_broadside`, `nearest_unencoded`, `part_of`, `rank_lines`, `ScaledPoints`,
+    `scan_within`, `sift`, `SmallPrimal`, `Sprint`, `Stepper`, `store_encoded`, `store_roughly`,
+    `WALK_COST` and `walk_within`. The
     GPU's are `arranged`, `magnitudes`, `nearest_other` with `MOST_SCANNED`, `savings_of` and
     `two_nearest`. Both have `sums_of_moves` and `to_labelled`.
     """

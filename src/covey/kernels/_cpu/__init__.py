@@ -9,7 +9,7 @@ from covey.kernels._cpu.broadside import nearest_broadside
 from covey.kernels._cpu.contest import Contest
 from covey.kernels._cpu.crowds import scan_within
 from covey.kernels._cpu.direct import DirectRows
-from covey.kernels._cpu.encode import encode, span_rows
+from covey.kernels._cpu.encode import encode, part_of, span_rows
 from covey.kernels._cpu.forest import components
 from covey.kernels._cpu.growth import grow
 from covey.kernels._cpu.lanes import PANEL_BYTES
@@ -30,12 +30,14 @@ from covey.kernels._cpu.spanning import frontier
 from covey.kernels._cpu.sparse import sparse_dots, sparse_paired, sparse_products
 from covey.kernels._cpu.splits import best_thresholds, regroup, run_sums
 from covey.kernels._cpu.sprint import Sprint
-from covey.kernels._cpu.store import store, store_encoded, store_roughly, workers
+from covey.kernels._cpu.stepper import Stepper
+from covey.kernels._cpu.store import store, store_encoded, store_roughly
 from covey.kernels._cpu.sums import group_sums, means, shared_sums, sums_of_moves, swap_sums
 from covey.kernels._cpu.tree import boxes, spatial_order
 from covey.kernels._cpu.unencoded import nearest_unencoded
 from covey.kernels._cpu.walks import walk_count, walk_link, walk_nearest, walk_within
 from covey.kernels._cpu.within import within
+from covey.kernels._cpu.work import workers
 
 NAME = f"tuned, by Numba {numba.__version__}, on {PANEL_BYTES * 4}-bit vectors"
 SMALL_WORK = 2e6
@@ -52,6 +54,7 @@ __all__ = [
     "ScaledPoints",
     "SmallPrimal",
     "Sprint",
+    "Stepper",
     "best_thresholds",
     "boxes",
     "components",
@@ -67,6 +70,7 @@ __all__ = [
     "nearest_broadside",
     "nearest_unencoded",
     "paired",
+    "part_of",
     "rank_lines",
     "regroup",
     "row_products",

@@ -22,8 +22,8 @@ from covey.kernels._cpu.contenders import (
 from covey.kernels._cpu.encode import aligned
 from covey.kernels._cpu.jit import frozen, helper, inline, kernel
 from covey.kernels._cpu.lanes import PANEL_BYTES, lane_sum, lesser_half, load, prefetch, zeros_for
-from covey.kernels._cpu.store import workers
 from covey.kernels._cpu.tiles import NO_EXTRA
+from covey.kernels._cpu.work import workers
 from covey.kernels._rows import Rows
 
 _LANES = PANEL_BYTES // 8  # float32 values in one register
@@ -33,6 +33,9 @@ _PATIENCE = 32  # rows, before it is judged whether a finer screen would be quic
 _ENCODING = 12  # a row, in the time of so many pairs
 _LEAST, _MOST = 1e-30, 1e30  # between these squares, nothing that matters overflows or vanishes
 
+# The origin; the centres less that; their squared lengths above their lengths; and spare room.
+type Frame = tuple[HostArray, HostArray, HostArray, HostArray]
+
 
 def nearest_broadside(
     values: HostArray, centers: Rows, once: bool = True, distances: HostArray = NO_EXTRA
@@ -40,36 +43,34 @@ def nearest_broadside(
     """-1 for a row that has a value out of the ordinary, and for all that are left if most are too
     close to call. Any `distances` are filled with each labelled row's own."""
     (count, columns), values, k = values.shape, frozen(values), len(centers)
-    width, room = -(-columns // _LANES) * _LANES, -(-k // _CENTERS) * _CENTERS
-    table, lengths = aligned((room + _ROWS, width), np.float32), np.empty((2, room + _ROWS))
-    origin, labels = np.empty(columns, values.dtype), np.full(count, -1, np.int32)
-    points = Rows(widened(centers)[0], centers.metric)
-    _frame(points.values, origin, table, lengths)
-    lengths = lengths[:, :k].copy()
-    # The roundings in a product: of its two factors, along a lane, and across the lanes.
-    rounding = (width // _LANES + 16) * 2.0**-24
+    points, labels = Rows(widened(centers)[0], centers.metric), np.full(count, -1, np.int32)
+    frame = frame_for(points, values.dtype)
     # For one call alone, another screen would first have to encode the rows, and might fail too.
     affordable = _ENCODING + k / 2 if once else 1 + pairs_per_row(k)
 
     def label(rows: slice) -> None:
-        scratch = aligned((_ROWS, width), np.float32), np.empty((_ROWS + 1, max(room, _ROWS)))
         exact = definition(Rows(values[rows], centers.metric), points)
-        _label(
-            exact,
-            origin,
-            table,
-            lengths,
-            rounding,
-            affordable,
-            *scratch,
-            labels[rows],
-            distances[rows],
-        )
+        label_rows(exact, frame, affordable, scratch_for(frame), labels[rows], distances[rows])
 
     threads = workers(count * columns * (k + 12 + 16 * bool(distances.size)))
     size = min(-(-count // threads), (1 << 26) // (columns * k))
     parallel_map(label, blocks(count, _ROWS * (size // _ROWS + 1)), threads)
     return labels
+
+
+def frame_for(centers: Rows, dtype: Any) -> Frame:
+    """For float64 centres, and rows of this type."""
+    k, columns = centers.values.shape
+    width, room = -(-columns // _LANES) * _LANES, -(-k // _CENTERS) * _CENTERS + _ROWS
+    table = aligned((room, width), np.float32)
+    frame = np.empty(columns, dtype), table, np.empty((2, k)), np.empty(room)
+    fill_frame(frozen(centers.values), frame)
+    return frame
+
+
+def scratch_for(frame: Frame) -> tuple[HostArray, HostArray]:
+    room, width = frame[1].shape
+    return aligned((_ROWS, width), np.float32), np.empty((_ROWS + 1, room))
 
 
 @helper
@@ -95,17 +96,16 @@ def _move(
 
 
 @kernel
-def _frame(centers: HostArray, origin: HostArray, table: HostArray, lengths: HostArray) -> None:
-    """The origin is the median of three centres, so that no outlier sets it. `lengths` gets each
-    centre's squared length from there, and its root."""
-    k, columns = centers.shape
+def fill_frame(centers: HostArray, frame: Frame) -> None:
+    """The origin is the median of three centres, so that no outlier sets it."""
+    (k, columns), (origin, table, lengths, squares) = centers.shape, frame
     for column in range(columns):
         a, b, c = centers[0, column], centers[k // 2, column], centers[k - 1, column]
         origin[column] = max(min(a, b), min(max(a, b), c))
     for first in range(0, len(table) - _ROWS, _ROWS):
-        _move(centers, first, origin, table[first:], lengths[0, first:])
+        _move(centers, first, origin, table[first:], squares[first:])
     for center in range(k):
-        lengths[1, center] = np.sqrt(lengths[0, center])
+        lengths[0, center], lengths[1, center] = squares[center], np.sqrt(squares[center])
 
 
 @inline
@@ -115,25 +115,25 @@ def _added(totals: Any, value: Any, centers: Any) -> Any:
 
 
 @kernel
-def _label(
+def label_rows(
     exact: Any,
-    origin: HostArray,
-    table: HostArray,
-    lengths: HostArray,
-    rounding: float,
+    frame: Frame,
     affordable: float,
-    moved: HostArray,
-    products: HostArray,
+    scratch: tuple[HostArray, HostArray],
     labels: HostArray,
     distances: HostArray,
-) -> None:
+) -> int:
+    """Returns how many close calls it measured. It gives up if a row has more than `affordable`."""
+    (origin, table, lengths, _), (moved, products) = frame, scratch
     (_, (values, _), _, pairs, _), width, measured = exact, table.shape[1], 0
+    # The roundings in a product: of its two factors, along a lane, and across the lanes.
+    rounding = (width // _LANES + 16) * 2.0**-24
     zero = lesser_half(zeros_for(table))
     # Later rows are asked for evenly, all the while that these are multiplied.
     pace = -(-_ROWS * _LANES // -(-lengths.shape[1] // _CENTERS))
     for first in range(0, len(values), _ROWS):
         if measured > (_PATIENCE + first) * affordable:
-            return
+            break
         _move(values, first, origin, moved, products[_ROWS])
         ahead = (first + _ROWS) * origin.size + _LEAD
         for center in range(0, lengths.shape[1], _CENTERS):
@@ -161,6 +161,7 @@ def _label(
             for r in range(rows):
                 pairs[0, r], pairs[1, r] = first + r, max(labels[first + r], 0)
             measure_listed(exact, rows, distances[first:])
+    return measured
 
 
 @inline

@@ -1,15 +1,19 @@
-"""The reducers that add up what candidates would save. See `_savings.Savings`, whose `closest` is
-padded with zeros to whole panels."""
+"""Many steps of greedy k-means++ in one call. See `_seeds`.
+
+A step takes a few of the `rounds`, in which a task is a *piece* of the rows. In the first, one pass
+of a screen bounds what each candidate would save, and marks the rows that it may win. Then those
+that may be the best take turns to be *settled*: measured, against their marked rows only.
+"""
 
 from typing import Any
 
 import numpy as np
 
 from covey._backend.arrays import HostArray
-from covey._backend.threads import parallel_map
+from covey.kernels._assign import labelling_work
 from covey.kernels._cpu.bounds import least_length
-from covey.kernels._cpu.encode import rows_of
-from covey.kernels._cpu.jit import kernel
+from covey.kernels._cpu.encode import aligned, rows_of
+from covey.kernels._cpu.jit import frozen, helper, kernel
 from covey.kernels._cpu.lanes import (
     ROWS,
     bits,
@@ -20,96 +24,230 @@ from covey.kernels._cpu.lanes import (
     to_float,
     zeros_for,
 )
+from covey.kernels._cpu.rounds import (
+    board_for,
+    count_up,
+    end_rounds,
+    meet,
+    next_task,
+    open_round,
+    threads_for,
+)
 from covey.kernels._cpu.tiles import NO_EXTRA, PAIRS, compiled, pair_distances, score_tile, stored
 from covey.kernels._cpu.vectors import maximum, sqrt, where
-from covey.kernels._encoding import Encoding
+from covey.kernels._screens import Encoded, Precision, Screen
+from covey.kernels._seeds import TIE, Lottery, tries_for
 
 _MOST_ENTERED = 32  # candidates at a time
 _TINY = 2.0**-100  # more than float32 loses to underflow
+_CLEARLY_LESS = 1 - 2.0**-30
+_WORD = 32  # rows, whose marks are written together; a piece is a multiple
+_PIECES_PER_THREAD, _MOST_PIECES = 4, 64
+# Positions in the tally. `_SLOT` is the candidate being settled, or one of the two values below.
+# `_LINE` is where its distances go, and the other line has those of the `_LEADER`.
+_SLOT, _LEADER, _LINE, _SETTLED, _SEEDS, _DRAWN, _MEASURED, _TASKS_DONE = range(8)
+_STARTING, _BOUNDING = -2, -1
 
 
 class Contest:
-    """Among candidates that are rows of one kept encoding. A round is short, so all that rounds
-    share is made ready here."""
+    """`closest` is each row's distance to the seeds so far."""
 
-    def __init__(self, encoding: Encoding, weights: HostArray | None, workers: int) -> None:
-        screen, rows = encoding.screen, encoding.rows
-        encoding.fill()
-        self._spans, self._workers, self._rows = encoding.spans, workers, stored(rows)
-        self._encoded = [rows_of(encoding[span]) for span in self._spans]
-        worst = encoding[self._spans[0]]._replace(error=encoding.error)
-        self._bounds = tuple(screen.bounds(worst, worst.error))
-        self._metrics = compiled(screen.metric), compiled(rows.metric)
-        self._weights = NO_EXTRA if weights is None else weights
+    def __init__(self, lottery: Lottery, closest: HostArray, trials: int) -> None:
+        rows = lottery.rows
+        count, words = len(rows), -(-len(rows) // _WORD)
+        self._rows, self._lottery, self._trials = rows, lottery, trials
+        self.closest, self._weights = np.zeros(words * _WORD), NO_EXTRA
+        self.closest[:count] = closest
+        if lottery.weights is not None:
+            self._weights = np.zeros_like(self.closest)
+            self._weights[:count] = lottery.weights
+        # The pieces fix the order of sums, so they go by the shape alone.
+        work = labelling_work(rows.values.shape, trials, Precision.SINGLE)
+        pieces = min(_PIECES_PER_THREAD * threads_for(work, _MOST_PIECES), _MOST_PIECES, words)
+        self._edges = np.arange(pieces + 1) * words // pieces
+        self._lines = np.empty((2, count))
+        self._marks = np.zeros((trials, words), np.uint32)
+        self._table = np.zeros((2, count))  # see `Lottery.by_distance`
+
+    def run(
+        self, screen: Screen, encoded: Encoded, steps: int, affordable: float, uniforms: HostArray
+    ) -> tuple[list[int], int]:
+        """The next seeds, and how many of the `uniforms` they took. It stops early if every row
+        lies on a seed, or once it has lately measured over `affordable` rows a step."""
+        trials, pieces = self._trials, len(self._edges) - 1
+        _, height, lanes = encoded.values.shape
         # Bounds are added up in the screen's own type, and stretched by all that this may lose.
-        self._type = np.float64 if screen.exact else np.float32
-        heaviest = 1.0 if weights is None or screen.exact else float(weights.max()) or 1.0
-        floor = 0.0 if screen.exact else _TINY
-        self._shares = (self._weights / heaviest + floor * (self._weights > 0)).astype(self._type)
-        rounding = (self._spans[0].stop // 16 + 64) * float(np.finfo(self._type).eps)
-        self._stretch = heaviest / screen.unit**screen.power * (1 + rounding)
-        self._floor = len(rows) * floor
-        panels, extra = self._encoded[0]
-        self._lanes = lanes = panels.shape[2]
-        self._entered = (
-            np.zeros((_MOST_ENTERED // lanes, *panels.shape[1:]), panels.dtype),
-            np.zeros(_MOST_ENTERED, extra.dtype),
+        dtype, floor = (np.float64, 0.0) if screen.exact else (np.float32, _TINY)
+        heaviest = 1.0 if screen.exact else float(self._weights.max(initial=0)) or 1.0
+        shares = (self._weights / heaviest + floor * (self._weights > 0)).astype(dtype)
+        rounding = (len(self.closest) // lanes + 64) * float(np.finfo(dtype).eps)
+        stretch = heaviest / screen.unit**screen.power * (1 + rounding)
+
+        entered = (
+            aligned((-(-trials // lanes), height, lanes), encoded.values.dtype),
+            np.zeros(_MOST_ENTERED, encoded.extra.dtype),
         )
-        # A bit for each row that a candidate may win.
-        self._marks = np.zeros((_MOST_ENTERED, -(-len(rows) // 32)), np.uint32)
-        self._masks = self._marks.view(f"u{lanes // 8}")
-
-    def bounds(self, candidates: list[int], closest: HostArray) -> HostArray:
-        """The most that each may save."""
-        lanes, (panels, extra) = self._lanes, self._entered
-        for slot, row in enumerate(candidates):
-            number, row = divmod(row, self._spans[0].stop)
-            values, halves = self._encoded[number]
-            panels[slot // lanes, :, slot % lanes] = values[row // lanes, :, row % lanes]
-            extra[slot] = halves[row] if halves.size else 0
-        sums = np.zeros((len(self._spans), len(candidates), lanes), self._type)
-
-        def bound(number: int) -> None:
-            sides = self._metrics[0], self._entered, self._encoded[number], self._bounds
-            state = self._spans[number].start, closest, self._shares
-            _most_savings(*sides, *state, sums[number], self._masks)
-
-        parallel_map(bound, range(len(sums)), self._workers)
-        return (np.add.reduce(sums, (0, 2), np.float64) + self._floor) * self._stretch
-
-    def settle(self, slot: int, candidate: int, closest: HostArray) -> float:
-        """What one of those saves, by the definition. It lowers `closest`."""
-
-        def measure(span: slice) -> float:
-            marked = self._marks[slot], span.start // 32, -(-span.stop // 32)
-            pairs = np.empty((2, 32 + PAIRS), np.int64)
-            return _marked_saving(
-                self._metrics[1], self._rows, candidate, *marked, closest, self._weights, pairs
-            )
-
-        return sum(parallel_map(measure, self._spans, self._workers))
+        entered[0].fill(0)
+        sums, savings = aligned((pieces, trials, lanes), dtype), np.empty(pieces)
+        candidates, seeds = np.zeros(trials, np.int64), np.empty(steps, np.int64)
+        tally, masks = np.zeros(_TASKS_DONE + 1, np.int64), self._marks.view(f"u{lanes // 8}")
+        tally[_SLOT], bounds = _STARTING, tuple(screen.bounds(encoded, encoded.error))
+        sides = entered, rows_of(encoded)
+        bounding = compiled(screen.metric), *sides, bounds, shares, masks
+        settling = compiled(self._rows.metric), stored(self._rows), self._weights
+        judging = sums, len(self._rows) * floor, stretch, savings, np.empty(trials), affordable
+        order, chances = frozen(self._lottery.order), frozen(self._lottery.chances)
+        drawing = order, chances, self._table, uniforms, tries_for(trials), *sides
+        shared = (
+            *(board_for(pieces), tally, self._edges, self.closest, self._marks, self._lines),
+            *(candidates, seeds, bounding, settling, judging, drawing),
+        )
+        threads = threads_for(2 * labelling_work(self._rows.values.shape, trials, screen.precision))
+        meet(_take_part, lambda: (np.empty((2, _WORD + PAIRS), np.int64), *shared), threads)
+        return seeds[: tally[_SEEDS]].tolist(), int(tally[_DRAWN])
 
 
 @kernel
-def _most_savings(
-    metric: Any,
-    candidates: Any,
-    rows: Any,
-    bounds: Any,
-    start: int,
+def _take_part(
+    looks: HostArray,
+    pairs: HostArray,
+    board: HostArray,
+    tally: HostArray,
+    edges: HostArray,
     closest: HostArray,
-    weights: HostArray,
-    sums: HostArray,
-    masks: HostArray,
+    marks: HostArray,
+    lines: HostArray,
+    candidates: HostArray,
+    seeds: HostArray,
+    bounding: Any,
+    settling: Any,
+    judging: Any,
+    drawing: Any,
 ) -> None:
+    sums, _, _, savings, _, affordable = judging
+    while True:
+        task = next_task(board, looks)
+        if task < 0:
+            return
+        piece, slot = task % savings.size, tally[_SLOT]
+        words = edges[piece], edges[piece + 1]
+        if slot == _BOUNDING:
+            _most_savings(bounding, words, closest, sums[piece])
+        elif slot >= 0:
+            entry = candidates[slot], marks[slot], lines[tally[_LINE]]
+            savings[piece], measured = _marked_saving(settling, entry, words, closest, pairs)
+            count_up(tally, _MEASURED, measured)
+        if count_up(tally, _TASKS_DONE, 1) % savings.size:
+            continue
+
+        if slot == _STARTING or not _next_to_settle(tally, judging):
+            if slot != _STARTING:
+                _adopt(marks[tally[_LEADER]], lines[1 - tally[_LINE]], closest)
+                seeds[tally[_SEEDS]] = candidates[tally[_LEADER]]
+                tally[_SEEDS] += 1
+                tally[_MEASURED] = max(tally[_MEASURED] - affordable, 0)
+            going_on = (tally[_SEEDS] < seeds.size) & (tally[_MEASURED] <= 2 * lines.shape[1])
+            if not (going_on and _enter(drawing, closest, tally, candidates)):
+                end_rounds(board)
+                return
+            tally[_SLOT] = _BOUNDING
+        open_round(board, savings.size)
+
+
+@helper
+def _next_to_settle(tally: HostArray, judging: Any) -> bool:
+    """Take in the round that has ended. Returns whether a candidate may yet beat the leader."""
+    (sums, floor, stretch, savings, gains, _), slot = judging, tally[_SLOT]
+    if slot == _BOUNDING:
+        tally[_LEADER], tally[_SETTLED] = -1, 0
+        for other in range(gains.size):
+            total = floor
+            for piece in range(len(sums)):
+                for lane in range(sums.shape[2]):
+                    total += sums[piece, other, lane]
+            gains[other] = total * stretch
+    else:
+        leader, gain = tally[_LEADER], 0.0
+        for piece in range(savings.size):
+            gain += savings[piece]
+        gains[slot] = gain
+        tally[_SETTLED] |= 1 << slot
+        ahead = gain - gains[leader] * (1 - TIE if slot < leader else 1 + TIE)
+        if (leader < 0) | (ahead > 0) | ((ahead == 0) & (slot < leader)):
+            tally[_LEADER], tally[_LINE] = slot, 1 - tally[_LINE]
+    slot, least = -1, gains[tally[_LEADER]] * _CLEARLY_LESS if tally[_LEADER] >= 0 else -np.inf
+    for other in range(gains.size):
+        if not (tally[_SETTLED] >> other & 1 or gains[other] < least):
+            slot, least = other, gains[other]
+    tally[_SLOT] = slot
+    return slot >= 0
+
+
+@helper
+def _adopt(marks: HostArray, line: HostArray, closest: HostArray) -> None:
+    for word in range(marks.size):
+        mask = np.int64(marks[word])
+        while mask:
+            row, mask = np.uint64(_WORD * word + lowest_bit(mask)), mask & (mask - 1)
+            closest[row] = min(closest[row], line[row])
+
+
+@helper
+def _enter(drawing: Any, closest: HostArray, tally: HostArray, candidates: HostArray) -> bool:
+    """`Lottery.by_distance`, and the candidates' own panel. Returns whether there are any."""
+    order, chances, table, uniforms, tries, (entered, own_halves), (panels, halves) = drawing
+    then, cumulative, kept = table[0], table[1], 0
+    if cumulative[-1] > 0:
+        for used in range(tally[_DRAWN], tally[_DRAWN] + tries):
+            if kept < candidates.size:
+                position = _position(cumulative, uniforms[used])
+                candidates[kept] = order[position]
+                kept += uniforms[used + tries] * then[position] < closest[order[position]]
+        tally[_DRAWN] += 2 * tries
+    if kept < candidates.size:
+        total = 0.0
+        for position in range(order.size):
+            then[position] = distance = closest[np.uint64(order[position])]
+            cumulative[position] = total = total + distance * chances[position]
+        if total == 0:
+            return False
+        for slot in range(candidates.size):
+            candidates[slot] = order[_position(cumulative, uniforms[tally[_DRAWN] + slot])]
+        tally[_DRAWN] += candidates.size
+    lanes = panels.shape[2]
+    for slot in range(candidates.size):
+        row = candidates[slot]
+        source, target = (
+            panels[row // lanes, :, row % lanes],
+            entered[slot // lanes, :, slot % lanes],
+        )
+        for step in range(np.uint64(source.size)):
+            target[step] = source[step]
+        own_halves[slot] = halves[row] if halves.size else 0
+    return True
+
+
+@helper
+def _position(cumulative: HostArray, uniform: float) -> int:
+    target, low, size = (1 - uniform) * cumulative[-1], 0, cumulative.size
+    while size > 1:
+        half = size >> 1
+        low, size = low + half * (cumulative[np.uint64(low + half - 1)] < target), size - half
+    return low
+
+
+@helper
+def _most_savings(bounding: Any, words: Any, closest: HostArray, sums: HostArray) -> None:
     """In the screen's units and type. Where distances are squares, so are scores, and a row saves
     at most its ceiling less its score: that takes no root for each candidate."""
+    metric, candidates, rows, bounds, weights, masks = bounding
     (panels, _, lanes), zero = rows[0].shape, to_float(zeros_for(rows[0]))
     root, blur, relative, error, unit, power = bounds
-    squares, first_word = (root == 2) & (power == 2), start // lanes
-    for panel in range(panels):
-        row, word = start + panel * lanes, np.uint64(first_word + panel)
-        distance = load(closest, row, zero)
+    squares = (root == 2) & (power == 2)
+    for slot in range(len(sums)):
+        store(sums, slot * lanes, zero)
+    for panel in range(words[0] * _WORD // lanes, min(words[1] * _WORD // lanes, panels)):
+        distance = load(closest, panel * lanes, zero)
         before = convert_like(distance * (unit * unit if squares else unit), zero)
         if squares:
             length = (sqrt(before) + error) * (1 + 2 * relative)
@@ -117,43 +255,39 @@ def _most_savings(
         else:
             before = before * (1 + relative) + (_TINY if relative else 0.0)
         before = where(distance > 0.0, before, -np.inf)
-        weight = load(weights, row, zero) if weights.size else zero + 1.0
+        weight = load(weights, panel * lanes, zero) if weights.size else zero + 1.0
         for first in range(0, len(sums), ROWS):
             tile = score_tile(metric, candidates, first, rows, panel)
             for r in range(ROWS):
                 if first + r < len(sums):
                     after = to_float(tile[r]) if squares else least_length(tile[r], bounds)
                     saved, cell = maximum(before - after, 0.0), (first + r) * lanes
-                    masks[np.uint64(first + r), word] = bits(saved > 0.0)
+                    masks[np.uint64(first + r), np.uint64(panel)] = bits(saved > 0.0)
                     store(sums, cell, load(sums, cell, zero) + weight * saved)
 
 
-@kernel
+@helper
 def _marked_saving(
-    metric: Any,
-    rows: Any,
-    candidate: int,
-    marks: HostArray,
-    first: int,
-    stop: int,
-    closest: HostArray,
-    weights: HostArray,
-    pairs: HostArray,
-) -> float:
-    total, found, own, listed = 0.0, 0, pairs[0], pairs[1]
-    for word in range(first, stop):
+    settling: Any, entry: Any, words: Any, closest: HostArray, pairs: HostArray
+) -> tuple[float, int]:
+    """And how many rows it measured. It adds in row order, so rows that a coarser screen marks in
+    vain change no bit."""
+    (metric, rows, weights), (candidate, marks, line) = settling, entry
+    total, measured, found, own, listed = 0.0, 0, 0, pairs[0], pairs[1]
+    for word in range(words[0], words[1]):
         mask = np.int64(marks[word])
         while mask:
-            own[found], listed[found] = candidate, 32 * word + lowest_bit(mask)
+            own[found], listed[found] = candidate, _WORD * word + lowest_bit(mask)
             found, mask = found + 1, mask & (mask - 1)
-        while found >= PAIRS or (found and word == stop - 1):
-            start = max(found - PAIRS, 0)
-            distances = pair_distances(metric, rows, own, rows, listed, start, found)
+        ready = found if word == words[1] - 1 else found - found % PAIRS
+        for start in range(0, ready, PAIRS):
+            distances = pair_distances(metric, rows, own, rows, listed, start, ready)
             for i in range(PAIRS):
-                if start + i < found:
-                    row = listed[start + i]
-                    saved = max(closest[row] - distances[i], 0.0)
+                if start + i < ready:
+                    row = np.uint64(listed[start + i])
+                    line[row], saved = distances[i], max(closest[row] - distances[i], 0.0)
                     total += saved * weights[row] if weights.size else saved
-                    closest[row] = min(closest[row], distances[i])
-            found = start
-    return total
+        for slot in range(found - ready if ready else 0):
+            listed[slot] = listed[ready + slot]
+        measured, found = measured + ready, found - ready
+    return total, measured

@@ -15,8 +15,8 @@ from covey._backend.threads import parallel_map
 from covey.kernels._cpu.encode import encode
 from covey.kernels._cpu.lanes import ROWS
 from covey.kernels._cpu.pairs import paired
-from covey.kernels._cpu.store import workers
 from covey.kernels._cpu.within import list_marked, mark_within
+from covey.kernels._cpu.work import workers
 from covey.kernels._encoding import Encoding
 from covey.kernels._prepare import round_up
 from covey.kernels._rows import Rows

@@ -10,8 +10,8 @@ from covey.kernels._cpu.encode import aligned, transpose
 from covey.kernels._cpu.jit import frozen, kernel
 from covey.kernels._cpu.lanes import PANEL_BYTES, store
 from covey.kernels._cpu.nearest import two_best
-from covey.kernels._cpu.store import workers
 from covey.kernels._cpu.tiles import NO_EXTRA, compiled
+from covey.kernels._cpu.work import workers
 from covey.kernels._rows import Rows
 
 _LANES = PANEL_BYTES // 8
@@ -23,10 +23,7 @@ class DirectRows:
         self._metric, self._values = compiled(rows.metric), frozen(rows.values)
         self._size = _LANES * -(-len(rows) // _LANES)
         self._extra, self._filled = _padded(rows.extra, self._size), False
-        self._kept = self._panels(len(rows)) if keep else None
-
-    def _panels(self, rows: int) -> HostArray:
-        return aligned((-(-rows // _LANES), self._values.shape[1], _LANES), np.float64)
+        self._kept = panels_for(len(rows), rows.columns) if keep else None
 
     def nearest(self, centers: Rows) -> tuple[HostArray, HostArray]:
         """Each row's label, and its distance."""
@@ -35,10 +32,16 @@ class DirectRows:
 
         def label(some: slice) -> None:
             rest = slice(some.start, None)
-            own = self._panels(1) if self._kept is None else self._kept[some.start // _LANES :]
-            points = frozen(centers.values), _padded(centers.extra, k + _LANES), self._panels(k)
+            own = (
+                panels_for(1, columns) if self._kept is None else self._kept[some.start // _LANES :]
+            )
+            points = (
+                frozen(centers.values),
+                _padded(centers.extra, k + _LANES),
+                panels_for(k, columns),
+            )
             rows = self._values[some], self._extra[rest], own
-            _label(self._metric, points, rows, self._filled, labels[rest], distances[rest])
+            label_rows(self._metric, points, rows, self._filled, labels[rest], distances[rest])
 
         threads = workers(2 * count * (columns + 2) * (k + 4))
         size = min(count // (2 * threads) if threads > 1 else count, (1 << 28) // (columns * k))
@@ -47,12 +50,16 @@ class DirectRows:
         return labels[:count], distances[:count]
 
 
+def panels_for(rows: int, columns: int) -> HostArray:
+    return aligned((-(-rows // _LANES), columns, _LANES), np.float64)
+
+
 def _padded(extra: HostArray | None, size: int) -> HostArray:
     return NO_EXTRA if extra is None else np.resize(extra, size)
 
 
 @kernel
-def _label(
+def label_rows(
     metric: Any, centers: Any, rows: Any, filled: bool, labels: HostArray, distances: HostArray
 ) -> None:
     """Each side is its values, its extras and room for its panels. The rows may share one."""

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from covey._backend.arrays import HostArray
+from covey._backend.arrays import HostArray, blocks
+from covey._backend.threads import parallel_map
 from covey.kernels._cpu.jit import frozen, helper, kernel
 from covey.kernels._cpu.lanes import (
     PANEL_BYTES,
@@ -23,6 +24,7 @@ from covey.kernels._cpu.lanes import (
 )
 from covey.kernels._cpu.tiles import NO_EXTRA
 from covey.kernels._cpu.vectors import maximum, minimum, rint, sqrt
+from covey.kernels._cpu.work import workers
 from covey.kernels._formulas import RUN
 from covey.kernels._rows import Rows
 from covey.kernels._screens import BALL, BOX, Encoded, Precision, Screen
@@ -55,8 +57,20 @@ def encode(screen: Screen, rows: Rows) -> Encoded:
 
 
 def encode_panels(screen: Screen, rows: Rows) -> Encoded:
-    encoded = empty_panels(screen, rows, len(rows))
-    return Encoded(*encoded[:4], fill_panels(screen, rows, encoded, 0))
+    encoded, threads = empty_panels(screen, rows, len(rows)), workers(16 * rows.values.size)
+    if threads == 1:
+        return Encoded(*encoded[:4], fill_panels(screen, rows, encoded, 0))
+    parts = blocks(len(rows), 32 * -(-len(rows) // (64 * threads)))
+    errors = parallel_map(lambda p: fill_panels(screen, rows[p], encoded, p.start), parts, threads)
+    return Encoded(*encoded[:4], max(errors))
+
+
+def part_of(whole: Encoded, span: slice) -> Encoded:
+    """The `span` starts at a multiple of 32 rows."""
+    lanes = whole.values.shape[2]
+    panels = slice(span.start // lanes, -(-span.stop // lanes))
+    extra = whole.extra[span.start : panels.stop * lanes]
+    return Encoded(whole.rows[span], whole.values[panels], extra, whole.loose[panels], whole.error)
 
 
 def empty_panels(screen: Screen, rows: Rows, room: int) -> Encoded:

@@ -15,7 +15,7 @@ from covey._backend.arrays import HostArray
 from covey._backend.threads import parallel_map
 from covey.kernels._cpu.jit import flat, frozen, helper, inline, kernel
 from covey.kernels._cpu.splits import add_up, best_cut, scan_settings, target_arrays
-from covey.kernels._cpu.store import workers
+from covey.kernels._cpu.work import workers
 from covey.kernels._criteria import PARTS, ROWS, SQUARES, WEIGHT, Criterion, Least, Target
 from covey.kernels._splits import TIE
 from covey.kernels._whole_tree import Entries, Growth

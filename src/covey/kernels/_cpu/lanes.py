@@ -108,11 +108,17 @@ def zeros_for(_: Any, panels: Any) -> Any:
     return result(panels), lambda context, *_: context.get_value_type(result)(None)
 
 
-@intrinsic
-def packet_zeros(_: Any) -> Any:
-    """A float64 zero for each query of a packet."""
-    result = Lanes(types.float64, PACKET)
-    return result(), lambda context, *_: context.get_value_type(result)(None)
+def _float64_zeros(count: int) -> Any:
+    @intrinsic
+    def zeros(_: Any) -> Any:
+        result = Lanes(types.float64, count)
+        return result(), lambda context, *_: context.get_value_type(result)(None)
+
+    return zeros
+
+
+# One for each query of a packet; and as many whatever the registers, for sums that must not vary.
+packet_zeros, square_zeros = _float64_zeros(PACKET), _float64_zeros(SQUARE)
 
 
 @intrinsic

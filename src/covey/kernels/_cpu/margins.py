@@ -28,9 +28,9 @@ from covey.kernels._cpu.lanes import (
 )
 from covey.kernels._cpu.nearest import best_scoring, if_certain, improved, is_loose
 from covey.kernels._cpu.pairs import paired
-from covey.kernels._cpu.store import workers
 from covey.kernels._cpu.tiles import PAIRS, compiled, score_tile, worst_score
 from covey.kernels._cpu.vectors import minimum
+from covey.kernels._cpu.work import workers
 from covey.kernels._rows import Rows
 from covey.kernels._screens import Screen
 

@@ -20,7 +20,8 @@ from covey.kernels._cpu.forest import find
 from covey.kernels._cpu.jit import helper, inline, kernel
 from covey.kernels._cpu.lanes import bits, count_bits, load, lowest_bit, zeros_for
 from covey.kernels._cpu.select import insert
-from covey.kernels._cpu.store import store_encoded, workers
+from covey.kernels._cpu.store import store_encoded
+from covey.kernels._cpu.work import workers
 from covey.kernels._rows import Rows
 from covey.kernels._screens import exact_screen
 

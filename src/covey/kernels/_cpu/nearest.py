@@ -87,21 +87,19 @@ def if_certain(label: Any, best: Any, second: Any, bounds: Any) -> Any:
 
 @kernel
 def _label(scoring: Any, doubts: Any, out: HostArray) -> bool:
-    return label_panels(scoring, doubts, np.int64(0), np.int64(0), out)[0]
+    return label_panels(scoring, doubts, np.int64(0), out)[0]
 
 
 @helper
-def label_panels(
-    scoring: Any, doubts: Any, start: int, place: int, out: HostArray
-) -> tuple[bool, int]:
-    """The rows from `start` on, which are encoded from `place` on. Under a screen there are
+def label_panels(scoring: Any, doubts: Any, start: int, out: HostArray) -> tuple[bool, int]:
+    """The rows from `start` on, which is the first of a panel. Under a screen there are
     `doubts`. Returns whether all got labels, and for how many rows a finer screen would have taken
     as long as the close calls did."""
     metric, centers, count, rows, worst, tail, scores = scoring
     lanes, first, spent, settled = rows[0].shape[2], 0, 0.0, True
     can_note = len(scores) > 0
     always = noting = can_note & (rows[0].shape[1] * 2 >= _WIDE)
-    panel, each = place // lanes, 1.0
+    panel, each = start // lanes, 1.0
     if doubts is not None:
         bounds, (loose_rows, loose_centers), exact, reaches, credit, each = doubts
         any_loose_center = False

@@ -8,8 +8,8 @@ import numpy as np
 from covey._backend.arrays import HostArray, blocks
 from covey._backend.threads import parallel_map
 from covey.kernels._cpu.jit import frozen, kernel
-from covey.kernels._cpu.store import workers
 from covey.kernels._cpu.tiles import PAIRS, compiled, pair_distances, stored
+from covey.kernels._cpu.work import workers
 from covey.kernels._rows import Rows
 
 _LISTED_AT_ONCE = 256

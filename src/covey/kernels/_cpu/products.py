@@ -8,7 +8,8 @@ import numpy as np
 from covey._backend.arrays import HostArray, blocks
 from covey._backend.threads import parallel_map
 from covey.kernels._cpu.jit import flat, frozen, kernel
-from covey.kernels._cpu.store import store, workers
+from covey.kernels._cpu.store import store
+from covey.kernels._cpu.work import workers
 from covey.kernels._metric import Metric
 from covey.kernels._rows import Rows
 from covey.kernels._screens import exact_screen

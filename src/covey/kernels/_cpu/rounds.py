@@ -4,6 +4,8 @@ Each takes the round's next task while there is one. Whoever ends a round opens 
 has to be there: a thread that starts late joins in, and one that has waited long simply leaves.
 """
 
+import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,11 +13,24 @@ from numba import types
 from numba.extending import intrinsic
 
 from covey._backend.arrays import HostArray
+from covey._backend.threads import parallel_map, thread_count
 from covey.kernels._cpu.jit import helper
 from covey.kernels._cpu.lanes import address
 
 _TAKEN, _OPEN = 0, 16  # positions on the board, each in a cache line of its own
 _PATIENCE = 500_000  # looks at the board: a millisecond or two
+_WORK_OF_TURNS = 1.5e5
+
+
+def threads_for(work: float, most: int | None = None) -> int:
+    """For rounds of so much `work`. Threads cost little to wake only once, but each one's turns at
+    the board hold up all."""
+    return max(1, min(most or thread_count(), math.isqrt(int(work / _WORK_OF_TURNS))))
+
+
+def meet(kernel: Any, arguments: Callable[[], tuple[Any, ...]], threads: int) -> None:
+    """Run `kernel` on each thread, with its own counter of looks and then its own `arguments`."""
+    parallel_map(lambda _: kernel(np.zeros(16, np.int64), *arguments()), range(threads), threads)
 
 
 def board_for(tasks: int) -> HostArray:

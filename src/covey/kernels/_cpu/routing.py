@@ -7,7 +7,7 @@ import numpy as np
 from covey._backend.arrays import HostArray, blocks
 from covey._backend.threads import parallel_map
 from covey.kernels._cpu.jit import flat, frozen, helper, kernel
-from covey.kernels._cpu.store import workers
+from covey.kernels._cpu.work import workers
 from covey.kernels._routing import Router
 
 _BATCH = 128

@@ -11,8 +11,8 @@ from covey.kernels._cpu.bounds import any_within
 from covey.kernels._cpu.encode import panels_of, rows_of
 from covey.kernels._cpu.jit import helper, kernel
 from covey.kernels._cpu.lanes import ROWS, bits, load, lowest_bit, prefetch, store
-from covey.kernels._cpu.store import workers
 from covey.kernels._cpu.tiles import compiled, score_tile, worst_score
+from covey.kernels._cpu.work import workers
 from covey.kernels._encoding import Encoding
 from covey.kernels._screens import Encoded, Screen
 

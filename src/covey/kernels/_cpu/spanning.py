@@ -17,8 +17,8 @@ from covey._backend.threads import parallel_map
 from covey.kernels._cpu.forest import find
 from covey.kernels._cpu.jit import inline, kernel
 from covey.kernels._cpu.pairs import paired
-from covey.kernels._cpu.store import workers
 from covey.kernels._cpu.walks import walk_nearest
+from covey.kernels._cpu.work import workers
 from covey.kernels._tree import FEW_AXES, Tree
 
 _LIST = 7  # a point's own place included

@@ -15,9 +15,9 @@ from covey.kernels import _formulas
 from covey.kernels._cpu import vectors
 from covey.kernels._cpu.jit import frozen, inline, kernel
 from covey.kernels._cpu.lanes import PANEL_BYTES, load, prefetch, store, zeros_for
-from covey.kernels._cpu.store import workers
 from covey.kernels._cpu.tiles import NO_EXTRA, Pair, Side, compiled
 from covey.kernels._cpu.vectors import F64, I32, I64, Vectors
+from covey.kernels._cpu.work import workers
 from covey.kernels._rows import Rows
 from covey.kernels._screens import Encoded
 

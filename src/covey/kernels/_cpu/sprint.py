@@ -10,27 +10,28 @@ from typing import Any
 import numpy as np
 
 from covey._backend.arrays import HostArray, blocks
-from covey._backend.threads import parallel_map, thread_count
 from covey.kernels._cpu.encode import copy_panels, empty_panels, fill_panels, round_to_int16
 from covey.kernels._cpu.jit import frozen, helper, kernel
 from covey.kernels._cpu.nearest import label_panels, labelling
-from covey.kernels._cpu.rounds import board_for, count_up, end_rounds, next_task, open_round
+from covey.kernels._cpu.rounds import (
+    board_for,
+    count_up,
+    end_rounds,
+    meet,
+    next_task,
+    open_round,
+    threads_for,
+)
 from covey.kernels._cpu.sums import add_rows, find_means
 from covey.kernels._cpu.tiles import NO_EXTRA
 from covey.kernels._means import FEW_MOVES, SHRINKAGE
 from covey.kernels._rows import Rows
-from covey.kernels._screens import Screen
+from covey.kernels._screens import Encoded, Screen
 from covey.kernels._sprinting import Course, Finish
 
 _PIECES_PER_THREAD, _PIECE_ROWS = 8, 32  # a piece is a multiple of those, and so of whole panels
-_WORK_OF_TURNS = 1.5e5
 # Positions in the tally. After them come the pieces done in each block.
 _ITERATIONS, _MOVED, _MEASURED, _BLOCKS_DONE, _PIECES_DONE = range(5)
-
-
-def _threads_for(work: float) -> int:
-    """Threads cost little to wake only once, but each one's turns at the board hold up all."""
-    return max(1, min(thread_count(), math.isqrt(int(work / _WORK_OF_TURNS))))
 
 
 class Sprint:
@@ -38,25 +39,19 @@ class Sprint:
     is that of one iteration."""
 
     def __init__(
-        self, screen: Screen, rows: Rows, weights: Any, spans: list[slice], work: float
+        self, screen: Screen, rows: Encoded, weights: Any, spans: list[slice], work: float
     ) -> None:
-        threads = _threads_for(work)
-        self.screen, self._spans, self._threads = screen, spans, threads
+        threads = threads_for(work)
+        self.screen, self._encoded, self._spans, self._threads = screen, rows, spans, threads
         self._weights = frozen(NO_EXTRA if weights is None else weights)
         each = -(-(_PIECES_PER_THREAD * threads if threads > 1 else 1) // len(spans))
         size = _PIECE_ROWS * -(-spans[0].stop // (each * _PIECE_ROWS))
-        # A piece is its block, its first row and last, and its place among the encoded rows.
-        pieces, place = [], 0
-        for number, span in enumerate(spans):
-            for some in blocks(span.stop - span.start, size):
-                pieces.append((number, span.start + some.start, span.start + some.stop, place))
-                place += _PIECE_ROWS * -(-(some.stop - some.start) // _PIECE_ROWS)
-        self._pieces, encoded = np.array(pieces), empty_panels(screen, rows, place)
-
-        def encode(piece: tuple[int, ...]) -> float:
-            return fill_panels(screen, rows[piece[1] : piece[2]], encoded, piece[3])
-
-        self._encoded = encoded._replace(error=max(parallel_map(encode, pieces, threads)))
+        pieces = [  # each is its block, its first row and its last
+            (number, span.start + some.start, span.start + some.stop)
+            for number, span in enumerate(spans)
+            for some in blocks(span.stop - span.start, size)
+        ]
+        self._pieces = np.array(pieces)
 
     def run(self, course: Course, earlier: HostArray) -> Finish:
         screen, rows, (k, columns) = self.screen, self._encoded, course.centers.shape
@@ -89,20 +84,19 @@ class Sprint:
         )
         shared = board_for(len(self._pieces)), tally, layout, labels, adding, moving, *encoding
 
-        def take_part(_: int) -> None:
-            own = labelling(screen, rows, points, bounds, leave_open=False)
-            _take_part(*own, np.zeros(16, np.int64), *shared)
+        def arguments() -> tuple[Any, ...]:
+            return *labelling(screen, rows, points, bounds, leave_open=False), *shared
 
-        parallel_map(take_part, range(self._threads), self._threads)
+        meet(_take_part, arguments, self._threads)
         done, moved, measured = tally[:_BLOCKS_DONE].tolist()
         return Finish(done, now, labels[done % 2], changes[0], moved, measured <= len(earlier))
 
 
 @kernel
 def _take_part(
+    looks: HostArray,
     scoring: Any,
     doubts: Any,
-    looks: HostArray,
     board: HostArray,
     tally: HostArray,
     layout: Any,
@@ -119,7 +113,7 @@ def _take_part(
             return
         done, piece = task // len(pieces) + 1, pieces[task % len(pieces)]
         block, out = piece[0], labels[done % 2, piece[1] : piece[2]]
-        count_up(tally, _MEASURED, label_panels(scoring, doubts, piece[1], piece[3], out)[1])
+        count_up(tally, _MEASURED, label_panels(scoring, doubts, piece[1], out)[1])
         if count_up(tally, _PIECES_DONE + block, 1) < done * pieces_in[block]:
             continue
         count_up(tally, _MOVED, _add_moves(adding, done, block, edges[block], edges[block + 1]))

@@ -8,24 +8,20 @@ import numpy as np
 
 from covey._backend.arrays import HOST, HostArray, blocks
 from covey._backend.memory import budget
-from covey._backend.threads import parallel_map, thread_count
+from covey._backend.threads import parallel_map
 from covey.kernels._cpu.encode import encode, encode_panels, rows_of, span_rows
 from covey.kernels._cpu.expanded import Expansion
 from covey.kernels._cpu.jit import kernel
 from covey.kernels._cpu.lanes import ROWS, SQUARE, transpose_square
 from covey.kernels._cpu.lanes import store as store_lanes
 from covey.kernels._cpu.tiles import compiled, score_tile
+from covey.kernels._cpu.work import workers
 from covey.kernels._metric import Formula, Metric
 from covey.kernels._rows import Rows
 from covey.kernels._screens import Encoded, Precision, Screen
 
-_WORK_PER_THREAD = 2.5e6  # column differences; fewer take no longer than waking a thread
 _DEAR_FORMULAS = {"gaussian": 16, "haversine": 100}  # their last steps, counted as columns
 _CACHED_PANEL_BYTES = 1 << 19
-
-
-def workers(work: float) -> int:
-    return 1 if work < 2 * _WORK_PER_THREAD else int(min(thread_count(), work / _WORK_PER_THREAD))
 
 
 def store(screen: Screen, queries: Rows, points: Rows, out: HostArray) -> None:

@@ -25,9 +25,9 @@ from covey.kernels._cpu.lanes import (
     to_float64,
     zeros_for,
 )
-from covey.kernels._cpu.store import workers
 from covey.kernels._cpu.tiles import NO_EXTRA, compiled, score_tile
 from covey.kernels._cpu.vectors import maximum, minimum
+from covey.kernels._cpu.work import workers
 from covey.kernels._encoding import Encoding
 from covey.kernels._means import MOVED_CELLS
 from covey.kernels._screens import Encoded, Screen

@@ -7,7 +7,7 @@ import numpy as np
 from covey._backend.arrays import HostArray
 from covey._backend.threads import parallel_map
 from covey.kernels._cpu.jit import frozen, helper, kernel
-from covey.kernels._cpu.store import workers
+from covey.kernels._cpu.work import workers
 
 _SAMPLE = 16
 _SMALLEST_SPLIT = 8  # sorting goes on within a leaf, so that the rows of one tile lie together

@@ -14,8 +14,8 @@ from covey.kernels._cpu.encode import aligned, encode_panels, rows_of, transpose
 from covey.kernels._cpu.jit import frozen, kernel
 from covey.kernels._cpu.lanes import store
 from covey.kernels._cpu.nearest import if_certain, two_best
-from covey.kernels._cpu.store import workers
 from covey.kernels._cpu.tiles import NO_EXTRA, compiled
+from covey.kernels._cpu.work import workers
 from covey.kernels._metric import Metric
 from covey.kernels._rows import Rows
 from covey.kernels._screens import Bounds, Precision, Screen, float32_error

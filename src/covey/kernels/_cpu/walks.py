@@ -12,7 +12,6 @@ from covey.kernels._cpu.forest import find, flatten, unite, unite_all
 from covey.kernels._cpu.jit import helper, kernel
 from covey.kernels._cpu.lanes import bits, count_bits, load, lowest_bit, packet_zeros
 from covey.kernels._cpu.select import insert
-from covey.kernels._cpu.store import workers
 from covey.kernels._cpu.tiles import NO_EXTRA
 from covey.kernels._cpu.walking import (
     IGNORE_FROM,
@@ -27,6 +26,7 @@ from covey.kernels._cpu.walking import (
     set_reach,
     take_group,
 )
+from covey.kernels._cpu.work import workers
 from covey.kernels._tree import PACKET, Packets, Tree
 
 _NO_LABELS = np.empty(0, np.int64)
