@@ -336,3 +336,12 @@ def test_so_do_those_of_a_table_that_is_barely_wide(shape):
         merged = LinearRegression().fit(np.column_stack([5**0.5 * X[:, 0], X[:, 2:]]), y).coef_
         expected = np.append(merged[0] / 5**0.5 * np.array([1, 2]), merged[1:])
         assert_allclose(LinearRegression().fit(X, y).coef_, expected, rtol=0, atol=1e-12)
+
+
+def test_float32_rows_of_very_different_sizes_keep_their_digits(rng):
+    X = (rng.normal(size=(900, 120)) * np.where(np.arange(900) % 33, 1, 3e3)[:, None]).astype("f4")
+    y = X @ rng.normal(size=120) + rng.normal(size=900)
+    narrow, wide = LinearRegression().fit(X, y), LinearRegression().fit(X.astype("f8"), y)
+    assert_allclose(narrow.coef_, wide.coef_, rtol=1e-12)
+    assert_allclose(narrow.ss_residual_, wide.ss_residual_, rtol=1e-11)
+    assert_allclose(narrow.standard_errors_, wide.standard_errors_, rtol=np.finfo("f4").eps)

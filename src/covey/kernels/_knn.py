@@ -252,6 +252,8 @@ def _walk(tree: Tree, queries: Rows, k: int, record: Callable[..., None], own: b
 
     most = min((16 if tree.fine else 2) * tier.BLOCK_QUERIES, -(-count // workers))
     tree.encoded, tree.id_ranges  # noqa: B018 - made once, before the threads need them
+    if (abreast := getattr(tier, "walks_abreast", None)) and abreast(count, len(tree)):
+        tree.in_float32  # noqa: B018
     parallel_map(search, blocks(count, rows_within_budget(place, 80 * k * workers, most)), workers)
 
 

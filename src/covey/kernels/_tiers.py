@@ -55,7 +55,7 @@ class Tier(Protocol):
     name. The CPU's are `Contest`, `DirectRows`, `grow`, `Margins`, `merge_rows`,
     `nearest_broadside`, `nearest_unencoded`, `part_of`, `rank_lines`, `ScaledPoints`,
     `scan_within`, `sift`, `SmallPrimal`, `Sprint`, `Stepper`, `store_encoded`, `store_roughly`,
-    `WALK_COST` and `walk_within`. The
+    `WALK_COST`, `walk_within` and `walks_abreast`. The
     GPU's are `arranged`, `magnitudes`, `nearest_other` with `MOST_SCANNED`, `savings_of` and
     `two_nearest`. Both have `sums_of_moves` and `to_labelled`.
     """

@@ -18,7 +18,7 @@ from covey._backend.operations import set_rows
 from covey._backend.threads import parallel_map
 from covey.kernels._metric import Metric, Norm
 from covey.kernels._rows import Rows
-from covey.kernels._screens import Encoded, Screen, unrooted_screen
+from covey.kernels._screens import Encoded, Screen, screens_for, unrooted_screen
 from covey.kernels._tiers import portable_tier, tier_at
 
 PACKET = 32
@@ -111,6 +111,12 @@ class Tree:
         if self._encoded is None or self._encoded[0] is not self.screen:
             self._encoded = self.screen, self.tier.encode(self.screen, self.points)
         return self._encoded[1]
+
+    @functools.cached_property
+    def in_float32(self) -> tuple[Screen, Encoded] | None:
+        """A screen for many queries' walks, and the points under it; if the leaves are small."""
+        ladder = screens_for(self.points, 0.0) if self.fine and self.axes else None
+        return (ladder[-1], self.tier.encode(ladder[-1], self.points)) if ladder else None
 
     @functools.cached_property
     def positions(self) -> Array:

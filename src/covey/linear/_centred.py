@@ -20,6 +20,7 @@ from covey.linear._lapack import eigenvalues
 from covey.linear._wide import WideFit, wide_fit
 
 _WELL_CONDITIONED = 1e-5  # the Gram matrix's least eigenvalue over its greatest
+_EPS = np.finfo(np.float64).eps
 _UNRESOLVED = 1e-13  # a share of a column's variance that the Gram matrix cannot tell from 0
 
 
@@ -82,7 +83,8 @@ def _of_full_rank(columns: Columns, correlations: HostArray) -> _Factor | None:
         if values[0] < MENDABLE * values[-1] or not columns.resolved(singular):
             return None
         condition = np.linalg.norm(correlations, np.inf) * np.vecdot(undo, undo).max()  # roughly
-        if condition * _WELL_CONDITIONED > 1:
+        # The solution is refined later. The errors' variances keep more digits than float32 has.
+        if condition * _WELL_CONDITIONED > 1 and condition * _EPS > columns.design.eps:
             undo = dtrmm(1.0, inverse_root(columns.gram_of(undo)), undo, side=1)
     except np.linalg.LinAlgError:  # pivots can hide a dependency
         return None

@@ -35,7 +35,7 @@ from covey.kernels._cpu.store import store, store_encoded, store_roughly
 from covey.kernels._cpu.sums import group_sums, means, shared_sums, sums_of_moves, swap_sums
 from covey.kernels._cpu.tree import boxes, spatial_order
 from covey.kernels._cpu.unencoded import nearest_unencoded
-from covey.kernels._cpu.walks import walk_count, walk_link, walk_nearest, walk_within
+from covey.kernels._cpu.walks import walk_count, walk_link, walk_nearest, walk_within, walks_abreast
 from covey.kernels._cpu.within import within
 from covey.kernels._cpu.work import workers
 
@@ -98,6 +98,7 @@ __all__ = [
     "walk_link",
     "walk_nearest",
     "walk_within",
+    "walks_abreast",
     "within",
     "workers",
 ]

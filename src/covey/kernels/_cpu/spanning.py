@@ -21,7 +21,7 @@ from covey.kernels._cpu.walks import walk_nearest
 from covey.kernels._cpu.work import workers
 from covey.kernels._tree import FEW_AXES, Tree
 
-_LIST = 7  # a point's own place included
+_LIST = 9  # a point's own place included
 _SURELY_BELOW = 1 - 1e-9
 _RUN, _LEAST_RUNS = 32, 16  # points for each that is sounded; and runs for each component
 

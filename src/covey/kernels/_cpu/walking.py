@@ -16,6 +16,7 @@ from covey.kernels._cpu.jit import frozen, helper, inline
 from covey.kernels._cpu.lanes import ROWS, bits, load, lowest_bit, packet_zeros, store
 from covey.kernels._cpu.tiles import compiled, pair_distances, score_tile, stored, worst_score
 from covey.kernels._cpu.vectors import maximum
+from covey.kernels._screens import Encoded, Screen
 from covey.kernels._tree import PACKET, Packets, Tree
 
 # Rows of a packet's float64 table. The coordinates follow.
@@ -26,15 +27,21 @@ _HOME_SPREAD = 16  # leaves over which the queries of one walk may lie
 class Walker:
     """Makes the two arguments that every walking kernel takes."""
 
-    def __init__(self, tree: Tree, tags: tuple[HostArray, HostArray]) -> None:
-        self.tree, self.points = tree, tree.encoded
+    def __init__(
+        self,
+        tree: Tree,
+        tags: tuple[HostArray, HostArray],
+        under: tuple[Screen, Encoded] | None = None,
+    ) -> None:
+        """The points are `under` the tree's own screen, unless another is given."""
+        self.tree, (self.screen, self.points) = tree, under or (tree.screen, tree.encoded)
         spread = _HOME_SPREAD if tree.fine else tree.leaves
         sizes = tree.depth, tree.leaf, len(tree), spread
         self.nodes = tree.low, tree.high, *tags, tree.stretch, tuple(tree.geometry), sizes
-        self._panels = panels_of(tree.screen, self.points)
+        self._panels = panels_of(self.screen, self.points)
 
     def packets(self, queries: Packets, block: slice) -> tuple[Any, ...]:
-        tree, screen, rows = self.tree, self.tree.screen, queries.rows[block]
+        tree, screen, rows = self.tree, self.screen, queries.rows[block]
         panels, lanes = self._panels[0], self._panels[0].shape[2]
         if queries.rows is tree.points:  # they are encoded already
             encoded, first = self.points, block.start

@@ -8,6 +8,7 @@ import numpy as np
 from covey._backend.arrays import HostArray, blocks
 from covey._backend.memory import rows_within_budget
 from covey._backend.threads import parallel_map
+from covey.kernels._cpu.abreast import OPEN, nearest_abreast
 from covey.kernels._cpu.forest import find, flatten, unite, unite_all
 from covey.kernels._cpu.jit import helper, kernel
 from covey.kernels._cpu.lanes import bits, count_bits, load, lowest_bit, packet_zeros
@@ -29,6 +30,7 @@ from covey.kernels._cpu.walking import (
 from covey.kernels._cpu.work import workers
 from covey.kernels._tree import PACKET, Packets, Tree
 
+_LEAST_ABREAST, _POINTS_FOR_EACH = 512, 16
 _NO_LABELS = np.empty(0, np.int64)
 _NO_KEYS = np.empty(0, np.uint32)
 _NO_LISTS = _NO_KEYS, _NO_LABELS, _NO_LABELS, _NO_LABELS
@@ -43,6 +45,33 @@ def _blocks(tree: Tree, count: int, least: int = 1) -> tuple[list[slice], int]:
 
 
 def walk_nearest(
+    tree: Tree, queries: Packets, k: int, caps: HostArray, labels: HostArray | None
+) -> tuple[HostArray, HostArray]:
+    count = len(queries.rows)
+    span = tree.leaf * int(queries.homes[-1] - queries.homes[0] + 1)
+    plain = labels is None and caps[0] == np.inf
+    if not (plain and walks_abreast(count, span) and tree.in_float32):
+        return _one_by_one(tree, queries, k, caps, labels)
+    walker = Walker(tree, tree.id_ranges, tree.in_float32)
+    distances, ids = np.empty((count, k)), np.empty((count, k), np.int64)
+
+    def search(block: slice) -> None:
+        packets = walker.packets(queries, block)
+        nearest_abreast(walker.nodes, packets, tree.ids, distances[block], ids[block])
+
+    parallel_map(search, *_blocks(tree, count))
+    if len(left := np.flatnonzero(ids[:, 0] == OPEN)):
+        some = Packets(queries.rows[left], queries.coordinates[left], queries.homes[left])
+        distances[left], ids[left] = _one_by_one(tree, some, k, caps, None)
+    return distances, ids
+
+
+def walks_abreast(queries: int, points: int) -> bool:
+    """Whether so many queries, among so many points, lie close enough to share their leaves."""
+    return queries >= _LEAST_ABREAST and queries * _POINTS_FOR_EACH >= points
+
+
+def _one_by_one(
     tree: Tree, queries: Packets, k: int, caps: HostArray, labels: HostArray | None
 ) -> tuple[HostArray, HostArray]:
     count = len(queries.rows)
