@@ -1,6 +1,7 @@
 """The k-means estimator."""
 
 import functools
+import math
 from collections.abc import Callable, Iterator
 from typing import Any, Self
 
@@ -157,9 +158,7 @@ class KMeans(MeansClusterer):
         max_iter, tol = as_count(self.max_iter, "max_iter"), as_amount(self.tol, "tol")
         k, best = checked_n_clusters(self.n_clusters, len(data)), None
         precisely = functools.cache(lambda: tol and tol * mean_variance(data))
-        # That takes two passes, and a short run has no shift as small as this bound on it.
-        put_off = tol and len(data) * data.columns > _MANY_CELLS and data.metric.name != "cosine"
-        least_shift = tol * data.largest * data.largest if put_off else precisely()
+        least_shift = tol and tol * _most_variance(data)
         for start in self._starts(data, k, random_generator(self.random_state)):
             found = lloyd(data, start, max_iter, least_shift, self.keep_history, precisely)
             if best is None or found.inertia < best.inertia * (1 - TIE):
@@ -173,6 +172,14 @@ class KMeans(MeansClusterer):
 
     def _work(self, rows: int, fitting: bool) -> float:
         return rows * as_count(self.n_clusters, "n_clusters") * (30 if fitting else 1)
+
+
+def _most_variance(data: Dataset) -> float:
+    """A bound on `mean_variance`, which takes two passes. A short run has no shift so small."""
+    if len(data) * data.columns <= _MANY_CELLS or data.metric.name == "cosine":
+        return math.inf
+    filled = int(data.values.counts.max()) / data.columns if data.sparse else 1
+    return data.largest * data.largest * filled
 
 
 def mean_variance(data: Dataset) -> float:

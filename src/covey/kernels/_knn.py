@@ -282,6 +282,9 @@ def _search(
 ) -> tuple[Array, Array, Array | None]:
     xp, tier, screen, n = queries.xp, points.tier, points.screen, len(points)
     encoded = tier.encode(screen, queries)
+    if nearest_points := getattr(tier, "nearest_points", None):
+        distances, ids = nearest_points(encoded, points, k)
+        return distances, ids, None
     ids, floor = tier.shortlist(screen, encoded, points, rung.length)
     real = ids < n
     first = xp.broadcast_to(queries.place.arange(len(queries))[:, None], ids.shape)

@@ -40,7 +40,7 @@ class Rows:
 
     def float64(self) -> Array:
         """The values as a dense float64 matrix of their own."""
-        return self.xp.astype(dense(self.values), self.xp.float64)
+        return self.xp.astype(dense(self.values), self.xp.float64, copy=not self.sparse)
 
     def moved(self, place: Place) -> "Rows":
         extra = None if self.extra is None else place.put(self.extra)

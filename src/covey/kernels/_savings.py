@@ -17,7 +17,7 @@ from covey.kernels._screens import Screen
 
 _PADDING = 64  # a fused reducer reads whole vectors
 _WORK_PER_PIECE, _MOST_TABLED, _MOST_LISTED = 2e6, 2048, 8192
-_FEW_SEEDS = 32
+_FEW_SEEDS, _SEEDS_TO_TRANSPOSE = 32, 4
 
 
 def savings_for(
@@ -32,7 +32,8 @@ def savings_for(
     # Keeping the distances costs as much as some cells do, and spares a pass over all of them.
     most_rows = _MOST_LISTED * (4 if seeds <= _FEW_SEEDS else 1)
     if rows.sparse and rows.place is HOST and n <= most_rows:
-        return ListedSavings(screened, weights, first)
+        narrow = rows.columns <= rows.values.data.shape[0]  # so dense candidates are small
+        return ListedSavings(screened, weights, first, seeds <= _SEEDS_TO_TRANSPOSE and narrow)
     return Savings(screened, weights, first)
 
 
@@ -57,20 +58,24 @@ class ListedSavings:
     """For few sparse rows on the host. The last candidates' distances are kept, so adopting
     one of them takes no pass."""
 
-    def __init__(self, screened: Screened, weights: HostArray | None, first: int) -> None:
-        self._screened, self._weights = screened, weights
+    def __init__(
+        self, screened: Screened, weights: HostArray | None, first: int, densely: bool = False
+    ) -> None:
+        """Measuring `densely` takes a pass for each few candidates. The other way meets only the
+        rows that share a column with them, but must first transpose all."""
+        self._screened, self._weights, self._densely = screened, weights, densely
         self._encoded = screened.tier.encode(screened.exact, screened.rows)
         self._lines = dict[int, HostArray]()
         self.closest = self._measure(np.array([first]))[0]
 
     def _measure(self, candidates: HostArray) -> HostArray:
-        rows, screen, tier = (
-            self._screened.rows,
-            self._screened.exact,
-            cast(Any, self._screened.tier),
-        )
-        lines, some = np.empty((len(candidates), len(rows))), tier.encode(screen, rows[candidates])
-        tier.store_encoded(screen, some, self._encoded, (0, len(lines), 0, len(rows)), lines)
+        rows, screen = self._screened.rows, self._screened.exact
+        tier, some = cast(Any, self._screened.tier), rows[candidates]
+        some = Rows(some.float64(), some.metric, some.extra) if self._densely else some
+        sides = [tier.encode(screen, some), self._encoded][:: -1 if self._densely else 1]
+        lines = np.empty([len(side.rows) for side in sides])
+        tier.store_encoded(screen, *sides, (0, len(lines), 0, lines.shape[1]), lines)
+        lines = lines.T.copy() if self._densely else lines
         self._lines = dict(zip(candidates.tolist(), lines, strict=True))
         return lines
 

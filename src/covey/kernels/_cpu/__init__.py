@@ -27,7 +27,14 @@ from covey.kernels._cpu.select import smallest
 from covey.kernels._cpu.shortlist import shortlist, shortlist_bytes
 from covey.kernels._cpu.sifting import sift
 from covey.kernels._cpu.spanning import frontier
-from covey.kernels._cpu.sparse import sparse_dots, sparse_paired, sparse_products
+from covey.kernels._cpu.sparse import (
+    clearly_least,
+    sparse_dots,
+    sparse_paired,
+    sparse_products,
+    sparse_times_lines,
+)
+from covey.kernels._cpu.sparse_sums import sparse_group_sums, sparse_squares
 from covey.kernels._cpu.splits import best_thresholds, regroup, run_sums
 from covey.kernels._cpu.sprint import Sprint
 from covey.kernels._cpu.stepper import Stepper
@@ -57,6 +64,7 @@ __all__ = [
     "Stepper",
     "best_thresholds",
     "boxes",
+    "clearly_least",
     "components",
     "descend",
     "encode",
@@ -84,8 +92,11 @@ __all__ = [
     "sources_at_once",
     "span_rows",
     "sparse_dots",
+    "sparse_group_sums",
     "sparse_paired",
     "sparse_products",
+    "sparse_squares",
+    "sparse_times_lines",
     "spatial_order",
     "store",
     "store_encoded",

@@ -13,7 +13,7 @@ from covey._backend.sparse import SparseMatrix
 from covey._backend.threads import parallel_map
 from covey.kernels import _formulas
 from covey.kernels._cpu import vectors
-from covey.kernels._cpu.jit import frozen, inline, kernel
+from covey.kernels._cpu.jit import flat, frozen, inline, kernel
 from covey.kernels._cpu.lanes import PANEL_BYTES, load, prefetch, store, zeros_for
 from covey.kernels._cpu.tiles import NO_EXTRA, Pair, Side, compiled
 from covey.kernels._cpu.vectors import F64, I32, I64, Vectors
@@ -45,6 +45,28 @@ def sparse_products(rows: SparseMatrix, others: Encoded | SparseMatrix) -> HostA
     return out[:, : len(others.rows)]
 
 
+def sparse_times_lines(rows: SparseMatrix, table: HostArray) -> HostArray:
+    """`sparse_products` with the lines of a float64 table as it is, to the same bits."""
+    out = np.empty((rows.shape[0], len(table)))
+    _times_lines(parts_of(rows), frozen(table), out)
+    return out
+
+
+@kernel
+def _times_lines(rows: Any, table: HostArray, out: HostArray) -> None:
+    """Three lines at a time, so that no sum waits for its own last addition."""
+    (data, indices, starts), last = rows, len(table) - 1
+    for a in range(0, len(table), 3):
+        b, c = min(a + 1, last), min(a + 2, last)
+        first, second, third = table[a], table[b], table[c]
+        for row in range(out.shape[0]):
+            x = y = z = 0.0
+            for cell in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+                at, value = np.uint32(indices[cell]), np.float64(data[cell])
+                x, y, z = x + first[at] * value, y + second[at] * value, z + third[at] * value
+            out[row, a], out[row, b], out[row, c] = x, y, z
+
+
 @kernel
 def _times_sparse(rows: Any, columns: Any, out: HostArray) -> None:
     data, indices, starts = rows
@@ -55,7 +77,7 @@ def _times_sparse(rows: Any, columns: Any, out: HostArray) -> None:
             value = np.float64(data[cell])
             cells = slice(columns[2][indices[cell]], columns[2][indices[cell] + 1])
             others, positions = columns[0][cells], columns[1][cells]
-            for other in range(others.size):
+            for other in range(np.uint64(others.size)):
                 line[np.uint32(positions[other])] += value * others[other]
 
 
@@ -89,6 +111,31 @@ def _added(total: Any, panels: HostArray, at: int, value: float, coming: int, ca
         for offset in range(0, PANEL_BYTES // 8, 8):
             prefetch(panels, coming + offset)
     return total + load(panels, at, total) * value
+
+
+def clearly_least(
+    products: HostArray, factors: HostArray, offsets: HostArray, margins: HostArray
+) -> HostArray:
+    """For each row, the column whose product, times its factor and plus its offset, is least by
+    more than the row's margin; or -1."""
+    out = np.empty(len(products), np.int32)
+    _clearly_least(flat(products), factors, offsets, frozen(margins), out)
+    return out
+
+
+@kernel
+def _clearly_least(
+    products: Any, factors: HostArray, offsets: HostArray, margins: HostArray, out: HostArray
+) -> None:
+    cells, (down, across) = products
+    for row in range(out.size):
+        label, best, second = 0, np.inf, np.inf
+        for column in range(np.uint64(factors.size)):
+            score = cells[np.uint64(row * down) + column * np.uint64(across)] * factors[column]
+            score += offsets[column]
+            label = np.int64(column) if score < best else label
+            best, second = min(best, score), min(second, max(best, score))
+        out[row] = label if second - best > margins[row] else -1
 
 
 def sparse_dots(rows: SparseMatrix, table: HostArray, chosen: HostArray) -> HostArray:

@@ -15,10 +15,10 @@ class SparseTier:
     def __init__(self, dense: Tier) -> None:
         self.BLOCK_QUERIES = dense.BLOCK_QUERIES
         self.workers = dense.workers
-        self.smallest = dense.smallest
         self.encode, self.span_rows = tiles.encode, tiles.span_rows
         self.nearest, self.within = search.nearest, search.within
-        self.shortlist, self.shortlist_bytes = search.shortlist, search.shortlist_bytes
+        self.nearest_points, self.shortlist_bytes = search.nearest_points, search.shortlist_bytes
         self.store, self.paired = sums.store, sums.paired
         self.store_encoded = sums.store_encoded
-        self.savings, self.group_sums = sums.savings, sums.group_sums
+        self.savings = sums.savings
+        self.group_sums = getattr(dense, "sparse_group_sums", sums.group_sums)

@@ -11,6 +11,7 @@ from covey.kernels._sparse.tiles import (
     Operand,
     bound_tiles,
     doubt_of,
+    product_tiles,
 )
 from covey.kernels._tiers import tier_at
 
@@ -52,7 +53,26 @@ def _best(first: Array, distances: Array, queries: int, count: int) -> Array:
 
 
 def nearest(screen: Screen, rows: Encoded, centers: Encoded, bounds: Bounds, out: Array) -> None:
-    x, y, xp, doubt = rows.values, centers.values, rows.rows.xp, doubt_of(rows.rows)
+    x, y, doubt, name = rows.values, centers.values, doubt_of(rows.rows), rows.rows.metric.name
+    clearly_least = getattr(tier_at(rows.rows.place), "clearly_least", None)
+    if not (clearly_least and name in BY_PRODUCT):
+        _label(x, y, doubt, out)
+        return
+    # A score is a distance, less what all centres share. Each of two may be off by the doubt.
+    if name == "cosine":
+        terms, margins = (-y.inverse_norms, 0 * y.inverse_norms), 8 * doubt * x.rows.extra
+    else:
+        terms = 0 * y.squares - 2, y.squares
+        margins = 8 * doubt * (x.squares + y.squares.max())
+    for block, tile in product_tiles(x, y):
+        out[block] = clearly_least(tile, *terms, margins[block])
+    if len(close := (out < 0).nonzero()[0]):
+        _label(Operand(x.rows[close]), y, doubt, labels := out[close])
+        out[close] = labels
+
+
+def _label(x: Operand, y: Operand, doubt: float, out: Array) -> None:
+    xp = x.rows.xp
     for block, tile in bound_tiles(x, y, doubt):
         out[block] = labels = xp.argmin(tile, axis=1)
         least = xp.take_along_axis(tile, labels[:, None], axis=1)[:, 0]
@@ -73,7 +93,8 @@ def _near_rank(tile: Array, count: int) -> Array:
     return xp.partition(tile, count - 1, axis=1)[:, count - 1]
 
 
-def shortlist(screen: Screen, queries: Encoded, points: Encoding, size: int) -> tuple[Array, Array]:
+def nearest_points(queries: Encoded, points: Encoding, size: int) -> tuple[Array, Array]:
+    """Distances and ids, in order. It takes the place of a shortlist, as it must measure anyway."""
     x = queries.values
     place = queries.rows.place
     xp = queries.rows.xp
@@ -100,7 +121,7 @@ def shortlist(screen: Screen, queries: Encoded, points: Encoding, size: int) -> 
             second = xp.concat([xp.reshape(ids[block], (-1,)), second + span.start])
             chosen = _best(first, distances, height, size)
             best[block], ids[block] = distances[chosen], second[chosen]
-    return xp.sort(ids, axis=1), place.full(count, 0.0, xp.float64)
+    return best, ids
 
 
 def shortlist_bytes(points: Encoding, size: int) -> int:

@@ -37,12 +37,18 @@ class Operand:
         )
 
     @functools.cached_property
+    def table(self) -> Array:
+        """Dense rows, weighted and in float64."""
+        rows, weights = self.rows, self.rows.metric.weights
+        table = rows.xp.astype(rows.values, rows.xp.float64, copy=False)
+        return table if weights is None else table * rows.place.put(weights)
+
+    @functools.cached_property
     def columns(self) -> Encoded | SparseMatrix:
         """The rows weighted, as the right side of a product."""
         rows, xp, weights = self.rows, self.rows.xp, self.rows.metric.weights
         if not rows.sparse:
-            values = rows.values if weights is None else rows.values * rows.place.put(weights)
-            plain = Rows(values, rows.metric).squared()
+            plain = Rows(self.table, rows.metric).squared()
             return tier_at(rows.place).encode(exact_screen(plain.metric), plain)
         values = rows.values
         if weights is not None:
@@ -56,13 +62,11 @@ class Operand:
         """Of the rows' norms."""
         rows, place, xp = self.rows, self.rows.place, self.rows.xp
         weights = None if rows.metric.weights is None else place.put(rows.metric.weights)
+        if rows.sparse and weights is None and hasattr(tier := tier_at(place), "sparse_squares"):
+            return tier.sparse_squares(rows.values)
         cells = xp.astype(rows.values.data if rows.sparse else rows.values, xp.float64, copy=False)
         if not rows.sparse:
-            return xp.einsum("ij,ij->i", cells, cells if weights is None else cells * weights)
-        if place is HOST and weights is None:
-            squares, (filled,) = xp.zeros(len(rows)), rows.values.counts.nonzero()
-            squares[filled] = xp.add.reduceat(cells * cells, rows.values.starts[filled])
-            return squares
+            return xp.einsum("ij,ij->i", cells, self.table)
         table = place.full(rows.columns, 1.0, xp.float64) if weights is None else weights
         squared, firsts = rows.values.with_data(cells * cells), place.full(len(rows), 0, xp.int64)
         return tier_at(place).sparse_dots(squared, table[None, :], firsts)
@@ -94,18 +98,39 @@ def doubt_of(rows: Rows) -> float:
     return (longest + 4 * RUN + rows.columns + 16) * 2.0**-52
 
 
+def _repays_columns(x: Operand, y: Operand) -> bool:
+    """Whether products with dense rows gain more than transposing those into panels takes."""
+    cells, count = x.rows.values.data.shape[0], len(y.rows)
+    padded = 8 * -(-count // 8)
+    return bool(cells * count > padded * (0.4 * cells + 3 * y.rows.columns))
+
+
+def _tile_blocks(x: Operand, y: Operand) -> Iterator[slice]:
+    place, width = x.rows.place, len(y.rows)
+    most = max(1, (HOST_TILE if place is HOST else DEVICE_TILE) // width)
+    return blocks(len(x.rows), rows_within_budget(place, 64 * width, most))
+
+
+def product_tiles(x: Operand, y: Operand) -> Iterator[tuple[slice, Array]]:
+    """For each block of `x`, its products with `y`."""
+    tier = tier_at(x.rows.place)
+    as_they_are = not (y.rows.sparse or _repays_columns(x, y))
+    by_lines = as_they_are and getattr(tier, "sparse_times_lines", None)
+    for block in _tile_blocks(x, y):
+        some = x.rows.values[block]
+        yield block, by_lines(some, y.table) if by_lines else tier.sparse_products(some, y.columns)
+
+
 def bound_tiles(x: Operand, y: Operand, doubt: float) -> Iterator[tuple[slice, Array]]:
     """For each block of `x`, its distances to `y`: squared if Euclidean, and less the `doubt`."""
-    place, xp, name = x.rows.place, x.rows.xp, x.rows.metric.name
-    tier, width = tier_at(place), len(y.rows)
-    most = max(1, (HOST_TILE if place is HOST else DEVICE_TILE) // width)
-    for block in blocks(len(x.rows), rows_within_budget(place, 64 * width, most)):
-        if name not in BY_PRODUCT:
+    place, xp, name, width = x.rows.place, x.rows.xp, x.rows.metric.name, len(y.rows)
+    if name not in BY_PRODUCT:
+        for block in _tile_blocks(x, y):
             pairs = place.arange(block.start * width, block.stop * width)
-            tile = tier.sparse_paired(x.rows, y.exact, pairs // width, pairs % width)
+            tile = tier_at(place).sparse_paired(x.rows, y.exact, pairs // width, pairs % width)
             yield block, xp.reshape(tile, (-1, width))
-            continue
-        tile = tier.sparse_products(x.rows.values[block], y.columns)
+        return
+    for block, tile in product_tiles(x, y):
         if name == "cosine":
             tile *= y.inverse_norms
             tile *= -x.inverse_norms[block, None]

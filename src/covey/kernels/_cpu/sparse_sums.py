@@ -1,0 +1,103 @@
+"""Sums over sparse rows' cells: of each group of rows, and of each row's squares."""
+
+import itertools
+from typing import Any
+
+import numpy as np
+
+from covey._backend.arrays import HostArray
+from covey._backend.sparse import SparseMatrix
+from covey._backend.threads import parallel_map
+from covey.kernels._cpu.jit import frozen, kernel
+from covey.kernels._cpu.lanes import prefetch
+from covey.kernels._cpu.sparse import parts_of
+from covey.kernels._cpu.work import workers
+
+
+def sparse_group_sums(
+    values: SparseMatrix,
+    labels: HostArray,
+    weights: HostArray | None,
+    origins: HostArray,
+    earlier: HostArray | None,
+) -> HostArray:
+    """See `Tier.group_sums`. A thread takes whole groups, and adds their rows in order."""
+    (groups, columns), rows = origins.shape, np.arange(len(labels))
+    shares = np.ones(len(rows)) if weights is None else weights
+    if earlier is not None:
+        rows = np.flatnonzero(labels != earlier)
+        labels, shares = np.append(labels[rows], earlier[rows]), shares[rows]
+        rows, shares = np.append(rows, rows), np.append(shares, -shares)
+    order = labels.astype(np.min_scalar_type(groups)).argsort(stable=True)
+    starts = np.append(0, np.bincount(labels, minlength=groups).cumsum())
+    members, parts = (rows[order], shares[order]), parts_of(values)
+    origins, sums = frozen(origins.astype(np.float64, copy=False)), np.empty((groups, columns + 1))
+
+    def add_up(span: tuple[int, int]) -> None:
+        _add_up(parts, *members, starts, *span, origins, np.empty(columns), sums)
+
+    threads = workers(24 * len(rows) * values.data.size / values.shape[0] + 8 * sums.size)
+    edges = np.unique([0, groups, *starts.searchsorted(np.linspace(0, len(rows), 4 * threads))])
+    parallel_map(add_up, itertools.pairwise(edges.tolist()), threads)
+    return sums
+
+
+@kernel
+def _add_up(
+    values: Any,
+    rows: HostArray,
+    shares: HostArray,
+    starts: HostArray,
+    first: int,
+    stop: int,
+    origins: HostArray,
+    present: HostArray,
+    sums: HostArray,
+) -> None:
+    """Stored cells are taken apart from the zeros, so that rows equal to their origin give just 0.
+    `present` is room for the weight of the rows that have a cell in each column."""
+    data, indices, begins = values
+    for group in range(first, stop):
+        line, origin, total, offset = sums[group], origins[group], 0.0, False
+        for column in range(np.uint64(present.size)):
+            line[column], offset = 0.0, offset | (origin[column] != 0)
+        for column in range(np.uint64(present.size * offset)):
+            present[column] = 0.0
+        for slot in range(starts[group], starts[group + 1]):
+            row, share, coming = (
+                rows[slot],
+                shares[slot],
+                begins[rows[min(slot + 2, rows.size - 1)]],
+            )
+            for ahead in range(coming, coming + 64, 8):
+                prefetch(data, ahead)
+                prefetch(indices, ahead)
+            total += share
+            for cell in range(np.uint64(begins[row]), np.uint64(begins[row + 1])):
+                at = np.uint32(indices[cell])
+                if offset:
+                    line[at] += share * (data[cell] - origin[at])
+                    present[at] += share
+                else:
+                    line[at] += share * data[cell]
+        for column in range(np.uint64(present.size * offset)):
+            line[column] -= (total - present[column]) * origin[column]
+        line[present.size] = total
+
+
+def sparse_squares(values: SparseMatrix) -> HostArray:
+    """Of each row's norm."""
+    squares = np.empty(values.shape[0])
+    _add_squares(parts_of(values), squares)
+    return squares
+
+
+@kernel
+def _add_squares(values: Any, squares: HostArray) -> None:
+    data, _, starts = values
+    for row in range(squares.size):
+        even = odd = 0.0  # in turns, so that neither waits
+        for cell in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+            value = np.float64(data[cell])
+            even, odd = odd, even + value * value
+        squares[row] = even + odd
