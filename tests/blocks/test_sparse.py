@@ -1,6 +1,7 @@
 """Sparse rows give the answers of their dense forms."""
 
 import tracemalloc
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -14,8 +15,10 @@ from support import oracle
 
 import covey
 from covey._backend.devices import why_no_gpu
+from covey._backend.sparse import SparseMatrix
 from covey.cluster import DBSCAN, KMeans, MiniBatchKMeans
-from covey.kernels import knn
+from covey.kernels import Assigner, Metric, Rows, group_sums, knn, prepare
+from covey.kernels._sparse import tiles
 from covey.neighbors import KNeighborsClassifier, NearestNeighbors
 
 
@@ -179,3 +182,36 @@ def test_fewer_distinct_rows_than_clusters_end_at_once(rng):
     with pytest.warns(ConvergenceWarning, match="distinct"):
         model = KMeans(5, random_state=0).fit(X)
     assert (model.inertia_, model.n_iter_) == (0, 1)
+
+
+@settings(max_examples=60)
+@given(seed=st.integers(0, 999), kind=KINDS, groups=st.sampled_from([1, 4, 300]))
+def test_sums_by_group_are_those_of_the_dense_rows(seed, kind, groups):
+    rng = np.random.default_rng(seed)
+    X, metric = documents(rng, kind=kind), Metric("sqeuclidean", 150)
+    labels, earlier = rng.integers(groups, size=(2, len(X)), dtype=np.int32)
+    weights = rng.integers(3, size=len(X)) / 2 if seed % 2 else None
+    origins = X[rng.integers(len(X), size=groups)].astype(float) * (seed % 3 > 0)
+    for before in (None, earlier):
+        found, expected = (
+            group_sums(Rows(values, metric), labels, weights, origins, before)
+            for values in (SparseMatrix.from_dense(X), X)
+        )
+        scale = np.append(np.abs(X).max(0), 1) + 1e-300
+        assert_allclose(found / scale, expected / scale, rtol=0, atol=1e-12)
+
+
+@settings(max_examples=60)
+@given(
+    seed=st.integers(0, 999),
+    kind=KINDS,
+    metric=st.sampled_from(["euclidean", "cosine"]),
+    transposing=st.booleans(),
+)
+def test_labels_are_those_of_the_dense_rows_by_either_product(seed, kind, metric, transposing):
+    rng = np.random.default_rng(seed)
+    X, parsed = documents(rng, kind=kind), Metric.parse(metric, 150)
+    centers = prepare(X[rng.integers(len(X), size=rng.integers(1, 20))].astype(float), parsed)
+    with mock.patch.object(tiles, "_repays_columns", return_value=transposing):
+        found = Assigner(prepare(SparseMatrix.from_dense(X), parsed)).labels(centers)
+    assert_array_equal(found, Assigner(prepare(X, parsed)).labels(centers))

@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 from support.data import HARD, blobs, rows_for
 
 import covey
-from covey.kernels import Metric, _cpu, _lines, bind, distance_matrix, knn
+from covey.kernels import Metric, _cpu, _lines, bind, distance_matrix, first_copies, knn, prepare
 from covey.kernels._screens import screens_for
 
 
@@ -71,3 +71,14 @@ def test_queries_that_the_screen_cannot_serve_are_measured_in_full(rng, options)
     ):
         assert_array_equal(knn(X, X[::2], 5), by_definition(rows, rows[::2], 5))
     assert sum(len(call.args[0]) for call in spy.call_args_list) == len(X[1::40])
+
+
+def test_copies_among_the_queries_share_one_search(rng):
+    X = (rng.random((4500, 12)) < 0.05) * rng.choice([1.0, -0.0, 2.0], (4500, 12))
+    oracle.assert_neighbors(knn(X[500:], X[:500], 9), oracle.distances(X[500:], X[:500]))
+
+
+def test_copies_are_found_among_other_rows_with_their_key(rng):
+    X = np.c_[np.full(400, 1e30), rng.integers(5, size=400)]
+    expected = (X[:, None] == X).all(2).argmax(1)
+    assert (first_copies(prepare(X, Metric.parse("euclidean", 2))) == expected).all()

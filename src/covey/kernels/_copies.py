@@ -35,11 +35,16 @@ def first_copies(rows: Rows) -> HostArray:
     if rows.metric.precomputed:
         return firsts
     order, keys = _sorted_keys(rows)
-    suspects = order[in_runs(keys)]
-    if len(suspects):
-        # Equal rows have equal keys, and so stand in row order. Adding 0 makes -0 equal 0.
-        values = np.ascontiguousarray(to_host(rows[suspects].values) + 0)
-        records = values.view(np.dtype((np.void, values[0].nbytes)))[:, 0]
-        _, leaders, groups = np.unique(records, return_index=True, return_inverse=True)
-        firsts[suspects] = suspects[leaders[groups]]
+    at = in_runs(keys)
+    suspects, keys = order[at], keys[at]
+    if not len(suspects):
+        return firsts
+    values = np.ascontiguousarray(to_host(rows[suspects].values) + 0)  # adding 0 makes -0 equal 0
+    # Equal rows have equal keys, and so stand in row order. Most equal the first with their key.
+    leaders = keys.searchsorted(keys)
+    records = values.view(np.dtype((np.void, values[0].nbytes)))[:, 0]
+    if len(others := np.flatnonzero(records != records[leaders])):
+        _, earliest, groups = np.unique(records[others], return_index=True, return_inverse=True)
+        leaders[others] = others[earliest[groups]]
+    firsts[suspects] = suspects[leaders]
     return firsts

@@ -16,6 +16,7 @@ from covey._backend.operations import sample_median, set_rows
 from covey._backend.parameters import as_count
 from covey._backend.threads import parallel_map
 from covey.kernels import _lines, _regions
+from covey.kernels._distinct import without_copies
 from covey.kernels._encoding import Encoding, Screened
 from covey.kernels._prepare import round_up
 from covey.kernels._problems import Problems
@@ -217,8 +218,9 @@ def _by_a_shortcut(queries: Rows, points: Screened, k: int, record: Callable[...
     tree = points.tree_for(count) if walks else None
     if not tree and on_host and (thinned := points.without_spare_copies(k)):
         for block in blocks(count, rows_within_budget(HOST, 32 * k, count)):
-            found, ids = neighbors(queries[block], thinned[1], k, queries.xp.float64)
-            record(HOST.arange(block.start, block.stop), found, thinned[0][ids])
+            distinct, equals = without_copies(queries[block])
+            found, ids = neighbors(distinct, thinned[1], k, queries.xp.float64)
+            record(HOST.arange(block.start, block.stop), found[equals], thinned[0][ids][equals])
         return True
     if tree := tree or (_on_trial(queries, points, k) if walks else None):
         _walk(tree, queries, k, record, queries is points.rows)

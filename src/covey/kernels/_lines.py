@@ -10,7 +10,9 @@ import numpy as np
 
 from covey._backend.arrays import HOST, HostArray, even_blocks
 from covey._backend.memory import rows_within_budget
+from covey._backend.operations import sample_median
 from covey._backend.threads import parallel_map
+from covey.kernels import _regions
 from covey.kernels._encoding import Screened
 from covey.kernels._pairwise import distance_matrix
 from covey.kernels._rows import Rows
@@ -20,7 +22,7 @@ type Record = Callable[[HostArray, HostArray, HostArray], None]  # queries, dist
 
 _CELLS_AT_ONCE, _WORK_AT_ONCE = 1 << 18, 1e9
 _MOST_POINTS, _POINTS_PER_NEIGHBOR, _MOST_NEIGHBORS = 1 << 16, 1500, 512
-_PROBED, _QUERIES_TO_ENCODE = 16, 256
+_PROBED, _QUERIES_TO_ENCODE, _FEW_POINTS = 16, 256, 256
 
 
 def screened_time(n: int, columns: int, k: int) -> float:
@@ -54,8 +56,12 @@ def by_screened_lines(queries: Rows, points: Screened, k: int, record: Record) -
     if screen.exact or (encoded := points.in_one_piece(screen)) is None:
         return False
     if count > 4 * _PROBED:
-        ids = _ranked(queries[:: count // _PROBED], points, screen, encoded, k)[1]
-        if 4 * np.count_nonzero(ids[:, 0] < 0) > len(ids):
+        found, ids = _ranked(queries[:: count // _PROBED], points, screen, encoded, k)
+        if 4 * np.count_nonzero(unanswered := ids[:, 0] < 0) > len(ids):
+            return False
+        typical = float(sample_median(found[~unanswered, -1]))
+        blind = not screen.resolves(typical, columns, clearance=1)
+        if blind and n > _FEW_POINTS and _regions.suits(count, points.rows, screen, typical):
             return False
     _answer_all(queries, points, screen, encoded, k, record)
     return True

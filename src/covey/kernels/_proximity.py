@@ -5,7 +5,9 @@ import functools
 import math
 from typing import Any
 
-from covey._backend.arrays import HOST, Array, place_of
+import numpy as np
+
+from covey._backend.arrays import HOST, Array, HostArray, place_of
 from covey._backend.operations import group_minima, sample_median, set_rows
 from covey._backend.progress import report
 from covey.kernels._encoding import Screened
@@ -15,8 +17,9 @@ from covey.kernels._rows import Rows
 from covey.kernels._screens import exact_screen, unrooted_screen
 from covey.kernels._tiers import tier_at
 from covey.kernels._tree import FEW_AXES, Tree, axes_of
+from covey.kernels._trial import telling_columns
 
-_SCOUT_STRIDE = 64
+_SCOUT_STRIDE, _FEW_MEMBERS = 64, 8
 
 
 def connected_components(count: int, first: Array, second: Array) -> Array:
@@ -65,7 +68,9 @@ class Proximity:
     def __init__(self, rows: Rows, by_radius: bool = True) -> None:
         """Without `by_radius`, only `separations` and `spanning_tree` will be asked for."""
         self._scans = not by_radius and scans(rows)
-        self._tree, self._screened = Tree(symmetric(rows), not self._scans), Screened(rows)
+        columns = telling_columns(rows) if tier_at(rows.place).PRUNES else None
+        self._tree = Tree(symmetric(rows), not self._scans, columns=columns)
+        self._screened = Screened(rows)
         self._place, self._xp = rows.place, rows.xp
         cheap_tiles = 0 < self._tree.axes <= FEW_AXES
         cheap_tiles &= rows.metric.name != "haversine" or rows.place is not HOST
@@ -111,6 +116,9 @@ class Proximity:
     def nearest_member(self, radius: float, members: Array) -> Array:
         """Each row's nearest member within `radius`, or -1. A member gets itself."""
         xp, tree = self._xp, self._tuned_to(radius)
+        wide = self._place is HOST and not (tree.fine or tree.rows.metric.precomputed)
+        if wide and 0 < _FEW_MEMBERS * int(xp.count_nonzero(members)) <= len(tree):
+            return self._nearest_of_few(radius, members)
         labels, found = xp.astype(self._sorted(members), xp.int64), xp.asarray(tree.ids, copy=True)
         (others,) = xp.nonzero(labels == 0)
         if others.shape[0]:
@@ -118,6 +126,14 @@ class Proximity:
             caps = self._place.full(1, radius, xp.float64)
             set_rows(found, others, tree.tier.walk_nearest(tree, queries, 1, caps, labels)[1][:, 0])
         return self._unsorted(found)
+
+    def _nearest_of_few(self, radius: float, members: HostArray) -> HostArray:
+        """A walk would scan every large leaf that holds a member, which is nearly all."""
+        rows, (numbers,) = self._screened.rows, members.nonzero()
+        distances, nearest = neighbors(rows, Screened(rows[numbers]), 1, np.float64)
+        found = np.where(distances[:, 0] <= radius, numbers[nearest[:, 0]], -1)
+        found[numbers] = numbers
+        return found
 
     def _nearest_foreign(self, positions: Array, labels: Array, caps: Array) -> tuple[Array, Array]:
         """Each of these points' nearest with another label, unless its label's cap or a rival

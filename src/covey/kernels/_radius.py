@@ -66,8 +66,8 @@ def within_radius(
     listing = tree and len(tree) < 2**32 and getattr(tier, "walk_within", None)
     # A screen that blurs a small radius still serves, if hardly a pair is that close.
     close = max(radius, sample[len(sample) // 100]) if len(sample) else radius
-    # Where a third of the pairs are near, a screen would only add to measuring them all.
-    whole = not tree and len(sample) and sample[len(sample) // 3] <= radius
+    # Where a fifth of the pairs are near, a screen would only add to measuring them all.
+    whole = not tree and len(sample) and sample[len(sample) // 5] <= radius
     encoding: Any = None
     if not (listing or whole):
         encoding = points.encoding(points.screen_resolving(close, work))

@@ -70,13 +70,17 @@ def stretch_of(metric: Metric, axes: int) -> HostArray:
 class Tree:
     """Everything but `ids` is in terms of *positions*: places in the sorted order."""
 
-    def __init__(self, rows: Rows, boxes: bool = True, thin: bool = False) -> None:
-        """`thin` rows vary in only a few directions, however many columns they have."""
+    def __init__(
+        self, rows: Rows, boxes: bool = True, thin: bool = False, columns: HostArray | None = None
+    ) -> None:
+        """`thin` rows vary in only a few directions, however many columns they have. Rows that are
+        too wide for boxes may have them in just some `columns`."""
         place, metric = rows.place, rows.metric
         self.tier = tier = tier_at(place)
         if metric.precomputed and place is not HOST:  # its tiles cannot keep a matrix's rows
             self.tier = tier = portable_tier()
         self.axes = axes_of(metric) if tier.PRUNES and boxes else 0
+        self.axes, self._columns = self.axes if columns is None else len(columns), columns
         self.fine = thin or 0 < self.axes <= FEW_AXES
         self.leaf = PACKET if self.fine else WIDE_LEAF
         self.depth = (-(-len(rows) // self.leaf) - 1).bit_length()
@@ -87,7 +91,8 @@ class Tree:
         self.geometry = Geometry(
             float(norm.order), float(norm.power), norm.factor * (1 + 1e-11), slack
         )
-        self.stretch = place.put(stretch_of(metric, self.axes))
+        stretch = stretch_of(metric, self.axes if columns is None else rows.columns)
+        self.stretch = place.put(stretch if columns is None else stretch[columns])
 
         self.ids, self.rows = place.arange(len(rows)), rows
         if self.axes:
@@ -138,6 +143,7 @@ class Tree:
         if not self.axes:
             return rows.place.empty((len(rows), 0), rows.xp.float64)
         values, factors = rows.embedding()
+        values = values if self._columns is None else values.take(self._columns, axis=1)
         return values if factors is None else values * factors[:, None]
 
     def own(self, positions: Array | None = None) -> Packets:

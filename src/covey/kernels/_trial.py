@@ -8,10 +8,12 @@ import math
 
 import numpy as np
 
-from covey._backend.arrays import HostArray
+from covey._backend.arrays import HOST, HostArray
+from covey._backend.memory import budget
 from covey._backend.operations import sample_median
 from covey.kernels._encoding import Screened
 from covey.kernels._lines import screened_lines_suit, screened_time
+from covey.kernels._pairwise import distance_matrix
 from covey.kernels._rows import Rows
 from covey.kernels._tree import WIDE_LEAF, Tree, axes_of, stretch_of
 
@@ -20,6 +22,7 @@ _MOST_FOR_SMALL_LEAVES, _LEAST_FOR_WIDE_LEAVES = 12 * WIDE_LEAF, 32 * WIDE_LEAF 
 # Nanoseconds: for each byte of each column of a pair, for each row of a tree, and for each walk.
 _PER_BYTE, _PER_ROW, _PER_WALK = 0.008, 600, 3000
 _WASTE = 4  # a walk's tiles are less full than a scan's, and one serves queries that differ
+_LEAST_TO_TELL, _ROWS_TO_TELL, _TELLING, _TELLING_COLUMNS = 2 * WIDE_LEAF, 48, 4, 8
 
 
 def tree_if_it_pays(
@@ -43,6 +46,24 @@ def tree_if_it_pays(
     walking = count * _PER_ROW + queries * _PER_WALK + _WASTE * share * scanning
     pays = walking * getattr(points.tier, "WALK_COST", 1.0) < scanning
     return points.plant_tree(screen, thin=share * count <= _MOST_FOR_SMALL_LEAVES) if pays else None
+
+
+def telling_columns(rows: Rows) -> HostArray | None:
+    """Of rows that are too wide for boxes, the few columns that spread most; if one of them alone
+    sets rows much farther apart than neighbours are. A screen then sees little, and boxes much."""
+    metric, norm = rows.metric, rows.metric.norm
+    able = rows.place is HOST and norm and metric.name != "cosine" and not axes_of(metric)
+    if not able or len(rows) < _LEAST_TO_TELL or 2 * rows.values.nbytes > budget(HOST):
+        return None
+    assert norm is not None
+    sample = rows[np.random.default_rng(0).choice(len(rows), _ROWS_TO_TELL, replace=False)]
+    ordered = np.sort(sample.float64(), axis=0)
+    spreads = (ordered[-_ROWS_TO_TELL // 8] - ordered[_ROWS_TO_TELL // 8]) * stretch_of(
+        metric, rows.columns
+    )
+    nearest = np.partition(distance_matrix(sample, sample, np.float64), 1, axis=1)[:, 1]
+    tells = spreads.max() > _TELLING * np.median(nearest) ** (1 / norm.power)
+    return np.sort(spreads.argsort(stable=True)[-_TELLING_COLUMNS:]) if tells else None
 
 
 def _share_reached(points: Screened, probes: Rows, radii: HostArray) -> float:

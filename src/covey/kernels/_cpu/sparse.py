@@ -129,7 +129,7 @@ def _clearly_least(
 ) -> None:
     cells, (down, across) = products
     for row in range(out.size):
-        label, best, second = 0, np.inf, np.inf
+        label, best, second = np.int64(0), np.inf, np.inf
         for column in range(np.uint64(factors.size)):
             score = cells[np.uint64(row * down) + column * np.uint64(across)] * factors[column]
             score += offsets[column]
