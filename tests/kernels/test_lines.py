@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
+from support import oracle
 from support.data import HARD, blobs, rows_for
 
 import covey
