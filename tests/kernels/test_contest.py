@@ -51,7 +51,7 @@ def test_the_seeds_and_the_generator_come_out_the_same(seed, kind, form, shape, 
     arguments = X, form[1], weights, int(rng.integers(2, 35)), seed
     with (
         mock.patch("covey.kernels._cpu.contest.threads_for", return_value=threads),
-        mock.patch.object(_seeds, "_MOST_STEPS", steps),
+        mock.patch.multiple(_seeds, _MOST_STEPS=steps, _WORK_OF_A_STEP=np.inf),
     ):
         assert seeds_and_next_number(*arguments) == step_by_step(*arguments)
 

@@ -23,7 +23,7 @@ from covey.kernels._tree import FEW_AXES, Tree
 
 _LIST = 9  # a point's own place included
 _SURELY_BELOW = 1 - 1e-9
-_RUN, _LEAST_RUNS = 32, 16  # points for each that is sounded; and runs for each component
+_RUN, _LEAST_RUNS = 64, 8  # points for each that is sounded; and runs for each component
 
 
 class _Frontier:
