@@ -4,7 +4,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from support import oracle
 from support.data import HARD, blobs
@@ -36,6 +36,10 @@ def screens(monkeypatch):
 
 
 @settings(max_examples=150)
+# Three of its gains form a chain of ties, whose ends do not tie.
+@example(
+    seed=803, kind="far clusters", form=("f4", "sqeuclidean"), shape=(701, 70), threads=1, steps=3
+)
 @given(
     seed=st.integers(0, 999),
     kind=st.sampled_from(list(HARD)),
@@ -99,3 +103,11 @@ def test_a_fit_encodes_its_rows_only_once(rng, monkeypatch, block_rows):
     model = KMeans(12, max_iter=9, random_state=0).fit(X)
     assert [count for count in counts if count > 12] == [5000]
     assert (model.labels_ == oracle.distances(X, model.cluster_centers_).argmin(1)).all()
+
+
+@pytest.mark.parametrize("weight", [0.0, 1e-60, 1.0])
+def test_a_row_whose_distance_overflows_the_screen_does_no_harm(rng, weight):
+    X, weights = blobs(rng, 3000, 20), np.ones(3000)
+    X[1234], weights[1234] = 1e30, weight
+    arguments = X, "sqeuclidean", weights, 12
+    assert seeds_and_next_number(*arguments) == step_by_step(*arguments)

@@ -41,7 +41,7 @@ def screened_lines_suit(points: Screened, k: int) -> bool:
 def beat_any_tree(points: Screened, k: int) -> bool:
     """Whether screened lines take less than a walk does at its best."""
     n, columns = len(points.rows), points.rows.columns
-    walking = (350 + k * (12 + k)) * min(max(columns / 2.5, 1), 2)
+    walking = (300 + 15 * k) * min(max(columns / 3, 1), 3)
     return screened_lines_suit(points, k) and screened_time(n, columns, k) < walking
 
 

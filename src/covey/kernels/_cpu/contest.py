@@ -165,20 +165,25 @@ def _next_to_settle(tally: HostArray, judging: Any) -> bool:
             for piece in range(len(sums)):
                 for lane in range(sums.shape[2]):
                     total += sums[piece, other, lane]
-            gains[other] = total * stretch
+            gains[other] = total * stretch if total >= 0 else np.inf  # or 0 times an overflow
     else:
-        leader, gain = tally[_LEADER], 0.0
+        leader, again, gain = tally[_LEADER], tally[_SETTLED] >> slot & 1 != 0, 0.0
         for piece in range(savings.size):
             gain += savings[piece]
-        gains[slot] = gain
-        tally[_SETTLED] |= 1 << slot
-        ahead = gain - gains[leader] * (1 - TIE if slot < leader else 1 + TIE)
-        if (leader < 0) | (ahead > 0) | ((ahead == 0) & (slot < leader)):
+        gains[slot], tally[_SETTLED] = gain, tally[_SETTLED] | 1 << slot
+        if again | (leader < 0) | (gain > gains[leader]):
             tally[_LEADER], tally[_LINE] = slot, 1 - tally[_LINE]
-    slot, least = -1, gains[tally[_LEADER]] * _CLEARLY_LESS if tally[_LEADER] >= 0 else -np.inf
+        if again:
+            return False
+    slot, best = -1, gains[tally[_LEADER]] if tally[_LEADER] >= 0 else -np.inf
+    least = best * _CLEARLY_LESS
     for other in range(gains.size):
-        if not (tally[_SETTLED] >> other & 1 or gains[other] < least):
+        waiting = not tally[_SETTLED] >> other & 1
+        if waiting & ((gains[other] > least) | ((slot < 0) & (gains[other] == least))):
             slot, least = other, gains[other]
+    # As `first_best`: an earlier candidate that ties wins, and needs its distances again.
+    for other in range(tally[_LEADER] if slot < 0 else 0):
+        slot = other if (slot < 0) & (gains[other] >= best - TIE * best) else slot
     tally[_SLOT] = slot
     return slot >= 0
 
