@@ -45,6 +45,10 @@ def with_timestamps(n, d):
     return noise(n, d, "f8") * np.append(1e7, np.ones(d - 1))
 
 
+def with_gaps(n, d):
+    return np.where(np.random.default_rng(0).random((n, d)) < 0.05, np.nan, blobs(n, d, "f8"))
+
+
 def some_repeated(n, d):
     return noise(n - 5, d, "f8")[np.arange(n) % (n - 5)]
 
@@ -75,6 +79,7 @@ DATA = {
     "outliers": with_outliers,
     "timestamps": with_timestamps,
     "some repeated": some_repeated,
+    "gaps": with_gaps,
     "frame": frame,
     "diamonds": diamonds,
     "sparse": documents,
@@ -323,6 +328,21 @@ apply("cluster.KMeans", "predict", 1000, 200_000, 3, "far apart", n_clusters=20,
 for trained, d, k in [(400, 128, 5), (4000, 30, 60)]:
     apply(SEARCH, "kneighbors", trained, 3000, d, "noise", n_neighbors=k)
 fit("cluster.AgglomerativeClustering", 1200, 32, "noise")
+
+for n, d, k, kind in [
+    *((1700, 15, 43, "blobs"), (31_000, 8, 82, "mostly zeros"), (2900, 185, 72, "blobs")),
+    *((13_000, 300, 3, "outliers"), (8300, 7400, 2, "sparse"), (2700, 58_000, 31, "sparse")),
+]:
+    fit("cluster.KMeans", n, d, kind, n_clusters=k, **SEEDED)
+for n, d, k, kind in [(675, 358, 5, "blobs"), (3300, 600, 15, "outliers")]:
+    fit("cluster.MiniBatchKMeans", n, d, kind, n_clusters=k, **SEEDED)
+apply("cluster.KMeans", "predict", 1000, 30_000, 100, "far apart", n_clusters=40, **SEEDED)
+apply("neighbors.KNeighborsClassifier", "predict", 1000, 4400, 600, "far apart")
+for kind in ("far apart", "timestamps"):
+    fit("cluster.DBSCAN", 4000, 200, kind, eps=17.0)
+fit("svm.LinearSVC", 600, 500, "copies")
+for n, d in [(1000, 10), (3000, 50), (500, 500)]:
+    apply("impute.KNNImputer", "transform", n, n, d, "gaps")
 
 for metric in ("cosine", "euclidean"):
     for queries in (1, 2000):

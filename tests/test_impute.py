@@ -73,3 +73,15 @@ def test_new_rows_get_their_groups_values(imputer, library):
 def test_an_empty_column_is_named():
     with pytest.raises(ValueError, match="'b' has no value"):
         KNNImputer().fit(pd.DataFrame({"a": [1, 2], "b": np.nan}))
+
+
+@pytest.mark.parametrize("missing", [0.02, 0.3, 0.85])
+@pytest.mark.parametrize("k", [1, 4, 500])
+def test_each_gap_gets_the_mean_of_its_nearest_donors(rng, missing, k):
+    X = np.where(rng.random((150, 40)) < missing, np.nan, rng.integers(4, size=(150, 40)))
+    order = pairwise_distances(X, metric="gower").argsort(axis=1, stable=True)
+    expected = X.copy()
+    for row, column in np.argwhere(np.isnan(X)):
+        cells = X[order[row], column]
+        expected[row, column] = cells[~np.isnan(cells)][:k].mean()
+    np.testing.assert_allclose(KNNImputer(k).fit_transform(X), expected, atol=1e-14)

@@ -247,3 +247,16 @@ def test_a_long_solution_sets_rows_aside_and_ends_at_the_optimum(rng, classes):
     assert ours.n_iter_.max() > _decomposition._STEPS_AT_ONCE
     assert_allclose(ours.coef_, theirs.coef_, atol=0.01)
     assert_allclose(ours.intercept_, theirs.intercept_, atol=0.01)
+
+
+@pytest.mark.parametrize("loss", ["hinge", "squared_hinge"])
+def test_wide_copies_give_the_optimum_of_all_their_rows(rng, loss):
+    X, y = rng.normal(size=(20, 60))[rng.integers(20, size=400)], rng.integers(3, size=400)
+    weights, options = rng.integers(3, size=400), {"loss": loss, "tol": 1e-9}
+    model = LinearSVC(**options).fit(X, y, sample_weight=weights)
+    margins = np.where(y[:, None] == np.arange(3), 1, -1) * model.decision_function(X)
+    losses = np.maximum(1 - margins, 0) ** (1 if loss == "hinge" else 2)
+    size = (model.coef_**2).sum(1) + model.intercept_**2
+    np.testing.assert_allclose(model.objective_, size / 2 + weights @ losses, rtol=1e-9)
+    apart = LinearSVC(**options).fit(X + 1e-11 * rng.normal(size=X.shape), y, sample_weight=weights)
+    np.testing.assert_allclose(model.objective_, apart.objective_, rtol=1e-7)

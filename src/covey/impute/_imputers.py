@@ -120,20 +120,43 @@ class KNNImputer(_Imputer):
         self, rows: Rows, gaps: HostArray, columns: tuple[Column, ...]
     ) -> Iterator[Filling]:
         points, present = Rows(rows.place.put(self._values), rows.metric), ~np.isnan(self._values)
-        alike: dict[bytes, list[int]] = {}  # columns that the same rows have share a search
+        alike: dict[bytes, list[int]] = {}  # columns that the same rows have share their donors
         for index in np.flatnonzero(gaps.any(axis=0)).tolist():
             alike.setdefault(np.packbits(present[:, index]).tobytes(), []).append(index)
-        for group in alike.values():
-            donors = np.flatnonzero(present[:, group[0]])
-            asking = np.flatnonzero(gaps[:, group].any(axis=1))
-            k = min(self.n_neighbors, len(donors))
-            _, nearest = neighbors(rows[asking], Screened(points[donors]), k, rows.xp.float64)
-            chosen = donors[to_host(nearest)]
+        askers = [np.flatnonzero(gaps[:, group].any(axis=1)) for group in alike.values()]
+        listed = self._listed(rows, points, askers, present.mean())
+        for group, asking in zip(alike.values(), askers, strict=True):
+            gives = present[:, group[0]]
+            k = min(self.n_neighbors, int(gives.sum()))
+            chosen, lists = np.empty((len(asking), k), np.int64), listed[asking]
+            counts = (giving := gives[lists]).cumsum(axis=1)
+            served = giving.sum(axis=1) >= k
+            chosen[served] = lists[giving & (counts <= k) & served[:, None]].reshape(-1, k)
+            if not served.all():
+                donors = np.flatnonzero(gives)
+                chosen[~served] = donors[_nearest(rows[asking[~served]], points[donors], k)]
             for index in group:
                 own = gaps[asking, index]
                 yield Filling(
                     index, asking[own], typical(self._values[chosen[own], index], columns[index])
                 )
+
+    def _listed(
+        self, rows: Rows, points: Rows, askers: list[HostArray], filled: float
+    ) -> HostArray:
+        """For each row with a gap, so many of its nearest points that most columns will have their
+        donors among them. The lists are empty unless rows would otherwise be searched for often."""
+        asking = np.unique(np.concatenate([np.empty(0, np.int64), *askers]))
+        if 2 * sum(map(len, askers)) <= 3 * len(asking):
+            return np.empty((len(rows), 0), np.int64)
+        length = min(int((1.5 * self.n_neighbors + 5) / max(filled, 0.2)), len(points))
+        lists = np.zeros((len(rows), length), np.int64)
+        lists[asking] = _nearest(rows[asking], points, length)
+        return lists
+
+
+def _nearest(rows: Rows, points: Rows, k: int) -> HostArray:
+    return to_host(neighbors(rows, Screened(points), k, rows.xp.float64)[1])
 
 
 class ClusterImputer(_Imputer):

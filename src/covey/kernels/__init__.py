@@ -28,6 +28,7 @@ from covey.kernels._descent import MOST_FOR_WOODBURY as MOST_FOR_WOODBURY
 from covey.kernels._descent import STIFFENING as STIFFENING
 from covey.kernels._descent import newton_descent as newton_descent
 from covey.kernels._descent import ridge_share as ridge_share
+from covey.kernels._distinct import leaders_of as leaders_of
 from covey.kernels._encoding import Screened as Screened
 from covey.kernels._knn import check_k as check_k
 from covey.kernels._knn import knn

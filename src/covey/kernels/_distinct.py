@@ -13,17 +13,21 @@ _SAMPLE_ROWS, _LEAST_REPEATS = 256, 16
 
 def leaders_of(rows: Rows) -> HostArray | None:
     """`first_copies`, unless a sample shows few copies."""
-    plain = rows.place is HOST and not (rows.sparse or rows.metric.precomputed)
-    if not plain or 4 * rows.values.nbytes > budget(HOST):
+    if rows.place is not HOST or rows.sparse or rows.metric.precomputed:
         return None
     some = np.random.default_rng(0).choice(len(rows), min(_SAMPLE_ROWS, len(rows)), False)
     kinds = np.unique(landmark_distances(rows[some]), equal_nan=False)
     return None if len(kinds) > len(some) - _LEAST_REPEATS else first_copies(rows)
 
 
+def _leaders_if_room(rows: Rows) -> HostArray | None:
+    dense = rows.place is HOST and not rows.sparse
+    return leaders_of(rows) if dense and 4 * rows.values.nbytes <= budget(HOST) else None
+
+
 def earlier_copies(rows: Rows) -> HostArray | None:
     """For each row, how many that equal it come before it. None if there are few copies."""
-    if (leaders := leaders_of(rows)) is None:
+    if (leaders := _leaders_if_room(rows)) is None:
         return None
     order, counts = leaders.argsort(stable=True), np.empty(len(rows), np.int64)
     counts[order] = np.arange(len(rows)) - leaders[order].searchsorted(leaders[order])
@@ -32,7 +36,7 @@ def earlier_copies(rows: Rows) -> HostArray | None:
 
 def without_copies(rows: Rows) -> tuple[Rows, HostArray | slice]:
     """Rows among which each of these has its equal, and where."""
-    if (leaders := leaders_of(rows)) is None:
+    if (leaders := _leaders_if_room(rows)) is None:
         return rows, slice(None)
     leads = leaders == np.arange(len(rows))
     return rows[np.flatnonzero(leads)], (leads.cumsum() - 1)[leaders]

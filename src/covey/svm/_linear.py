@@ -14,9 +14,12 @@ from covey._backend.threads import serial_blas
 from covey._blocks import rowwise
 from covey._estimator import DistanceEstimator, check_target_count
 from covey._supervised import Classifier, class_row_weights
+from covey.kernels import Rows, leaders_of
 from covey.svm._coordinates import packed_if_wide, try_coordinates
 from covey.svm._design import design_for
 from covey.svm._newton import Fit, packed_if_small, solve, try_compiled
+
+_COLUMNS_TO_MERGE, _CELLS_TO_MERGE = 32, 1 << 21  # the budget has no say, as it must change no bit
 
 
 class LinearSVC(Classifier, DistanceEstimator):
@@ -92,7 +95,8 @@ class LinearSVC(Classifier, DistanceEstimator):
         with self._training_rows(X) as rows, serial_blas():
             check_target_count(codes.shape, len(rows))
             place, count, fits = rows.place, classes.shape[0], list[Fit]()
-            costs = place.put(row_costs(self, classes, codes, sample_weight))
+            costs = row_costs(self, classes, codes, sample_weight)
+            rows, codes, costs = _with_copies_merged(rows, codes, costs)
             packed, squared = packed_if_wide(rows.values, constant), self.loss != "hinge"
             # One smooth problem on a tall table has too few steps to repay a wait for the compiler.
             long = count > 2 or not squared or len(rows) < rows.columns
@@ -129,6 +133,20 @@ class LinearSVC(Classifier, DistanceEstimator):
                 xp.astype(scores > 0, xp.int64) if scores.ndim == 1 else xp.argmax(scores, axis=1)
             )
         return self._labels(best)
+
+
+def _with_copies_merged(
+    rows: Rows, codes: HostArray, costs: HostArray
+) -> tuple[Rows, HostArray, Array]:
+    """Copies of one class act as one row with all their costs. Wide ones would make each step dear,
+    and its matrix singular."""
+    suits = rows.columns >= _COLUMNS_TO_MERGE and len(rows) * rows.columns <= _CELLS_TO_MERGE
+    if not suits or (leaders := leaders_of(rows)) is None:
+        return rows, codes, rows.place.put(costs)
+    _, firsts, groups = np.unique(
+        leaders * (codes.max() + 1) + codes, return_index=True, return_inverse=True
+    )
+    return rows[firsts], codes[firsts], np.bincount(groups, costs)
 
 
 def row_costs(model: Any, classes: Array, codes: HostArray, sample_weight: Any) -> HostArray:
