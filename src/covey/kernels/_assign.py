@@ -27,7 +27,6 @@ _MOST_CENTERS = 1 << 19
 _ARRANGING_CALLS = (2, 8)  # by then the centres have found the clusters
 _MOST_COST, _MOST_FAILURES = 0.75, 4  # a share of a plain pass; and calls in a row that exceed it
 _WORK_TO_PROBE, _PROBED_ROWS = 1e7, 8
-_DENSE_CELLS = 2
 _REST_CALLS = 8  # how long a screen that decided little is left out
 
 
@@ -191,9 +190,9 @@ class Assigner:
         ladder = self.screened.screens(0 if quick else work if self._once else 8 * work)
         if self._calls == 1 and place is HOST and work > _WORK_TO_PROBE and len(ladder) > 1:
             self._resting = dict.fromkeys(_blind_screens(ladder, rows, centers), _REST_CALLS)
-        shape = rows.values.shape
-        if rows.sparse:  # a stored cell takes as long as several dense ones
-            shape = len(rows), _DENSE_CELLS * rows.values.data.shape[0] // len(rows)
+        # A sparse row's cell takes as long as two dense ones.
+        width = 2 * rows.values.data.shape[0] // len(rows) if rows.sparse else rows.columns
+        shape = len(rows), width
         for screen in ladder:
             count = len(rows) if pending is None else pending.shape[0]
             if self._resting.get(screen):

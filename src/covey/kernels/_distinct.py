@@ -1,5 +1,5 @@
-"""Searching points that are mostly copies. Ties go to the lowest index, so only the first k copies
-of a point can be among anyone's k nearest."""
+"""Rows that are mostly copies. In a search, copies of a query have one answer; and as ties go to
+the lowest index, only the first k copies of a point can be among anyone's k nearest."""
 
 import numpy as np
 

@@ -72,7 +72,8 @@ class ListedSavings:
         rows, screen = self._screened.rows, self._screened.exact
         tier, some = cast(Any, self._screened.tier), rows[candidates]
         some = Rows(some.float64(), some.metric, some.extra) if self._densely else some
-        sides = [tier.encode(screen, some), self._encoded][:: -1 if self._densely else 1]
+        encoded = tier.encode(screen, some)
+        sides = (self._encoded, encoded) if self._densely else (encoded, self._encoded)
         lines = np.empty([len(side.rows) for side in sides])
         tier.store_encoded(screen, *sides, (0, len(lines), 0, lines.shape[1]), lines)
         lines = lines.T.copy() if self._densely else lines
