@@ -126,7 +126,7 @@ def _in_a_contest(lottery: Lottery, seeds: list[int], k: int, trials: int) -> bo
         seeds += found
         if not found:
             break
-        if len(found) < steps and screen.precision is not Precision.DOUBLE:
+        if len(found) < steps and not screen.exact:
             apart = contest.closest[contest.closest > 0]
             typical = float(sample_median(apart)) if len(apart) else math.inf
             finer = screened.screen_resolving(typical, whole_work)

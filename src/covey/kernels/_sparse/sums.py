@@ -70,12 +70,13 @@ def paired(queries: Rows, points: Rows, first: Array, second: Array) -> Array:
         return tier.sparse_paired(queries, y.exact, first, second)
     # A dense point has a cell in every column, so merging would take far longer than a product.
     out = place.empty(first.shape[0], xp.float64)
+    table = y.table  # made once, before the threads need it
 
     def measure(block: slice) -> None:
         own, chosen = first[block], second[block]
         in_a_run = place is HOST and (xp.diff(own) == 1).all()
         x = Operand(queries[own[0] : own[-1] + 1] if in_a_run else queries[own])
-        products = tier.sparse_dots(x.rows.values, y.table, chosen)
+        products = tier.sparse_dots(x.rows.values, table, chosen)
         if metric.name == "cosine":
             estimates = 1 - products * x.inverse_norms * y.inverse_norms[chosen]
             estimates[(x.rows.extra == 0) & (points.extra[chosen] == 0)] = 0.0

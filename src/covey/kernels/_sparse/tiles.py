@@ -64,9 +64,12 @@ class Operand:
         weights = None if rows.metric.weights is None else place.put(rows.metric.weights)
         if rows.sparse and weights is None and hasattr(tier := tier_at(place), "sparse_squares"):
             return tier.sparse_squares(rows.values)
-        cells = xp.astype(rows.values.data if rows.sparse else rows.values, xp.float64, copy=False)
         if not rows.sparse:
+            cells = (
+                self.table if weights is None else xp.astype(rows.values, xp.float64, copy=False)
+            )
             return xp.einsum("ij,ij->i", cells, self.table)
+        cells = xp.astype(rows.values.data, xp.float64, copy=False)
         table = place.full(rows.columns, 1.0, xp.float64) if weights is None else weights
         squared, firsts = rows.values.with_data(cells * cells), place.full(len(rows), 0, xp.int64)
         return tier_at(place).sparse_dots(squared, table[None, :], firsts)
