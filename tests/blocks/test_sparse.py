@@ -17,7 +17,7 @@ import covey
 from covey._backend.devices import why_no_gpu
 from covey._backend.sparse import SparseMatrix
 from covey.cluster import DBSCAN, KMeans, MiniBatchKMeans
-from covey.kernels import Assigner, Metric, Rows, group_sums, knn, prepare
+from covey.kernels import Assigner, Metric, Rows, _cpu, group_sums, knn, prepare
 from covey.kernels._sparse import tiles
 from covey.neighbors import KNeighborsClassifier, NearestNeighbors
 
@@ -212,6 +212,46 @@ def test_labels_are_those_of_the_dense_rows_by_either_product(seed, kind, metric
     rng = np.random.default_rng(seed)
     X, parsed = documents(rng, kind=kind), Metric.parse(metric, 150)
     centers = prepare(X[rng.integers(len(X), size=rng.integers(1, 20))].astype(float), parsed)
-    with mock.patch.object(tiles, "_repays_columns", return_value=transposing):
+    with (
+        mock.patch.object(tiles, "_repays_columns", return_value=transposing),
+        mock.patch.object(_cpu, "nearest_sparse", None),
+    ):
         found = Assigner(prepare(SparseMatrix.from_dense(X), parsed)).labels(centers)
     assert_array_equal(found, Assigner(prepare(X, parsed)).labels(centers))
+
+
+@settings(max_examples=150)
+@given(
+    seed=st.integers(0, 999),
+    kind=KINDS,
+    metric=st.sampled_from(["euclidean", "cosine"]),
+    count=st.sampled_from([1, 3, 200]),
+    k=st.integers(1, 70),
+    apart=st.sampled_from([0, 1e-12, 1e-8, 1e-6, 1]),
+    scale=st.sampled_from([1, 1, 1e-30, 1e-14, 1e12, 1e20]),
+)
+def test_rough_products_settle_only_what_the_definition_does(
+    seed, kind, metric, count, k, apart, scale
+):
+    rng = np.random.default_rng(seed)
+    X, parsed = documents(rng, kind=kind) * scale, Metric.parse(metric, 150)
+    centers = (rng.random((k, len(X))) < 0.1) @ X.astype(float) / 20
+    centers[1::2] = centers[: k // 2] * (1 + apart * rng.normal(size=(k // 2, 150)))
+    X, points = X[:count], prepare(centers, parsed)
+    found = _cpu.nearest_sparse(SparseMatrix.from_dense(X), points)
+    expected = Assigner(prepare(X, parsed)).labels(points)
+    assert_array_equal(found[found >= 0], expected[found >= 0])
+    if (kind, count, apart, scale) == ("unit", 200, 1, 1):
+        assert np.mean(found >= 0) > 0.5
+    assert_array_equal(
+        Assigner(prepare(SparseMatrix.from_dense(X), parsed)).labels(points), expected
+    )
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, 1e200])
+def test_predicting_refuses_what_fitting_would(rng, value):
+    X = documents(rng)
+    model = KMeans(4, random_state=0).fit(sparse.csr_array(X))
+    X[17, 3] = value
+    with pytest.raises(ValueError, match=r"row 17|largest value"):
+        model.predict(sparse.csr_array(X))

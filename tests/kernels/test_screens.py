@@ -16,6 +16,7 @@ from covey.kernels import (
     Screened,
     Swaps,
     assign,
+    joined,
     knn,
     pairwise_distances,
     prepare,
@@ -48,7 +49,7 @@ def check_all_reducers(on, X, metric, rng, queries=24):
 
     rows = prepare(x, Metric.parse(metric, X.shape[1]))
     radius = float(np.sort(D[0])[10]) * (1 + 1e-11)
-    counts, indices, _ = on.get(within_radius(rows[some], Screened(rows), radius, x.dtype))
+    counts, indices, _ = on.get(joined(within_radius(rows[some], Screened(rows), radius, x.dtype)))
     assert_array_equal(counts, (radius >= D).sum(1))
     assert_array_equal(indices, np.nonzero(radius >= D)[1])
 

@@ -15,6 +15,7 @@ import covey
 from covey.cluster import KMeans, KMedoids, _reciprocal, linkage
 from covey.kernels import (
     Metric,
+    Neighborhoods,
     Screened,
     _cpu,
     _encoding,
@@ -24,7 +25,9 @@ from covey.kernels import (
     _savings,
     _wide_sums,
     bind,
+    checked_labels,
     distance_matrix,
+    joined,
     knn,
     linear_map,
     pairwise_distances,
@@ -98,6 +101,8 @@ def test_silhouettes_of_wide_rows(rng, monkeypatch, groups):
 def test_selection_is_a_stable_sort_s_beginning(seed, width, count, values):
     table = np.random.default_rng(seed).integers(values, size=(9, width)).astype(float)
     table[table == 1], count = np.inf, min(count, width)
+    table[:, ::3] *= 1 + 2.0**-52 * (np.arange(width)[::3] % 5)  # these part only in the last bits
+    table[:, 1::2] *= np.where(table[:, 1::2] == 0, -1, 1)
     assert_array_equal(smallest(table, count), table.argsort(stable=True)[:, :count])
 
 
@@ -342,14 +347,15 @@ def test_neighbours_found_region_by_region(rng, monkeypatch, metric, spread):
     assert len(found) > 1
 
 
-def test_lists_within_a_radius_from_a_tree_with_screened_leaves(rng):
+def test_lists_within_a_radius_from_a_tree_with_screened_leaves(monkeypatch, rng):
+    monkeypatch.setattr(_cpu, "scan_within", None)
     X = blobs(rng, 3000, 9).astype("f4")
     rows = bind(X, Metric("euclidean", 9))
     points = Screened(rows)
     points.plant_tree(points.screens(np.inf)[0], thin=False)
     D = oracle.distances(X[:700], X)
     radius = float(np.quantile(D, 0.2, method="lower"))
-    found = within_radius(rows[:700], points, radius, np.float64)
+    found = Neighborhoods(*joined(within_radius(rows[:700], points, radius, np.float64)))
     assert_array_equal(found.indices, np.nonzero(radius >= D)[1])
     assert_array_equal(found.counts, (radius >= D).sum(axis=1))
 
@@ -375,7 +381,9 @@ def test_sifting_gives_the_definition_s_neighbours(monkeypatch, seed):
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_a_scan_lists_what_lies_within_a_large_radius(monkeypatch, seed):
+@pytest.mark.parametrize("shares", [(0, 0.05), (0.3, 1)], ids=["screened", "tabled"])
+def test_a_scan_lists_what_lies_within_a_radius(monkeypatch, seed, shares):
+    monkeypatch.setattr(_cpu, "SMALL_WORK", 0)
     rng = np.random.default_rng(seed)
     monkeypatch.setattr(_cpu, "scan_within", spy := mock.Mock(wraps=_cpu.scan_within))
     monkeypatch.setitem(_cpu.span_rows.__globals__, "_SPAN_ROWS", 160)
@@ -383,7 +391,7 @@ def test_a_scan_lists_what_lies_within_a_large_radius(monkeypatch, seed):
     n, d = rng.integers(450, 700), rng.integers(1, 17)
     X = rng.integers(6, size=(n, d)).astype(["f8", "f4"][seed % 3 == 0])
     table, itself, ranked = oracle.distances(X, X, metric), seed % 5 < 2, seed // 4 % 2
-    radius = np.quantile(table, rng.uniform(0.3, 1), method="lower")
+    radius = np.quantile(table, rng.uniform(*shares), method="lower")
     search = NearestNeighbors(radius=radius, metric=metric).fit(X)
     found = search.radius_neighbors(None if itself else X, sort_results=ranked)
     assert spy.called
@@ -391,7 +399,8 @@ def test_a_scan_lists_what_lies_within_a_large_radius(monkeypatch, seed):
         near = np.flatnonzero((table[row] <= radius) & ~(itself & (np.arange(n) == row)))
         near = near[table[row, near].argsort(stable=True)] if ranked else near
         assert_array_equal(indices, near)
-        assert 0 <= (distances - table[row, near]).min() <= 1e-5
+        assert all(distances >= table[row, near])
+        assert_allclose(distances, table[row, near], rtol=1e-6)
 
 
 @pytest.mark.parametrize("share", [0.03, 0.2])
@@ -496,3 +505,21 @@ def test_a_radius_that_holds_much_of_a_wide_table(rng, memory):
     assert near.mean() > 0.5
     assert_array_equal(np.concatenate(indices), near.nonzero()[1])
     assert_allclose(np.concatenate(distances), D[near], rtol=1e-6)
+
+
+@settings(max_examples=40)
+@given(
+    seed=SEEDS,
+    kind=st.sampled_from(list(HARD)),
+    d=st.sampled_from([3, 40, 130]),
+    k=st.sampled_from([2, 20, 45, 100, 200]),
+)
+def test_float64_rows_as_stored_get_the_definition_s_labels(seed, kind, d, k):
+    rng = np.random.default_rng(seed)
+    X = HARD[kind](rng, 2000, d).astype(float)
+    centers = X[rng.integers(len(X), size=k)]
+    expected = oracle.distances(X, centers).argmin(axis=1)
+    points = bind(centers, Metric("euclidean", X.shape[1]))
+    settled = _cpu.nearest_unencoded(X, points)
+    assert_array_equal(settled[settled >= 0], expected[settled >= 0])
+    assert_array_equal(checked_labels(X, points, lambda some: bind(some, points.metric)), expected)

@@ -25,6 +25,7 @@ from covey.kernels import (
     Screened,
     bind,
     in_order,
+    joined,
     neighbors,
     round_up,
     tier_at,
@@ -92,7 +93,7 @@ class StoredRows:
 
     def within(
         self, queries: Rows, radius: float, dtype: DType, first: int | None, by_distance: bool
-    ) -> Neighborhoods:
+    ) -> list[Neighborhoods]:
         """As `within_radius`, with `first` as for `nearest`."""
         place, data = queries.place, self.at(queries.place)
         only = data.only_block()
@@ -104,7 +105,7 @@ class StoredRows:
         pairs = tuple(map(place.put, found))
         if first is not None:
             pairs = tuple(field[pairs[0] + first != pairs[1]] for field in pairs)
-        return in_order(pairs, (len(queries), len(self)), dtype, by_distance)
+        return [in_order(pairs, (len(queries), len(self)), dtype, by_distance)]
 
     def among(self, numbers: HostArray, place: Place) -> "StoredRows":
         """Some of the rows. Those in a file stay there."""
@@ -200,10 +201,11 @@ def _merge_nearest(
 
 def _within(block: Block, queries: Rows, radius: float) -> tuple[Array, ...]:
     xp, points = queries.xp, _searchable(block, False)
-    counts, ids, distances = within_radius(_like(queries, points.rows), points, radius, xp.float64)
+    parts = within_radius(_like(queries, points.rows), points, radius, xp.float64)
+    counts, ids, distances = joined(parts)
     starts = xp.cumulative_sum(counts, include_initial=True)
     return repeated(queries.place.arange(len(queries)), starts), ids + block.start, distances
 
 
 def _merge_pairs(earlier: tuple[Array, ...], later: tuple[Array, ...]) -> tuple[Array, ...]:
-    return tuple(namespace(pair[0]).concat(pair) for pair in zip(earlier, later, strict=True))
+    return joined([earlier, later])

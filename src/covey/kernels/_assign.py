@@ -21,12 +21,19 @@ from covey.kernels._prepare import distances_to, is_narrow, round_up
 from covey.kernels._problems import Problems
 from covey.kernels._rows import Rows
 from covey.kernels._screens import Encoded, Precision, Screen
-from covey.kernels._unencoded import FEW_CENTERS, few_centers_way, unencoded_labels, wide_rows_way
+from covey.kernels._unencoded import (
+    FEW_CENTERS,
+    few_centers_way,
+    plain_way,
+    unencoded_labels,
+    wide_rows_way,
+)
 
 _MOST_CENTERS = 1 << 19
 _ARRANGING_CALLS = (2, 8)  # by then the centres have found the clusters
 _MOST_COST, _MOST_FAILURES = 0.75, 4  # a share of a plain pass; and calls in a row that exceed it
 _WORK_TO_PROBE, _PROBED_ROWS = 1e7, 8
+_SOME_CENTERS = 128  # so few do not repay encoding the rows for a float32 screen that is used once
 _REST_CALLS = 8  # how long a screen that decided little is left out
 
 
@@ -184,12 +191,22 @@ class Assigner:
 
         self._calls += 1
         quick = self._as_stored(centers)
+        if quick and not len(quick[1]):
+            return quick[0]
         labels, pending = quick or (place.empty(len(rows), xp.int32), None)
         row_work = k * (rows.columns + 4)
         work = 0 if self._once and k <= FEW_CENTERS else len(rows) * row_work
         ladder = self.screened.screens(0 if quick else work if self._once else 8 * work)
         if self._calls == 1 and place is HOST and work > _WORK_TO_PROBE and len(ladder) > 1:
             self._resting = dict.fromkeys(_blind_screens(ladder, rows, centers), _REST_CALLS)
+            blind = len(self._resting) >= (
+                1 if self._once and k <= _SOME_CENTERS else len(ladder) - 1
+            )
+            blind &= not is_narrow(rows.values)
+            if blind and (way := plain_way(rows.values, centers)):
+                labels = way(rows.values, centers)
+                if not len(pending := np.flatnonzero(labels < 0)):
+                    return labels
         # A sparse row's cell takes as long as two dense ones.
         width = 2 * rows.values.data.shape[0] // len(rows) if rows.sparse else rows.columns
         shape = len(rows), width
@@ -222,6 +239,8 @@ class Assigner:
     def _as_stored(self, centers: Rows) -> tuple[Array, Array] | None:
         """`unencoded_labels`, until an encoding is repaid; or for good if that would be no use."""
         values, screened = self.rows.values, self.screened
+        if self.rows.sparse:
+            return unencoded_labels(values, centers)
         if not (few_centers_way(values, centers) or wide_rows_way(values, centers)):
             return None
         first, futile = screened.coarsest(), self._once or not screened.can_keep_encodings()

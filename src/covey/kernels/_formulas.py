@@ -190,6 +190,10 @@ def rougheuclidean(pair: Pair) -> Value:
     return euclidean(pair)
 
 
+def roughsqeuclidean(pair: Pair) -> Value:
+    return sqeuclidean(pair)
+
+
 def precomputed(pair: Pair) -> Value:
     return pair.entry()
 
@@ -199,10 +203,16 @@ _FORMULAS = {
     for formula in (
         *(sqeuclidean, euclidean, manhattan, chebyshev, minkowski),
         *(hamming, gower, cosine, haversine, ward, product, gaussian, fused, precomputed),
-        rougheuclidean,
+        *(rougheuclidean, roughsqeuclidean),
     )
 }
 
 
 def distance(pair: Pair) -> Value:
     return _FORMULAS[pair.formula.name](pair)
+
+
+def product_doubt(cells: int, columns: int) -> float:
+    """How far the definition can be from an estimate by a float64 product over so many `cells`,
+    relative to the squared norms."""
+    return (cells + 4 * RUN + columns + 16) * 2.0**-52

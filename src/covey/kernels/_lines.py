@@ -30,12 +30,16 @@ def screened_time(n: int, columns: int, k: int) -> float:
     return 350 + columns + n * (columns / 70 + 0.2) + (k + 2) * (columns / 8 + 18 + k / 6)
 
 
+def _unscreened_time(n: int, columns: int, k: int) -> float:
+    """Likewise, of `by_all_distances`."""
+    return 400 + n * (columns / 16 + 2.5) + k * (30 + k / 6)
+
+
 def screened_lines_suit(points: Screened, k: int) -> bool:
     n, columns = len(points.rows), points.rows.columns
     able = hasattr(points.tier, "rank_lines") and points.rows.metric.norm is not None
     few = n <= min(_MOST_POINTS, _POINTS_PER_NEIGHBOR * (k + 6)) and k <= _MOST_NEIGHBORS
-    measuring_all = 400 + n * (columns / 16 + 2.5) + k * (30 + k / 6)
-    return able and few and screened_time(n, columns, k) < measuring_all
+    return able and few and screened_time(n, columns, k) < _unscreened_time(n, columns, k)
 
 
 def beat_any_tree(points: Screened, k: int) -> bool:
@@ -59,7 +63,12 @@ def by_screened_lines(queries: Rows, points: Screened, k: int, record: Record) -
         found, ids = _ranked(queries[:: count // _PROBED], points, screen, encoded, k)
         if 4 * np.count_nonzero(unanswered := ids[:, 0] < 0) > len(ids):
             return False
-        typical = float(sample_median(found[~unanswered, -1]))
+        last = found[~unanswered, -2:]
+        # No screen parts ties, and all that tie with the last neighbour must be measured.
+        tied = k > 1 and 2 * np.count_nonzero(last[:, 0] == last[:, -1]) > len(ids)
+        if tied and _unscreened_time(n, columns, k) < 2 * screened_time(n, columns, k):
+            return False
+        typical = float(sample_median(last[:, -1]))
         blind = not screen.resolves(typical, columns, clearance=1)
         if blind and n > _FEW_POINTS and _regions.suits(count, points.rows, screen, typical):
             return False

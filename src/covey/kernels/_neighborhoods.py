@@ -1,10 +1,12 @@
 """Lists of neighbours, end to end, and their order."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from covey._backend.arrays import HOST, Array, DType, HostArray, blocks, place_of
+from covey._backend.sparse import repeated
 from covey.kernels._prepare import round_up
 
 _SORTED_AT_ONCE = 1024  # neighbours
@@ -19,19 +21,55 @@ class Neighborhoods(NamedTuple):
     distances: Array
 
 
-def without_own(found: Neighborhoods) -> Neighborhoods:
-    counts, indices, distances = found
-    others = indices != (queries := np.arange(len(counts)).repeat(counts))
-    counts = counts - np.bincount(queries[~others], minlength=len(counts))
-    return Neighborhoods(counts, indices[others], distances[others])
+def joined(parts: Sequence[tuple[Array, ...]]) -> tuple[Array, ...]:
+    """Each field of the `parts`, end to end."""
+    concat = place_of(parts[0][0]).xp.concat
+    return parts[0] if len(parts) == 1 else tuple(map(concat, zip(*parts, strict=True)))
 
 
-def by_distance_on_host(found: Neighborhoods, dtype: DType) -> Neighborhoods:
-    """Each list by its float64 distances, and then by index."""
+def gathered(pairs: Pairs, shape: tuple[int, int], ordered: bool = False) -> Neighborhoods:
+    """From pairs among `shape` queries and points, which may be `ordered` by both already."""
+    (first, second, distances), place = pairs, place_of(pairs[0])
+    xp = place.xp
+    if not ordered:
+        # NumPy's stable sort merges the runs that are in order.
+        order = xp.argsort(first * shape[1] + second, stable=place is HOST)
+        first, second, distances = (xp.take(field, order) for field in pairs)
+    return Neighborhoods(_counts(first, shape[0]), second, distances)
+
+
+def _counts(owners: Array, queries: int) -> Array:
+    place = place_of(owners)
+    edges = place.xp.searchsorted(owners, place.arange(queries + 1))
+    return edges[1:] - edges[:-1]
+
+
+def _owners(counts: Array) -> Array:
+    place = place_of(counts)
+    starts = place.xp.cumulative_sum(counts, include_initial=True)
+    return repeated(place.arange(counts.shape[0]), starts)
+
+
+def without_own(found: Neighborhoods, first: int) -> Neighborhoods:
+    """For queries that are the points from `first` on."""
     counts, indices, distances = found
-    order = _roughly_by_distance(counts, distances)
-    indices, distances = indices[order], distances[order]
-    _order_ties(counts, indices, distances)
+    others = indices != (owners := _owners(counts)) + first
+    own = _counts(owners[~others], counts.shape[0])
+    return Neighborhoods(counts - own, indices[others], distances[others])
+
+
+def finished(found: Neighborhoods, dtype: DType, by_distance: bool) -> Neighborhoods:
+    """In `dtype`. Each list may first be sorted `by_distance` in float64, and then by index."""
+    (counts, indices, distances), place = found, place_of(found.counts)
+    xp = place.xp
+    if by_distance and place is HOST:
+        order = _roughly_by_distance(counts, distances)
+        indices, distances = indices[order], distances[order]
+        _order_ties(counts, indices, distances)
+    elif by_distance:
+        order = xp.argsort(distances, stable=True)
+        order = xp.take(order, xp.argsort(xp.take(_owners(counts), order), stable=True))
+        indices, distances = xp.take(indices, order), xp.take(distances, order)
     return Neighborhoods(counts, indices, round_up(distances, dtype))
 
 
@@ -59,21 +97,6 @@ def _order_ties(counts: HostArray, indices: HostArray, distances: HostArray) -> 
 
 
 def in_order(
-    pairs: Pairs, shape: tuple[int, int], dtype: DType, by_distance: bool, ordered: bool = False
+    pairs: Pairs, shape: tuple[int, int], dtype: DType, by_distance: bool
 ) -> Neighborhoods:
-    """From pairs among `shape` queries and points, which may be `ordered` by both already."""
-    (first, second, distances), place = pairs, place_of(pairs[0])
-    xp = place.xp
-    if not ordered:
-        # NumPy's stable sort merges the runs that are in order.
-        order = xp.argsort(first * shape[1] + second, stable=place is HOST)
-        first, second, distances = (xp.take(field, order) for field in pairs)
-    edges = xp.searchsorted(first, place.arange(shape[0] + 1))
-    counts = edges[1:] - edges[:-1]
-    if by_distance and place is HOST:
-        return by_distance_on_host(Neighborhoods(counts, second, distances), dtype)
-    if by_distance:
-        order = xp.argsort(distances, stable=True)
-        order = xp.take(order, xp.argsort(xp.take(first, order), stable=True))
-        second, distances = xp.take(second, order), xp.take(distances, order)
-    return Neighborhoods(counts, second, round_up(distances, dtype))
+    return finished(gathered(pairs, shape), dtype, by_distance)

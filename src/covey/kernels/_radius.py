@@ -2,34 +2,34 @@
 
 A screen lists the pairs it cannot exclude, and float64 differences decide them. With few columns, a
 tier may list them from a tree. Or else a walk for the nearest points within the radius comes first,
-and settles all but crowded queries. Where a good share of all pairs is near, a tier may scan them.
+and settles all but scanning queries. With no tree, a tier may do both steps in one scan.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from covey._backend.arrays import HOST, Array, DType, HostArray, blocks, even_blocks, namespace
+from covey._backend.arrays import HOST, DType, HostArray, blocks, even_blocks, namespace
 from covey._backend.memory import check_result_fits, rows_within_budget
 from covey._backend.threads import parallel_map
 from covey.kernels._encoding import Encoding, Screened
 from covey.kernels._neighborhoods import (
     Neighborhoods,
     Pairs,
-    by_distance_on_host,
-    in_order,
+    finished,
+    gathered,
+    joined,
     without_own,
 )
 from covey.kernels._pairwise import distance_matrix
 from covey.kernels._rows import Rows
-from covey.kernels._screens import unrooted_screen
 from covey.kernels._tree import Tree
 
 BYTES_PER_PAIR = 64
-_CACHED_PAIRS, _LEAST_QUERIES = 1 << 20, 128
+_CACHED_PAIRS, _LEAST_QUERIES = 1 << 18, 16
+_FEW_POINTS = 5000  # a scan of so many takes no longer than a walk
 _LEAST_TO_SAMPLE = 200_000  # pairs
-_MOST_SCANNED = 48  # columns
 
 
 def within_radius(
@@ -40,8 +40,9 @@ def within_radius(
     *,
     exclude_self: bool = False,
     by_distance: bool = False,
-) -> Neighborhoods:
-    """The points at most `radius` from each query, by index or `by_distance` and then index."""
+) -> list[Neighborhoods]:
+    """The points at most `radius` from each query, by index or `by_distance` and then index. Each
+    block of queries has its own part, as joining them can take as long as the search."""
     place, xp, tier = queries.place, queries.xp, points.tier
     sizes: list[int] = []
 
@@ -52,62 +53,70 @@ def within_radius(
             place, BYTES_PER_PAIR * sum(sizes), what, "Use a smaller radius or fewer queries."
         )
 
-    scan, sample = getattr(tier, "scan_within", None), _sample(queries, points.rows)
-    if scan and _crowded(sample, radius, points.rows.columns):
-        exact = points.encoding(unrooted_screen(points.rows.metric))
-        unsorted = xp.float64 if by_distance else dtype  # rounding would make ties
-        found = Neighborhoods(*scan(queries, exact, radius, unsorted, check))
-        found = without_own(found) if exclude_self else found
-        return by_distance_on_host(found, dtype) if by_distance else found
-
-    m, n, tree = len(queries), len(points.rows), points.tree_for(len(queries))
-    work = m * n * points.rows.columns
+    m, n, scan = len(queries), len(points.rows), getattr(tier, "scan_within", None)
+    columns, sample = points.rows.columns, _sample(queries, points.rows)
+    work = m * n * columns
+    share = np.count_nonzero(sample <= radius) / max(len(sample), 1)
+    scanning = scan and (share > _most_walked(columns) or n <= _FEW_POINTS)
+    tree = None if scanning else points.tree_for(m)
     workers = tier.workers((8000 if place is HOST else 2000) * m if tree else work / 8 + 4 * m * n)
     listing = tree and len(tree) < 2**32 and getattr(tier, "walk_within", None)
-    # A screen that blurs a small radius still serves, if hardly a pair is that close.
-    close = max(radius, sample[len(sample) // 100]) if len(sample) else radius
-    # Where a fifth of the pairs are near, a screen would only add to measuring them all.
-    whole = not tree and len(sample) and sample[len(sample) // 5] <= radius
-    encoding: Any = None
-    if not (listing or whole):
-        encoding = points.encoding(points.screen_resolving(close, work))
-    ordered = bool(listing or whole) or (not tree and len(encoding.spans) == 1)
+    whole = listing or (scan and share > _most_screened(columns))
+    screen = points.screen_resolving(_to_resolve(sample, radius), 0 if whole else work)
+    encoding: Any = None if listing else points.encoding(screen)
 
-    def pairs_of(some: Rows) -> Pairs:
+    def unsorted(some: Rows) -> Neighborhoods:
         if tree and listing:
             order, packets = tree.locate(some)
             counts, second = listing(tree, packets, order, radius, check)
             first = xp.repeat(place.arange(len(some)), counts)
-            return _inside((first, second, tier.paired(some, points.rows, first, second)), radius)
-        if whole:
-            found = _all_pairs(some, points.rows, radius, workers)
-        else:
-            found = _pairs(some, tree, encoding, radius, workers)
+            pairs = _inside((first, second, tier.paired(some, points.rows, first, second)), radius)
+            return gathered(pairs, (len(some), n), ordered=True)
+        if scan and not tree:
+            return scan(some, encoding, radius, check)
         parts = []
-        for part in found:
+        for part in _pairs(some, tree, encoding, radius, workers):
             check(part[0].shape[0])
             parts.append(part)
-        first, second, distances = (joined(field) for field in zip(*parts, strict=True))
-        return first, second, distances
-
-    def joined(parts: Sequence[Array]) -> Array:
-        return parts[0] if len(parts) == 1 else xp.concat(parts)
+        first, second, distances = joined(parts)
+        ordered = not tree and len(encoding.spans) == 1
+        return gathered((first, second, distances), (len(some), n), ordered)
 
     def search(block: slice) -> Neighborhoods:
-        first, second, distances = pairs_of(queries[block])
-        if exclude_self:
-            others = first + block.start != second
-            first, second, distances = first[others], second[others], distances[others]
-        shape = block.stop - block.start, n
-        return in_order((first, second, distances), shape, dtype, by_distance, ordered)
+        found = unsorted(queries[block])
+        return finished(
+            without_own(found, block.start) if exclude_self else found, dtype, by_distance
+        )
 
-    if not (tree or whole):
-        encoding.fill()
     size = tier.BLOCK_QUERIES * (128 if tree else 1)
-    if place is HOST and not tree:  # where most pairs are near, a block then stays in the cache
-        size = min(size, max(_CACHED_PAIRS // n, _LEAST_QUERIES))
-    parts = parallel_map(search, even_blocks(m, size, workers), workers)
-    return Neighborhoods(*map(joined, zip(*parts, strict=True)))
+    if not tree:
+        encoding.fill()
+    if scan and not tree:  # so that a block's table or lists stay in the cache
+        entries = n * (1 if screen.exact else share + 1 / 32)
+        most = max(int(_CACHED_PAIRS / entries), _LEAST_QUERIES)
+        size = rows_within_budget(
+            place, workers * (10 * entries + 16 * queries.columns), min(most, 8 * size)
+        )
+    return parallel_map(search, even_blocks(m, size, workers), workers)
+
+
+def _most_walked(columns: int) -> float:
+    """The share of near pairs above which a scan beats a tree."""
+    return (1 + columns) / 150
+
+
+def _most_screened(columns: int) -> float:
+    """Likewise, above which measuring all pairs beats measuring those that a screen picks."""
+    return 0.1 + 0.15 * columns / (columns + 64)
+
+
+def _to_resolve(sample: HostArray, radius: float) -> float:
+    """A screen that blurs a small radius still serves, if few pairs lie just beyond that."""
+    if not len(sample):
+        return radius
+    inside = int(sample.searchsorted(radius, "right"))
+    beyond = sample[min(inside + len(sample) // 100, len(sample) - 1)]
+    return max(radius, 16 * float(beyond - radius))
 
 
 def _sample(queries: Rows, points: Rows) -> HostArray:
@@ -120,24 +129,6 @@ def _sample(queries: Rows, points: Rows) -> HostArray:
     return np.sort(distance_matrix(*some, np.float64), axis=None)
 
 
-def _crowded(sample: HostArray, radius: float, columns: int) -> bool:
-    """Whether so many pairs are within the radius that measuring all is quickest."""
-    near = np.count_nonzero(sample <= radius)
-    return columns <= _MOST_SCANNED and bool(near > min((1 + columns) / 150, 0.2) * len(sample))
-
-
-def _all_pairs(queries: Rows, points: Rows, radius: float, workers: int) -> Iterator[Pairs]:
-    """On the host, from the distances of all."""
-    height = rows_within_budget(HOST, workers * BYTES_PER_PAIR * len(points), len(queries))
-    for block in blocks(len(queries), height):
-        table = distance_matrix(queries[block], points, np.float64)
-        near = table <= radius
-        cells, counts = np.flatnonzero(near), np.count_nonzero(near, axis=1)
-        own = np.arange(len(table))
-        first = (own + block.start).repeat(counts)
-        yield first, cells - (own * len(points)).repeat(counts), table.take(cells)
-
-
 def _pairs(
     queries: Rows, tree: Tree | None, points: Encoding, radius: float, workers: int
 ) -> Iterator[Pairs]:
@@ -146,7 +137,7 @@ def _pairs(
     for k in (16, tier.WALK_NEIGHBORS):
         if tree is None:
             break
-        caps, crowded = place.full(1, radius, xp.float64), [pending[:0]]
+        caps, scanning = place.full(1, radius, xp.float64), [pending[:0]]
         for block in blocks(
             pending.shape[0], rows_within_budget(place, 32 * k * workers, len(queries))
         ):
@@ -155,8 +146,8 @@ def _pairs(
             numbers, complete = xp.take(pending[block], order), ids[:, -1] < 0
             keep = complete[:, None] & (ids >= 0)
             yield xp.take(numbers, xp.nonzero(keep)[0]), ids[keep], distances[keep]
-            crowded.append(numbers[~complete])
-        pending = xp.concat(crowded)
+            scanning.append(numbers[~complete])
+        pending = xp.concat(scanning)
 
     row_bytes = workers * BYTES_PER_PAIR * points.spans[0].stop
     for block in blocks(pending.shape[0], rows_within_budget(place, row_bytes, tier.BLOCK_QUERIES)):

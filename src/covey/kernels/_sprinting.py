@@ -25,6 +25,7 @@ _MOST_WORK = 1e10  # in one call, as Ctrl-C waits for it
 # Costs, in what a single iteration loses: of setting a screen up; of encoding so many cells, up to
 # a limit, as the passes over more lose more; and of copying them.
 _SET_UP, _CELLS_FOR_ONE, _MOST_WAIT, _COPYING = 3, 1 << 18, 4, 2
+_CELLS_OF_A_CALL = 8e6  # measuring so many takes as long as what a single iteration loses
 _USUAL_GAIN = 4  # what a product saves in a run, in passes by the definition
 
 
@@ -88,7 +89,9 @@ class Sprinter:
                 return None
             size = count * (table.copied_bytes + columns * (2 if screening else 8) + 20)
             fits = 4 * size <= budget(HOST) and (screening or exact_work <= small)
-            self._sprint = self._prepared(table.screened(), work, screening) if fits else None
+            # If the definition cannot take over, the alternative is single iterations.
+            spare = _CELLS_OF_A_CALL * (exact_work > small)
+            self._sprint = fits and self._prepared(table.screened(), work, screening, spare)
             if not self._sprint:
                 self._possible = False
                 return None
@@ -98,8 +101,10 @@ class Sprinter:
             self._sprint, self._screening = None, False
         return finish
 
-    def _prepared(self, screened: Screened, work: float, screening: bool) -> Any:
+    def _prepared(self, screened: Screened, work: float, screening: bool, spare: float) -> Any:
         """A tier's `Sprint`, or None if these rows allow none."""
         screen = screened.screens(math.inf if screening else -1)[0]
         encoded = None if screening and screen.exact else screened.in_one_piece(screen)
-        return encoded and self._tier.Sprint(screen, encoded, self._weights, self._spans, work)
+        return encoded and self._tier.Sprint(
+            screen, encoded, self._weights, self._spans, work, spare
+        )

@@ -52,9 +52,9 @@ class Tier(Protocol):
     """A tile producer times each row reducer. Drivers keep their arguments within the budget.
 
     A tier may also have shortcuts, each documented where it is written, which drivers look for by
-    name. The CPU's are `clearly_least`, `Contest`, `DirectRows`, `grow`, `Margins`, `merge_rows`,
-    `nearest_broadside`, `nearest_unencoded`, `part_of`, `rank_lines`, `ScaledPoints`,
-    `scan_within`, `sift`, `SmallPrimal`, `sparse_group_sums`, `sparse_squares`,
+    name. The CPU's are `Contest`, `DirectRows`, `grow`, `Margins`, `merge_rows`,
+    `nearest_broadside`, `nearest_sparse`, `nearest_unencoded`, `part_of`, `rank_lines`,
+    `ScaledPoints`, `scan_within`, `sift`, `SmallPrimal`, `sparse_group_sums`, `sparse_squares`,
     `sparse_times_lines`, `Sprint`, `Stepper`, `store_encoded`, `store_roughly`, `WALK_COST`,
     `walk_within` and `walks_abreast`. The GPU's are `arranged`, `magnitudes`, `nearest_other` with
     `MOST_SCANNED`, `savings_of` and `two_nearest`. Both have `sums_of_moves` and `to_labelled`.
@@ -95,7 +95,7 @@ class Tier(Protocol):
         """The working memory that one query's shortlist and its distances take."""
 
     def smallest(self, values: Array, count: int) -> Array:
-        """The positions of each row's `count` smallest values, by value and then position."""
+        """The positions of each row's `count` smallest distances, by value and then position."""
 
     def nearest(
         self, screen: Screen, rows: Encoded, centers: Encoded, bounds: Bounds, out: Array

@@ -32,9 +32,16 @@ def _suits_unencoded(values: Array, centers: Rows) -> bool:
 
 def few_centers_way(values: Array, centers: Rows, call: int = 1) -> Callable[..., Array] | None:
     """A tier's `nearest_unencoded`, unless the calls so far would have repaid an encoding."""
-    few = len(centers) <= FEW_CENTERS * (2 if is_narrow(values) else 1)
+    # The wider float64 rows are, the more checking and encoding them costs beside a centre.
+    more = FEW_CENTERS if is_narrow(values) else min(values.shape[1], 32) * (call == 1)
+    few = len(centers) <= FEW_CENTERS + more
     early = call <= (_CALLS_TO_ENCODE if values.shape[1] < _WIDE else 2)
-    suits = few and early and _suits_unencoded(values, centers)
+    return plain_way(values, centers) if few and early else None
+
+
+def plain_way(values: Array, centers: Rows) -> Callable[..., Array] | None:
+    """The same for any number of centres. It beats the definition, if no screen does."""
+    suits = _suits_unencoded(values, centers)
     return getattr(tier_at(place_of(values)), "nearest_unencoded", None) if suits else None
 
 
@@ -52,11 +59,25 @@ def wide_rows_way(values: Array, centers: Rows, call: int = 1) -> Callable[..., 
     return getattr(tier_at(place_of(values)), "nearest_broadside", None) if suits else None
 
 
+def sparse_rows_way(values: Array, centers: Rows) -> Callable[..., Array] | None:
+    """Its `nearest_sparse`, which no encoding beats."""
+    metric = centers.metric
+    plain = metric.name in ("euclidean", "sqeuclidean", "cosine") and metric.weights is None
+    suits = is_sparse(values) and plain and not centers.sparse
+    return getattr(tier_at(centers.place), "nearest_sparse", None) if suits else None
+
+
 def unencoded_labels(values: Array, centers: Rows, call: int = 1) -> tuple[Array, Array] | None:
     """Labels from a tier's way with rows as they are stored, and the rows that it left open; if it
     has such a way, and that settles most rows."""
+    if way := sparse_rows_way(values, centers):
+        labels = way(values, centers)
+        return labels, centers.xp.nonzero(labels < 0)[0]
     wide = wide_rows_way(values, centers, call)
-    for way in (wide and partial(wide, once=call == 1), few_centers_way(values, centers, call)):
+    # Where float32 products cannot decide between float64 rows, no screen will.
+    finer = wide and not is_narrow(values)
+    second = plain_way(values, centers) if finer else few_centers_way(values, centers, call)
+    for way in (wide and partial(wide, once=call == 1 and not finer), second):
         if way:
             labels = way(values, centers)
             (pending,) = centers.xp.nonzero(labels < 0)

@@ -1,11 +1,12 @@
 """Classification by the vote of the nearest neighbours."""
 
+import math
 from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
 
-from covey._backend.arrays import Array, HostArray, namespace, place_of, to_host
+from covey._backend.arrays import HOST, Array, HostArray, namespace, place_of, to_host
 from covey._backend.operations import add_per_row
 from covey._blocks import rowwise
 from covey._supervised import Classifier
@@ -55,8 +56,11 @@ class KNeighborsClassifier(Classifier, KNeighborsPredictor):
         return int(targets.max()) + 1
 
     def _votes(self, codes: Array, weights: Array) -> Array:
-        place = place_of(codes)
-        votes = place.full((codes.shape[0], self.classes_.shape[0]), 0.0, place.xp.float64)
+        place, shape = place_of(codes), (codes.shape[0], self.classes_.shape[0])
+        if place is HOST:  # where a count adds in order
+            cells = codes + shape[1] * np.arange(shape[0])[:, None]
+            return np.bincount(cells.ravel(), weights.ravel(), math.prod(shape)).reshape(shape)
+        votes = place.full(shape, 0.0, place.xp.float64)
         for rank in range(codes.shape[1]):
             add_per_row(votes, codes[:, rank], weights[:, rank])
         return votes

@@ -1,5 +1,6 @@
 """Searching the training rows."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterator
 from typing import Any, Self
@@ -14,7 +15,7 @@ from covey._backend.validation import rows_from
 from covey._blocks import StoredRows, moved, parts_of, rowwise, sized
 from covey._estimator import DistanceEstimator
 from covey._frames import own_columns
-from covey.kernels import Neighborhoods, Rows, check_k
+from covey.kernels import Neighborhoods, Rows, check_k, joined
 
 
 class KNeighborsSearch(DistanceEstimator):
@@ -150,20 +151,18 @@ class NearestNeighbors(KNeighborsSearch):
             self._remember(StoredRows.of(data), self._fixed_k(len(data)) or 1)
         return self
 
-    def _within(self, X: Any, radius: float | None, ordered: bool) -> tuple[Neighborhoods, Place]:
+    def _within(
+        self, X: Any, radius: float | None, ordered: bool
+    ) -> tuple[list[Neighborhoods], Place]:
         radius = as_amount(self.radius if radius is None else radius, "radius")
         self._check_fitted()
         home, found = place_of(self._index.values if X is None else X), []
         for first, queries in self._queries(X):
             with queries.place.active():
                 dtype = self._distance_type(queries)
-                found.append(
-                    moved(self._index.within(queries, radius, dtype, first, ordered), home)
-                )
-        if len(found) == 1:
-            return found[0], home
-        with home.active():
-            return Neighborhoods(*map(home.xp.concat, zip(*found, strict=True))), home
+                parts = self._index.within(queries, radius, dtype, first, ordered)
+                found += [moved(part, home) for part in parts]
+        return found, home
 
     def _queries(self, X: Any) -> Iterator[tuple[int | None, Rows]]:
         if X is None:
@@ -189,10 +188,9 @@ class NearestNeighbors(KNeighborsSearch):
         Each is an object array that holds one array per query, in order of row number or, with
         `sort_results`, of distance. Without `X`, as for `kneighbors`.
         """
-        found, _ = self._within(X, radius, sort_results)
-        ends = to_host(found.counts).cumsum().tolist()
-        indices = _split(found.indices, ends)
-        return (_split(found.distances, ends), indices) if return_distance else indices
+        parts, _ = self._within(X, radius, sort_results)
+        indices = _split(parts, "indices")
+        return (_split(parts, "distances"), indices) if return_distance else indices
 
     def radius_neighbors_graph(
         self,
@@ -203,13 +201,17 @@ class NearestNeighbors(KNeighborsSearch):
     ) -> Any:
         """`radius_neighbors` as a CSR matrix of ones, or with ``mode="distance"`` of distances."""
         check_choice(mode, "mode", ("connectivity", "distance"))
-        found, home = self._within(X, radius, sort_results)
+        parts, home = self._within(X, radius, sort_results)
         with home.active():
-            return self._graph(home, found, mode)
+            return self._graph(home, Neighborhoods(*joined(parts)), mode)
 
 
-def _split(flat: Array, ends: list[int]) -> HostArray:
-    pieces = np.empty(len(ends), dtype=object)
-    for row, (start, end) in enumerate(zip([0, *ends], ends, strict=False)):
-        pieces[row] = flat[start:end] if start < end else flat[:0]
-    return pieces
+def _split(parts: list[Neighborhoods], field: str) -> HostArray:
+    def lists(part: Neighborhoods) -> Iterator[Array]:
+        counts = to_host(part.counts)
+        ends = counts.cumsum() * (counts > 0)  # the standard has no slice that starts at the end
+        spans = map(slice, (ends - counts).tolist(), ends.tolist())
+        return map(getattr(part, field).__getitem__, spans)
+
+    count = sum(part.counts.shape[0] for part in parts)
+    return np.fromiter(itertools.chain.from_iterable(map(lists, parts)), object, count)

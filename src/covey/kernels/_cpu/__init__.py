@@ -7,7 +7,6 @@ import numba
 
 from covey.kernels._cpu.broadside import nearest_broadside
 from covey.kernels._cpu.contest import Contest
-from covey.kernels._cpu.crowds import scan_within
 from covey.kernels._cpu.direct import DirectRows
 from covey.kernels._cpu.encode import encode, part_of, span_rows
 from covey.kernels._cpu.forest import components
@@ -23,17 +22,18 @@ from covey.kernels._cpu.products import row_products
 from covey.kernels._cpu.ranking import rank_lines
 from covey.kernels._cpu.routing import descend
 from covey.kernels._cpu.scaled import ScaledPoints
+from covey.kernels._cpu.scanning import scan_within
 from covey.kernels._cpu.select import smallest
 from covey.kernels._cpu.shortlist import shortlist, shortlist_bytes
 from covey.kernels._cpu.sifting import sift
 from covey.kernels._cpu.spanning import frontier
 from covey.kernels._cpu.sparse import (
-    clearly_least,
     sparse_dots,
     sparse_paired,
     sparse_products,
     sparse_times_lines,
 )
+from covey.kernels._cpu.sparse_labels import nearest_sparse
 from covey.kernels._cpu.sparse_sums import sparse_group_sums, sparse_squares
 from covey.kernels._cpu.splits import best_thresholds, regroup, run_sums
 from covey.kernels._cpu.sprint import Sprint
@@ -64,7 +64,6 @@ __all__ = [
     "Stepper",
     "best_thresholds",
     "boxes",
-    "clearly_least",
     "components",
     "descend",
     "encode",
@@ -76,6 +75,7 @@ __all__ = [
     "merge_rows",
     "nearest",
     "nearest_broadside",
+    "nearest_sparse",
     "nearest_unencoded",
     "paired",
     "part_of",

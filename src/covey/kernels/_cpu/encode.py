@@ -130,17 +130,16 @@ def rows_of(encoded: Encoded) -> tuple[HostArray, HostArray]:
 def transpose(values: HostArray, first: int, out: HostArray) -> None:
     """The panel of rows from `first` on."""
     (count, columns), lanes = values.shape, out.shape[1]
-    whole = min(lanes, (count - first) // SQUARE * SQUARE)
     done = columns - columns % SQUARE
     for column in range(0, done, SQUARE):
-        for lane in range(0, whole, SQUARE):
-            transpose_square(values, (first + lane) * columns + column, out, column * lanes + lane)
+        for lane in range(0, lanes, SQUARE):
+            transpose_square(values, first + lane, column, out, column * lanes + lane)
             # The processor cannot follow so many rows at once, so ask for the next panel in order.
             ahead = (first + lanes) * columns + column * lanes + lane * SQUARE
-            for cell in range(0, SQUARE * SQUARE, 64 // values.itemsize):
+            for cell in range(0, SQUARE * SQUARE * (ahead < values.size), 64 // values.itemsize):
                 prefetch(values, ahead + cell)
-    for column in range(np.uint64(done if whole == lanes else 0), np.uint64(columns)):
-        for lane in range(np.uint64(whole if column < done else 0), np.uint64(lanes)):
+    for column in range(np.uint64(done), np.uint64(columns)):
+        for lane in range(np.uint64(lanes)):
             out[column, lane] = values[np.uint64(min(first + np.int64(lane), count - 1)), column]
 
 

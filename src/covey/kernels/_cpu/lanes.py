@@ -146,24 +146,28 @@ def store(_: Any, array: Any, offset: Any, lanes: Any) -> Any:
 
 
 @intrinsic
-def transpose_square(_: Any, source: Any, start: Any, target: Any, offset: Any) -> Any:
-    """Copy a square from one C-ordered matrix into another, transposed. Both offsets are flat."""
+def transpose_square(_: Any, source: Any, row: Any, column: Any, target: Any, offset: Any) -> Any:
+    """Copy a square from one C-ordered matrix to a flat offset in another, transposed. Rows past
+    the end repeat the last."""
 
     def emit(context: Any, b: Any, _signature: Any, values: Any) -> None:
-        def line(kind: Any, position: int, number: int) -> Any:
-            width = b.extract_value(context.make_array(kind)(context, b, values[position]).shape, 1)
-            flat = b.add(values[position + 1], b.mul(width, vectors.I64(number)))
-            return address(context, b, kind, values[position], flat)
+        def shape(kind: Any, array: Any) -> list[Any]:
+            return cgutils.unpack_tuple(b, context.make_array(kind)(context, b, array).shape)
 
-        rows = [
-            vectors.load(b, line(source, 0, i), element_type(source.dtype), SQUARE)
-            for i in range(SQUARE)
-        ]
-        for number, row in enumerate(vectors.transposed(b, rows)):
-            row = vectors.convert(b, row, element_type(target.dtype))
-            b.store(row, b.bitcast(line(target, 2, number), row.type.as_pointer()), align=4)
+        (height, width), (_, step) = shape(source, values[0]), shape(target, values[3])
+        last, lines = b.sub(height, vectors.I64(1)), []
+        for number in range(SQUARE):
+            own = b.add(values[1], vectors.I64(number))
+            start = b.mul(b.select(b.icmp_signed("<", own, last), own, last), width)
+            cells = address(context, b, source, values[0], b.add(start, values[2]))
+            lines.append(vectors.load(b, cells, element_type(source.dtype), SQUARE))
+        for number, line in enumerate(vectors.transposed(b, lines)):
+            line = vectors.convert(b, line, element_type(target.dtype))
+            start = b.add(values[4], b.mul(step, vectors.I64(number)))
+            cells = address(context, b, target, values[3], start)
+            b.store(line, b.bitcast(cells, line.type.as_pointer()), align=4)
 
-    return types.void(source, types.intp, target, types.intp), emit
+    return types.void(source, types.intp, types.intp, target, types.intp), emit
 
 
 def _conversion(choose: Callable[[Any], Any]) -> Any:

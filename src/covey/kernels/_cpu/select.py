@@ -1,4 +1,4 @@
-"""The smallest values of each row, by value and then position.
+"""The smallest values of each row, by value and then position. None is negative.
 
 Counting how many values come first takes no branch, which beats sorting a few. So a row is first
 cut down to a few: the k-th least of its lanes' minima is a value that at least k entries are
@@ -38,38 +38,32 @@ def smallest(values: HostArray, count: int) -> HostArray:
 
 
 def _by_sorting(values: HostArray, count: int) -> HostArray:
-    # NumPy's unstable methods are several times as fast, and only rows with ties need the other.
-    if 3 * count < values.shape[1]:
-        some = np.argpartition(values, count, axis=1)[:, : count + 1]
-        order = np.take_along_axis(
-            some, np.argsort(np.take_along_axis(values, some, axis=1), axis=1), axis=1
-        )
-    else:
-        order = np.argsort(values, axis=1)[:, : count + 1]
-    ranked = np.take_along_axis(values, order, axis=1)
-    tied = np.flatnonzero((ranked[:, 1:] == ranked[:, :-1]).any(axis=1))
-    if not len(tied):
-        return order[:, :count]
-    firsts = np.empty((len(tied), count), np.int64)
-    _first_within(frozen(values), tied, ranked[tied, count - 1], firsts)
-    by_value = np.argsort(values[tied[:, None], firsts], axis=1, stable=True)
-    order[tied, :count] = np.take_along_axis(firsts, by_value, axis=1)
-    return order[:, :count]
+    """NumPy sorts numbers several times as fast as it finds their order. So each value's last bits
+    give way to its position, and the few that this puts out of order are mended."""
+    values, width = frozen(values), values.shape[1]
+    spare = (1 << (width - 1).bit_length()) - 1
+    keys = values.view(np.int64) & (np.iinfo(np.int64).max - spare)  # -0 loses its sign
+    keys |= np.arange(width)
+    if 3 * count < width:
+        keys.partition(count - 1, axis=1)
+    keys[:, : count if 3 * count < width else width].sort(axis=1)
+    order = np.empty((len(values), count), np.int64)
+    _mend(values, keys, spare, np.empty(count), order)
+    return order
 
 
 @kernel
-def _first_within(values: HostArray, rows: HostArray, limits: HostArray, out: HostArray) -> None:
-    """The positions of the values below each row's limit, and then of the first ones at it."""
-    for number in range(rows.size):
-        line, found = values[rows[number]], 0
-        for position in range(line.size):
-            out[number, found] = position
-            found += line[position] < limits[number]
-        for position in range(line.size):
-            out[number, found] = position
-            found += line[position] == limits[number]
-            if found == out.shape[1]:
-                break
+def _mend(
+    values: HostArray, keys: HostArray, spare: int, kept: HostArray, order: HostArray
+) -> None:
+    for row in range(len(values)):
+        line, count, last = values[row], kept.size, keys[row, kept.size - 1] | spare
+        for slot in range(count):
+            kept[slot], order[row, slot], position = np.inf, spare, keys[row, slot] & spare
+            insert(kept[: slot + 1], order[row, : slot + 1], line[position], position)
+        for key in keys[row, count:]:
+            if key <= last:
+                insert(kept, order[row], line[key & spare], key & spare)
 
 
 @inline

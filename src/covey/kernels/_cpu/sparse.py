@@ -13,7 +13,7 @@ from covey._backend.sparse import SparseMatrix
 from covey._backend.threads import parallel_map
 from covey.kernels import _formulas
 from covey.kernels._cpu import vectors
-from covey.kernels._cpu.jit import flat, frozen, inline, kernel
+from covey.kernels._cpu.jit import frozen, helper, inline, kernel
 from covey.kernels._cpu.lanes import PANEL_BYTES, load, prefetch, store, zeros_for
 from covey.kernels._cpu.tiles import NO_EXTRA, Pair, Side, compiled
 from covey.kernels._cpu.vectors import F64, I32, I64, Vectors
@@ -113,31 +113,6 @@ def _added(total: Any, panels: HostArray, at: int, value: float, coming: int, ca
     return total + load(panels, at, total) * value
 
 
-def clearly_least(
-    products: HostArray, factors: HostArray, offsets: HostArray, margins: HostArray
-) -> HostArray:
-    """For each row, the column whose product, times its factor and plus its offset, is least by
-    more than the row's margin; or -1."""
-    out = np.empty(len(products), np.int32)
-    _clearly_least(flat(products), factors, offsets, frozen(margins), out)
-    return out
-
-
-@kernel
-def _clearly_least(
-    products: Any, factors: HostArray, offsets: HostArray, margins: HostArray, out: HostArray
-) -> None:
-    cells, (down, across) = products
-    for row in range(out.size):
-        label, best, second = np.int64(0), np.inf, np.inf
-        for column in range(np.uint64(factors.size)):
-            score = cells[np.uint64(row * down) + column * np.uint64(across)] * factors[column]
-            score += offsets[column]
-            label = np.int64(column) if score < best else label
-            best, second = min(best, score), min(second, max(best, score))
-        out[row] = label if second - best > margins[row] else -1
-
-
 def sparse_dots(rows: SparseMatrix, table: HostArray, chosen: HostArray) -> HostArray:
     out = np.empty(rows.shape[0])
     _dots(parts_of(rows), frozen(table), frozen(chosen), out)
@@ -146,12 +121,17 @@ def sparse_dots(rows: SparseMatrix, table: HostArray, chosen: HostArray) -> Host
 
 @kernel
 def _dots(rows: Any, table: HostArray, chosen: HostArray, out: HostArray) -> None:
-    data, indices, starts = rows
     for row in range(out.size):
-        line, total = table[chosen[row]], 0.0
-        for cell in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
-            total += line[np.uint32(indices[cell])] * data[cell]
-        out[row] = total
+        out[row] = product_with(rows, row, table[chosen[row]])
+
+
+@helper
+def product_with(rows: Any, row: int, line: HostArray) -> float:
+    data, indices, starts = rows
+    even = odd = 0.0  # in turns, so that neither waits
+    for cell in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+        even, odd = odd, even + line[np.uint32(indices[cell])] * data[cell]
+    return even + odd
 
 
 def sparse_paired(queries: Rows, points: Rows, first: HostArray, second: HostArray) -> HostArray:

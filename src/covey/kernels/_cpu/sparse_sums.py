@@ -8,8 +8,8 @@ import numpy as np
 from covey._backend.arrays import HostArray
 from covey._backend.sparse import SparseMatrix
 from covey._backend.threads import parallel_map
-from covey.kernels._cpu.jit import frozen, kernel
-from covey.kernels._cpu.lanes import prefetch
+from covey.kernels._cpu.jit import frozen, helper, kernel
+from covey.kernels._cpu.lanes import lane_sum, load, prefetch, square_zeros, to_float64
 from covey.kernels._cpu.sparse import parts_of
 from covey.kernels._cpu.work import workers
 
@@ -37,8 +37,9 @@ def sparse_group_sums(
         _add_up(parts, *members, starts, *span, origins, np.empty(columns), sums)
 
     threads = workers(24 * len(rows) * values.data.size / values.shape[0] + 8 * sums.size)
-    edges = np.unique([0, groups, *starts.searchsorted(np.linspace(0, len(rows), 4 * threads))])
-    parallel_map(add_up, itertools.pairwise(edges.tolist()), threads)
+    cuts = starts.searchsorted(np.linspace(0, len(rows), 4 * threads)) if threads > 1 else ()
+    edges = sorted({0, groups, *map(int, cuts)})
+    parallel_map(add_up, itertools.pairwise(edges), threads)
     return sums
 
 
@@ -96,8 +97,15 @@ def sparse_squares(values: SparseMatrix) -> HostArray:
 def _add_squares(values: Any, squares: HostArray) -> None:
     data, _, starts = values
     for row in range(squares.size):
-        even = odd = 0.0  # in turns, so that neither waits
-        for cell in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
-            value = np.float64(data[cell])
-            even, odd = odd, even + value * value
-        squares[row] = even + odd
+        squares[row] = sum_of_squares(data[starts[row] : starts[row + 1]])
+
+
+@helper
+def sum_of_squares(cells: HostArray) -> float:
+    totals, rest, whole = square_zeros(), 0.0, cells.size & -8
+    for cell in range(0, whole, 8):
+        some = to_float64(load(cells, cell, totals))
+        totals = totals + some * some
+    for cell in range(np.uint64(whole), np.uint64(cells.size)):
+        rest += np.float64(cells[cell]) * cells[cell]
+    return lane_sum(totals) + rest

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from covey._backend.arrays import HostArray, blocks
+from covey.kernels._cpu.contenders import pairs_per_row
 from covey.kernels._cpu.encode import copy_panels, empty_panels, fill_panels, round_to_int16
 from covey.kernels._cpu.jit import frozen, helper, kernel
 from covey.kernels._cpu.nearest import label_panels, labelling
@@ -36,13 +37,21 @@ _ITERATIONS, _MOVED, _MEASURED, _BLOCKS_DONE, _PIECES_DONE = range(5)
 
 class Sprint:
     """The `screen` is a product, or the definition. Each of the `spans` is a block, and the `work`
-    is that of one iteration."""
+    is that of one iteration. Close calls may take as long as measuring `spare` cells does, beyond
+    what a finer screen would."""
 
     def __init__(
-        self, screen: Screen, rows: Encoded, weights: Any, spans: list[slice], work: float
+        self,
+        screen: Screen,
+        rows: Encoded,
+        weights: Any,
+        spans: list[slice],
+        work: float,
+        spare: float,
     ) -> None:
         threads = threads_for(work)
         self.screen, self._encoded, self._spans, self._threads = screen, rows, spans, threads
+        self._spare_pairs = spare / (rows.rows.columns + 64)
         self._weights = frozen(NO_EXTRA if weights is None else weights)
         each = -(-(_PIECES_PER_THREAD * threads if threads > 1 else 1) // len(spans))
         size = _PIECE_ROWS * -(-spans[0].stop // (each * _PIECE_ROWS))
@@ -70,7 +79,8 @@ class Sprint:
         changes = np.empty((len(self._spans), k, columns + 1))
         tally = np.zeros(_PIECES_DONE + len(self._spans), np.int64)
         edges = np.array([0, *(span.stop for span in self._spans)])
-        layout = self._pieces, edges, np.bincount(self._pieces[:, 0])
+        affordable = len(earlier) + int(self._spare_pairs / pairs_per_row(k))
+        layout = self._pieces, edges, np.bincount(self._pieces[:, 0]), affordable
         origins = frozen(course.origins)
         adding = frozen(rows.rows.values), frozen(labels), self._weights, origins, changes
         room = np.empty((k, columns + 1)), np.empty_like(now), np.empty(columns)
@@ -89,7 +99,7 @@ class Sprint:
 
         meet(_take_part, arguments, self._threads)
         done, moved, measured = tally[:_BLOCKS_DONE].tolist()
-        return Finish(done, now, labels[done % 2], changes[0], moved, measured <= len(earlier))
+        return Finish(done, now, labels[done % 2], changes[0], moved, measured <= affordable)
 
 
 @kernel
@@ -106,7 +116,7 @@ def _take_part(
     copying: Any,
     rounding: Any,
 ) -> None:
-    (pieces, edges, pieces_in), changes = layout, adding[4]
+    (pieces, edges, pieces_in, affordable), changes = layout, adding[4]
     while True:
         task = next_task(board, looks)
         if task < 0:
@@ -122,7 +132,8 @@ def _take_part(
 
         tally[_ITERATIONS], count = done, labels.shape[1]
         few = (tally[_MOVED] > 0) & (FEW_MOVES * tally[_MOVED] <= count)
-        if not _move_centers(moving, changes, adding[3], done, few & (tally[_MEASURED] <= count)):
+        ordinary = few & (tally[_MEASURED] <= affordable)
+        if not _move_centers(moving, changes, adding[3], done, ordinary):
             end_rounds(board)
             return
         if copying is not None:

@@ -118,7 +118,7 @@ def _mirror(out: HostArray, top: int, bottom: int, left: int, right: int) -> Non
     lowest, last = bottom - (bottom - top) % SQUARE, right - (right - left) % SQUARE
     for column in range(left, last, SQUARE):
         for row in range(top, lowest, SQUARE):
-            transpose_square(out, row * width + column, out, column * width + row)
+            transpose_square(out, row, column, out, column * width + row)
     for column in range(left, right):
         for row in range(lowest if column < last else top, bottom):
             out[column, row] = out[row, column]

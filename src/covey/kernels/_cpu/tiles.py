@@ -32,7 +32,7 @@ from covey.kernels._rows import Rows
 PAIRS = 4  # how many unrelated pairs `pair_distances` takes at once
 _UNROLL = 4
 NO_EXTRA = np.empty(0)
-_ROUGH_SQUARES = "gaussian", "rougheuclidean"
+_ROUGH_SQUARES = "gaussian", "rougheuclidean", "roughsqeuclidean"
 _SQUARES = "euclidean", "sqeuclidean", *_ROUGH_SQUARES
 # Under these, fetching a listed pair's cells one by one would take longer than the arithmetic.
 _LIGHT = ("sqeuclidean", "euclidean", "manhattan", "chebyshev", "cosine")

@@ -26,12 +26,13 @@ _LEAST, _MOST = 1e-25, 1e25  # between these scores, nothing that matters overfl
 def nearest_unencoded(values: HostArray, centers: Rows) -> HostArray:
     """-1 for a row that is too close to call, or that has a value out of the ordinary."""
     (count, columns), values = values.shape, frozen(values)
-    screen = Screen(Precision(values.itemsize), Metric("sqeuclidean", columns))
+    screen = Screen(Precision(values.itemsize), Metric("roughsqeuclidean", columns))
     with np.errstate(over="ignore"):
         rounded = centers.values.astype(values.dtype, copy=False)
     # Rounding a centre changes a distance by no more than it moves the centre.
     moved = 1.01 * float(np.linalg.norm(rounded - centers.values, axis=1).max())
-    relative = 2.0**-48 if screen.exact else float32_error(columns) + 2.0**-20
+    # In float64 the definition rounds as much as this does.
+    relative = (float32_error(columns) + 2.0**-20) * (2.0**-28 if screen.exact else 1)
     bounds = tuple(Bounds(2.0, _LEAST, relative, moved, 1.0, 1.0))
     points = rows_of(encode_panels(screen, Rows(rounded, screen.metric)))
     metric, lanes = compiled(screen.metric), points[0].shape[2]

@@ -23,28 +23,34 @@ from covey.kernels._screens import Encoded, Screen
 def within(
     screen: Screen, queries: Encoded, points: Encoded, limit: float
 ) -> tuple[HostArray, HostArray]:
-    marks = mark_within(screen, queries, points, limit)
-    counts = np.bitwise_count(marks).sum(axis=1, dtype=np.int64)
-    second = np.empty(counts.sum(), np.int64)
-    list_marked(marks, 0, counts.cumsum() - counts, second)
-    return np.arange(len(counts)).repeat(counts), second
+    marks = marks_for(len(queries.rows), len(points.rows))
+    mark_within(screen, queries, points, limit, 0, marks)
+    pairs = np.empty((2, np.bitwise_count(marks).sum(dtype=np.int64)), np.int64)
+    _list_pairs(marks, pairs)
+    return pairs[0], pairs[1]
 
 
-def mark_within(screen: Screen, queries: Encoded, points: Encoded, limit: float) -> HostArray:
-    """For each query, 64-bit words with a bit for each point that scores at most `limit`."""
+def marks_for(queries: int, points: int) -> HostArray:
+    """For each query, 64-bit words with a bit for each point."""
+    return np.zeros((queries, -(-points // 64)), np.uint64)
+
+
+def mark_within(
+    screen: Screen, queries: Encoded, points: Encoded, limit: float, first: int, marks: HostArray
+) -> None:
+    """Mark the points that score at most `limit`. They are numbered from `first`, which is the
+    start of a span."""
     panels = panels_of(screen, points)
     dtype, lanes = panels[0].dtype, panels[0].shape[2]
     with np.errstate(over="ignore"):
         limit = dtype.type(min(limit, worst_score(dtype)))
-    marks = np.zeros((len(queries.rows), -(-len(points.rows) // 64)), np.uint64)
-    masks = marks.view(f"u{lanes // 8}")
-    _mark(compiled(screen.metric), rows_of(queries), panels, len(points.rows), limit, masks)
-    return marks
+    masks, count = marks.view(f"u{lanes // 8}"), len(points.rows)
+    _mark(compiled(screen.metric), rows_of(queries), panels, count, limit, first // lanes, masks)
 
 
 @kernel
 def _mark(
-    metric: Any, queries: Any, points: Any, count: int, limit: float, masks: HostArray
+    metric: Any, queries: Any, points: Any, count: int, limit: float, first: int, masks: HostArray
 ) -> None:
     panels, _, lanes = points[0].shape
     for panel in range(panels):
@@ -53,17 +59,17 @@ def _mark(
             tile = score_tile(metric, queries, row, points, panel)
             for r in range(ROWS):
                 if row + r < masks.shape[0]:
-                    masks[row + r, panel] = real & bits(tile[r] <= limit)
+                    masks[np.uint64(row + r), np.uint64(first + panel)] = real & bits(
+                        tile[r] <= limit
+                    )
 
 
 @kernel
-def list_marked(marks: HostArray, first: int, cursors: HostArray, out: HostArray) -> None:
-    """Write each row's points, numbered from `first`, where its cursor is, and move that on."""
+def _list_pairs(marks: HostArray, pairs: HostArray) -> None:
+    cursor = np.uint64(0)
     for row in range(marks.shape[0]):
-        cursor = np.uint64(cursors[row])
         for word in range(marks.shape[1]):
             mask = np.int64(marks[row, word])
             while mask:
-                out[cursor] = first + 64 * word + lowest_bit(mask)
+                pairs[0, cursor], pairs[1, cursor] = row, 64 * word + lowest_bit(mask)
                 cursor, mask = cursor + np.uint64(1), mask & (mask - 1)
-        cursors[row] = cursor

@@ -11,7 +11,6 @@ from covey.kernels._sparse.tiles import (
     Operand,
     bound_tiles,
     doubt_of,
-    product_tiles,
 )
 from covey.kernels._tiers import tier_at
 
@@ -53,26 +52,7 @@ def _best(first: Array, distances: Array, queries: int, count: int) -> Array:
 
 
 def nearest(screen: Screen, rows: Encoded, centers: Encoded, bounds: Bounds, out: Array) -> None:
-    x, y, doubt, name = rows.values, centers.values, doubt_of(rows.rows), rows.rows.metric.name
-    clearly_least = getattr(tier_at(rows.rows.place), "clearly_least", None)
-    if not (clearly_least and name in BY_PRODUCT):
-        _label(x, y, doubt, out)
-        return
-    # A score is a distance, less what all centres share. Each of two may be off by the doubt.
-    if name == "cosine":
-        terms, margins = (-y.inverse_norms, 0 * y.inverse_norms), 8 * doubt * x.rows.extra
-    else:
-        terms = 0 * y.squares - 2, y.squares
-        margins = 8 * doubt * (x.squares + y.squares.max())
-    for block, tile in product_tiles(x, y):
-        out[block] = clearly_least(tile, *terms, margins[block])
-    if len(close := (out < 0).nonzero()[0]):
-        _label(Operand(x.rows[close]), y, doubt, labels := out[close])
-        out[close] = labels
-
-
-def _label(x: Operand, y: Operand, doubt: float, out: Array) -> None:
-    xp = x.rows.xp
+    x, y, doubt, xp = rows.values, centers.values, doubt_of(rows.rows), rows.rows.xp
     for block, tile in bound_tiles(x, y, doubt):
         out[block] = labels = xp.argmin(tile, axis=1)
         least = xp.take_along_axis(tile, labels[:, None], axis=1)[:, 0]

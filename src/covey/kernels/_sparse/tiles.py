@@ -11,7 +11,7 @@ from covey._backend.arrays import (
 )
 from covey._backend.memory import rows_within_budget
 from covey._backend.sparse import SparseMatrix
-from covey.kernels._formulas import RUN, SMALL_COSINE
+from covey.kernels._formulas import SMALL_COSINE, product_doubt
 from covey.kernels._rows import Rows
 from covey.kernels._screens import Encoded, Screen, exact_screen
 from covey.kernels._tiers import tier_at
@@ -96,9 +96,7 @@ def encode(screen: Screen, rows: Rows) -> Encoded:
 
 
 def doubt_of(rows: Rows) -> float:
-    """How far a product's estimate and the definition can differ, relative to the squared norms."""
-    longest = int(rows.xp.max(rows.values.counts))
-    return (longest + 4 * RUN + rows.columns + 16) * 2.0**-52
+    return product_doubt(int(rows.xp.max(rows.values.counts)), rows.columns)
 
 
 def _repays_columns(x: Operand, y: Operand) -> bool:
@@ -114,7 +112,7 @@ def _tile_blocks(x: Operand, y: Operand) -> Iterator[slice]:
     return blocks(len(x.rows), rows_within_budget(place, 64 * width, most))
 
 
-def product_tiles(x: Operand, y: Operand) -> Iterator[tuple[slice, Array]]:
+def _product_tiles(x: Operand, y: Operand) -> Iterator[tuple[slice, Array]]:
     """For each block of `x`, its products with `y`."""
     tier = tier_at(x.rows.place)
     as_they_are = not (y.rows.sparse or _repays_columns(x, y))
@@ -133,7 +131,7 @@ def bound_tiles(x: Operand, y: Operand, doubt: float) -> Iterator[tuple[slice, A
             tile = tier_at(place).sparse_paired(x.rows, y.exact, pairs // width, pairs % width)
             yield block, xp.reshape(tile, (-1, width))
         return
-    for block, tile in product_tiles(x, y):
+    for block, tile in _product_tiles(x, y):
         if name == "cosine":
             tile *= y.inverse_norms
             tile *= -x.inverse_norms[block, None]
