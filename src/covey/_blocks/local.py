@@ -19,11 +19,22 @@ from covey._backend.validation import as_floats
 from covey._blocks.block import Block, Labelling
 from covey._blocks.dataset import Dataset
 from covey._blocks.results import Results
-from covey.kernels import FEW_AXES, Course, Finish, Metric, Rows, Screened, Sprinter, Table, bind
+from covey.kernels import (
+    FEW_AXES,
+    Course,
+    Finish,
+    Metric,
+    Rows,
+    Screened,
+    Sprinter,
+    Table,
+    bind,
+    whole_panels,
+)
 
 _HOST_CELLS, _HOST_ROWS, _DEVICE_CELLS = 1 << 21, 1 << 18, 1 << 26
 _BYTES_PER_ROW = 48  # of a pass's labels, distances and the like
-_LEAST_SEARCHED, _PANEL_ROWS = 256, 32
+_LEAST_SEARCHED = 256
 _BYTES_TO_SHARE = 1 << 21
 
 
@@ -275,7 +286,7 @@ def _block_rows(data: LocalDataset, copied_bytes: int) -> int:
     elif data.place is HOST:
         most = max(min(_HOST_CELLS // columns, _HOST_ROWS), data.least_rows)
         # Whole panels, so that blocks can share one encoding.
-        return _PANEL_ROWS * -(-count // (_PANEL_ROWS * -(-count // most)))
+        return whole_panels(-(-count // -(-count // most)))
     else:
         most = rows_within_budget(
             data.place, 3 * copied_bytes + _BYTES_PER_ROW, _DEVICE_CELLS // columns

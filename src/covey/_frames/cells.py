@@ -46,11 +46,11 @@ def is_frame(X: Any) -> bool:
 
 
 def column_labels(X: Any) -> list[Any] | None:
-    return (
-        list(X.column_names if hasattr(type(X), "column_names") else X.columns)
-        if is_frame(X)
-        else None
-    )
+    if not is_frame(X):
+        return None
+    labels = X.column_names if hasattr(type(X), "column_names") else X.columns
+    # pandas takes a microsecond to give each one by itself.
+    return labels.tolist() if hasattr(labels, "tolist") else list(labels)
 
 
 def column_names(X: Any) -> list[str] | None:

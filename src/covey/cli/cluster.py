@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from covey.cli import methods, named_method, segments
-from covey.cli.job import job
+from covey.cli.job import FEW_ROWS, job
 from covey.cli.options import Clustering, Dialect, ModelOutputs, Resources, Selection
 
 
@@ -35,7 +35,9 @@ def run(
         raise ValueError(f"{cause}: leave out -k{' and --method' * bool(options.by)}.")
     if options.eps is not None and method != "dbscan":
         raise ValueError("--eps is DBSCAN's radius: add --method dbscan.")
-    with job("Clusters of", file, dialect, outputs, resources.device) as current:
+    repeats_much = method in methods.MEDOIDS or (method == "auto" and not options.by)
+    few = 0 if repeats_much else FEW_ROWS
+    with job("Clusters of", file, dialect, outputs, resources.device, few_rows=few) as current:
         if method == "auto":
             segments.run(current, k, options, selection, resources)
         else:

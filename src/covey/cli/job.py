@@ -13,6 +13,7 @@ from covey._backend.arrays import HostArray
 from covey._backend.devices import gpu_place
 from covey._backend.files import check_destination, replacing
 from covey._backend.progress import report
+from covey._backend.settings import config
 from covey._backend.text import counted, listed
 from covey._backend.validation import rows_from
 from covey._frames import Column, Schema
@@ -25,6 +26,7 @@ from covey.io.measurements import find_columns
 from covey.io.sheet import Sheet, is_typed
 from covey.report import Section, Summary
 
+FEW_ROWS, _FEW_CELLS = 1000, 20_000
 _STDOUT = Path("-")
 _LARGE_CELLS, _SAMPLE_CELLS, _LEAST_SAMPLE = 1 << 24, 1 << 22, 10_000
 
@@ -50,6 +52,7 @@ class Job:
                 check_destination(path, source)
         if self.output:
             check_writable(self.output)
+        self.device = device
         if device == "cuda":
             gpu_place()
         self.summary = Summary(f"{title} {file.name}")
@@ -231,12 +234,21 @@ class Job:
 
 
 @contextlib.contextmanager
-def job(title: str, file: Path, dialect: Dialect, outputs: Outputs, *more: Any) -> Iterator[Job]:
-    """Shows progress while the work lasts, and then prints the summary."""
+def job(
+    title: str, file: Path, dialect: Dialect, outputs: Outputs, *more: Any, few_rows: int = 0
+) -> Iterator[Job]:
+    """Shows progress while the work lasts, and then prints the summary.
+
+    On a table with such `few_rows`, the portable tier takes about as long as loading compiled
+    kernels does, and seconds less than compiling them."""
     with progress_bar(), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("ignore")
         warnings.simplefilter("always", UserWarning)
-        yield (current := Job(title, file, dialect, outputs, *more))
+        current = Job(title, file, dialect, outputs, *more)
+        rows, width = current.file.count, len(current.file.head.names)
+        small = rows <= few_rows and rows * width <= _FEW_CELLS and current.device != "cuda"
+        with config(tier="portable" if small else None):
+            yield current
     cautions = list(dict.fromkeys(str(warning.message) for warning in caught))
     current.add(Section("Warnings", [f"Warning: {text}" for text in cautions]), warnings=cautions)
     text = current.summary.json() if outputs.json else current.summary.text()

@@ -7,7 +7,7 @@ import numpy as np
 from covey._backend.arrays import HostArray
 from covey._backend.text import counted, number
 from covey.cli import predict
-from covey.cli.job import job
+from covey.cli.job import FEW_ROWS, job
 from covey.cli.numeric import numeric_input
 from covey.cli.options import Dialect, ModelOutputs, Resources, Search, Selection
 from covey.neighbors import NearestNeighbors
@@ -24,7 +24,8 @@ def run(
     file: Path,
 ) -> None:
     others = [options.queries] if options.queries else []
-    with job("Neighbours in", file, dialect, outputs, resources.device, *others) as current:
+    more, few = (resources.device, *others), 0 if others else FEW_ROWS
+    with job("Neighbours in", file, dialect, outputs, *more, few_rows=few) as current:
         earlier = list(neighbor_columns(*np.empty((2, 0, options.k))))
         given = numeric_input(current, selection, options.metric, options.standardize, earlier)
         search = NearestNeighbors(options.k, metric=options.metric, device=resources.device)

@@ -10,7 +10,7 @@ import numpy as np
 
 from covey._backend.scratch import scratch_array
 from covey._backend.text import number
-from covey.cli.job import job
+from covey.cli.job import FEW_ROWS, job
 from covey.cli.options import Dialect, ModelOutputs, Resources, Screening, Selection
 from covey.io.kinds import Typed
 from covey.io.sheet import Sheet, as_text
@@ -38,7 +38,7 @@ def run(
     resources: Resources,
     file: Path,
 ) -> None:
-    with job("Outliers in", file, dialect, outputs, resources.device) as current:
+    with job("Outliers in", file, dialect, outputs, resources.device, few_rows=FEW_ROWS) as current:
         if not options.all_rows:
             current.sample_if_large(resources.seed)
         typed = current.typed(selection, _RESULTS)

@@ -12,7 +12,7 @@ from covey._backend.arrays import HostArray
 from covey._backend.scratch import scratch_array
 from covey._backend.text import listed, number
 from covey._frames import Column, Schema, Table
-from covey.cli.job import Job, job
+from covey.cli.job import FEW_ROWS, Job, job
 from covey.cli.options import Dialect, ModelOutputs, Prediction, Resources, Selection
 from covey.io.numbers import looks_numeric
 from covey.io.sheet import Sheet
@@ -50,7 +50,8 @@ def _run(
         raise ValueError(
             f"--model must be one of {listed(list(names.values()))}, not {options.model!r}."
         )
-    with job("Predictions for", file, dialect, outputs, resources.device) as current:
+    few = FEW_ROWS // 2 if task == "classify" else FEW_ROWS  # it compares more models
+    with job("Predictions for", file, dialect, outputs, resources.device, few_rows=few) as current:
         target = current.name(options.target)
         if not options.all_rows:
             current.sample_if_large(resources.seed)

@@ -75,6 +75,7 @@ from covey.kernels._routing import Router as Router
 from covey.kernels._routing import Tests as Tests
 from covey.kernels._routing import descend as descend
 from covey.kernels._rows import Rows as Rows
+from covey.kernels._screens import whole_panels as whole_panels
 from covey.kernels._seeds import TIE as TIE
 from covey.kernels._seeds import Lottery as Lottery
 from covey.kernels._seeds import first_best as first_best

@@ -76,7 +76,7 @@ class Screened:
         self._sought_copies = False
 
     def borrow(self, lender: "Screened", span: slice) -> None:
-        """These rows are a `span` of the lender's, from a multiple of 32 on. Use its screens, and
+        """These rows are a `span` of the lender's, after `whole_panels`. Use its screens, and
         whatever it has encoded in one piece."""
         self._lender = lender, span
 

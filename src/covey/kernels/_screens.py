@@ -31,6 +31,7 @@ from covey.kernels._rows import Rows
 BALL = 31_000.0
 # The float32 screen has range to spare, so it leaves all but extreme rows where they are.
 BOX = 64 * BALL
+_PANEL_ROWS = 32  # a multiple of the rows that the CPU encodes together, whatever its registers
 _MOST_COLUMNS = 1_000_000  # beyond this, rounding could carry a row out of the int16 range
 _SAMPLE_ROWS, _SORTED_ROWS = 256, 48
 _FAR = 500.0
@@ -116,6 +117,11 @@ class Screen:
         rounding = math.sqrt(columns) if self.precision is Precision.PRODUCT else BALL * 2.0**-22
         doubt = rounding + self.noise + self.blur / max(length, 1.0)
         return doubt * clearance < length
+
+
+def whole_panels(rows: int) -> int:
+    """At least so many rows, after which an encoding can be cut."""
+    return _PANEL_ROWS * max(1, -(-rows // _PANEL_ROWS))
 
 
 def exact_screen(metric: Metric) -> Screen:

@@ -27,7 +27,7 @@ from covey.kernels._cpu.vectors import maximum, minimum, rint, sqrt
 from covey.kernels._cpu.work import workers
 from covey.kernels._formulas import RUN
 from covey.kernels._rows import Rows
-from covey.kernels._screens import BALL, BOX, Encoded, Precision, Screen
+from covey.kernels._screens import BALL, BOX, Encoded, Precision, Screen, whole_panels
 
 _SPAN_ROWS, _SPAN_BYTES = 1 << 16, 1 << 21
 _SMALL_BYTES = 1 << 13
@@ -38,7 +38,7 @@ def span_rows(screen: Screen, rows: Rows, pieces: int) -> int:
     # The budget has no say: spans fix the order of sums.
     row_bytes = 8 if rows.metric.precomputed else rows.columns * screen.precision.value
     most = min(_SPAN_ROWS, _SPAN_BYTES // row_bytes)
-    return 32 * max(1, -(-min(most, -(-len(rows) // pieces)) // 32))
+    return whole_panels(min(most, -(-len(rows) // pieces)))
 
 
 def aligned(shape: tuple[int, ...], dtype: Any) -> HostArray:
@@ -60,13 +60,13 @@ def encode_panels(screen: Screen, rows: Rows) -> Encoded:
     encoded, threads = empty_panels(screen, rows, len(rows)), workers(16 * rows.values.size)
     if threads == 1:
         return Encoded(*encoded[:4], fill_panels(screen, rows, encoded, 0))
-    parts = blocks(len(rows), 32 * -(-len(rows) // (64 * threads)))
+    parts = blocks(len(rows), whole_panels(-(-len(rows) // (2 * threads))))
     errors = parallel_map(lambda p: fill_panels(screen, rows[p], encoded, p.start), parts, threads)
     return Encoded(*encoded[:4], max(errors))
 
 
 def part_of(whole: Encoded, span: slice) -> Encoded:
-    """The `span` starts at a multiple of 32 rows."""
+    """The `span` starts after `whole_panels`."""
     lanes = whole.values.shape[2]
     panels = slice(span.start // lanes, -(-span.stop // lanes))
     extra = whole.extra[span.start : panels.stop * lanes]

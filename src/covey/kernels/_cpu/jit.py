@@ -10,7 +10,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from covey._backend.arrays import HostArray
 from covey.kernels._cpu.cache import enable_cache
-from covey.kernels._cpu.linking import HelperCompiler
+from covey.kernels._cpu.linking import HelperCompiler, KernelCompiler
 
 _OPTIONS = {
     "nogil": True,
@@ -23,7 +23,7 @@ HELPER_OPTIONS = _OPTIONS | {"no_cpython_wrapper": True, "pipeline_class": Helpe
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile a function that Python calls."""
-    dispatcher = numba.njit(**_OPTIONS)(function)
+    dispatcher = numba.njit(pipeline_class=KernelCompiler, **_OPTIONS)(function)
     enable_cache(dispatcher)
     return dispatcher
 

@@ -1,7 +1,8 @@
-"""Compiling a helper only as far as its callers need.
+"""Numba's compiler, less the work that these kernels gain nothing from.
 
-Numba optimises each function and makes machine code of it, and does both again within every
-function that calls it. A helper is never run by itself, so only its kernel's turn is needed.
+Numba optimises each function by itself, makes machine code of it, and does both again within every
+function that calls it. A helper is never run by itself, so only its kernel's turn is needed. Should
+a release of Numba rename any of what is left out here, it would simply be done again.
 """
 
 from typing import Any
@@ -9,13 +10,33 @@ from typing import Any
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 
+# These are for closures, `with`, `literally`, array expressions and Numba's own inlining.
+_UNUSED_PASSES = {
+    *("WithLifting", "InlineClosureLikes", "MakeFunctionToJitFunction", "InlineInlinables"),
+    *("FindLiterallyCalls", "LiteralUnroll", "LiteralPropagationSubPipelinePass"),
+    "NopythonRewrites",
+}
+
+
+class _ForKernel(JITCodeLibrary):
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
+
+    def add_ir_module(self, module: Any) -> None:
+        # What unpacks Python's arguments is long, but only calls Python's own functions.
+        for function in module.functions if module.name == "wrapper" else ():
+            if function.blocks:
+                function.attributes.add("noinline")
+                function.attributes.add("optnone")
+        super().add_ir_module(module)
+
 
 class _NoEngine:
     def set_env(self, *_: Any) -> None:
         """There is no machine code to tell where its Python environment is."""
 
 
-class _ForLinking(JITCodeLibrary):
+class _ForHelper(_ForKernel):
     def _optimize_final_module(self) -> None:
         pass
 
@@ -31,7 +52,20 @@ class _ForLinking(JITCodeLibrary):
         return _NoEngine() if self._finalized else self._codegen
 
 
-class HelperCompiler(Compiler):
+class KernelCompiler(Compiler):
+    _library = _ForKernel
+
+    def define_pipelines(self) -> list[Any]:
+        (pipeline,) = super().define_pipelines()
+        pipeline.passes = [p for p in pipeline.passes if p[0].__name__ not in _UNUSED_PASSES]
+        pipeline.finalize()
+        return [pipeline]
+
     def compile_extra(self, function: Any) -> Any:
-        self.state.library = _ForLinking(self.state.targetctx.codegen(), function.__qualname__)
+        self.state.library = self._library(self.state.targetctx.codegen(), function.__qualname__)
+        self.state.library.enable_object_caching()
         return super().compile_extra(function)
+
+
+class HelperCompiler(KernelCompiler):
+    _library = _ForHelper

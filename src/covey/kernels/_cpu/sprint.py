@@ -27,10 +27,10 @@ from covey.kernels._cpu.sums import add_rows, find_means
 from covey.kernels._cpu.tiles import NO_EXTRA
 from covey.kernels._means import FEW_MOVES, SHRINKAGE
 from covey.kernels._rows import Rows
-from covey.kernels._screens import Encoded, Screen
+from covey.kernels._screens import Encoded, Screen, whole_panels
 from covey.kernels._sprinting import Course, Finish
 
-_PIECES_PER_THREAD, _PIECE_ROWS = 8, 32  # a piece is a multiple of those, and so of whole panels
+_PIECES_PER_THREAD = 8
 # Positions in the tally. After them come the pieces done in each block.
 _ITERATIONS, _MOVED, _MEASURED, _BLOCKS_DONE, _PIECES_DONE = range(5)
 
@@ -54,7 +54,7 @@ class Sprint:
         self._spare_pairs = spare / (rows.rows.columns + 64)
         self._weights = frozen(NO_EXTRA if weights is None else weights)
         each = -(-(_PIECES_PER_THREAD * threads if threads > 1 else 1) // len(spans))
-        size = _PIECE_ROWS * -(-spans[0].stop // (each * _PIECE_ROWS))
+        size = whole_panels(-(-spans[0].stop // each))
         pieces = [  # each is its block, its first row and its last
             (number, span.start + some.start, span.start + some.stop)
             for number, span in enumerate(spans)

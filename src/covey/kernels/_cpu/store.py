@@ -18,7 +18,7 @@ from covey.kernels._cpu.tiles import compiled, score_tile
 from covey.kernels._cpu.work import workers
 from covey.kernels._metric import Formula, Metric
 from covey.kernels._rows import Rows
-from covey.kernels._screens import Encoded, Precision, Screen
+from covey.kernels._screens import Encoded, Precision, Screen, whole_panels
 
 _DEAR_FORMULAS = {"gaussian": 16, "haversine": 100}  # their last steps, counted as columns
 _CACHED_PANEL_BYTES = 1 << 19
@@ -78,7 +78,7 @@ def _fill_all(
     # Copying an entry across the diagonal takes as long as a few dozen columns.
     mirrored = queries is points and n > 256 and columns * screen.precision.value >= 192
     if mirrored:
-        spans = heights = list(blocks(n, min(max(32 * -(-n // 384), 128), 512)))
+        spans = heights = list(blocks(n, min(max(whole_panels(-(-n // 12)), 128), 512)))
     else:
         spans = list(blocks(n, span_rows(screen, points, -(-threads // m))))
         # Where the spans alone keep the threads busy, each is then encoded as it is used.
