@@ -59,7 +59,7 @@ class Dataset:
         return None
 
     def sprint(self, assigned: Array, course: Course) -> Finish | None:
-        """`Sprinter.run` from the labels for the `assigned` centres, if the rows allow it. The
+        """`Sprinter.run` from the labels for any `assigned` centres, if the rows allow it. The
         blocks then remember the last labels."""
         return None
 

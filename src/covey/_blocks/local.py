@@ -202,6 +202,8 @@ class _Plan:
 
     def sprint(self, assigned: HostArray, course: Course) -> Finish | None:
         def labels() -> HostArray:
+            if assigned is None:
+                return np.full(self.spans[-1].stop, -1, np.int32)
             return np.concatenate([self.block(i).labels(assigned) for i in range(len(self.spans))])
 
         ready = len(self.spans) == 1 or "screened" in self.__dict__

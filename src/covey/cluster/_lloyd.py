@@ -3,8 +3,8 @@
 It ends at a local optimum, which depends on the start. Centres are float64 throughout. Under the
 cosine metric they are means of unit rows, scaled to length 1 (Dhillon and Modha 2001).
 
-An iteration is one pass over the blocks. Once few rows move, it adds up only those, and a
-tier may take many such iterations in one call.
+An iteration is one pass over the blocks. Once few rows move, it adds up only those. A tier may take
+many iterations in one call.
 """
 
 import operator
@@ -70,14 +70,15 @@ def lloyd(
     may be just an upper bound, until a shift comes within it and it is worked out `precisely`."""
     xp, spherical = data.place.xp, data.metric.name == "cosine"
     history: list[Iteration] = []
-    assigned = sums = origins = cast(Array, None)  # the labels are for the `assigned` centres
-    afresh, floor, done = True, np.zeros(0), 0
+    assigned = origins = cast(Array, None)  # the labels are for the `assigned` centres
+    sums = data.place.empty((centers.shape[0], data.columns + 1), xp.float64)
+    afresh, floor, done = True, np.zeros(centers.shape[0]), 0
     while done < max_iter:
         report("Moving the centres", done, max_iter)
         origins = origins_for(data, centers, origins) if afresh else origins
-        course = Course(centers, origins, sums, floor, done, max_iter - done, least_shift)
-        if not (afresh or keep_history) and (finish := data.sprint(assigned, course)):
-            centers, done = finish.centers, done + finish.iterations
+        course = Course(centers, origins, sums, floor, afresh, done, max_iter - done, least_shift)
+        if not keep_history and (finish := data.sprint(assigned, course)):
+            centers, afresh, done = finish.centers, finish.afresh, done + finish.iterations
             step = _Tally(finish.changes, finish.moved, 0.0)
         else:
             tally = data.fold(_step, added, centers, assigned, origins, afresh, keep_history)

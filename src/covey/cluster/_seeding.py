@@ -24,11 +24,15 @@ def distinct_rows(lottery: Lottery, count: int) -> HostArray:
     drawn = lottery.by_weight(4 * count + 16)
     points = lottery.rows.as_points()[drawn]
     values = landmark_distances(points) if points.sparse else to_host(points.values)
-    firsts = {row.tobytes(): at for at, row in reversed(list(enumerate(values + 0.0)))}
-    drawn = drawn[sorted(firsts.values())]
-    if len(drawn) < count:
-        drawn = np.concatenate([drawn, lottery.rng.permutation(lottery.order)[:count]])
-    return _filled_up(drawn, count)
+    firsts = dict[bytes, int]()
+    for at, row in enumerate(values + 0.0):
+        firsts.setdefault(row.tobytes(), at)
+        if len(firsts) == count:
+            return drawn[list(firsts.values())]
+    drawn = drawn[list(firsts.values())]
+    return _filled_up(
+        np.concatenate([drawn, lottery.rng.permutation(lottery.order)[:count]]), count
+    )
 
 
 def greedy_plus_plus(lottery: Lottery, k: int) -> HostArray:

@@ -8,7 +8,8 @@ from covey.kernels._tiers import tier_at, tier_for
 # Sums that follow the moved rows are made afresh when over one row in this many moves, or a group
 # shrinks by this factor: what is left of it might then be no more than the rounding of what went.
 FEW_MOVES, SHRINKAGE = 8, 16
-MOVED_CELLS = 1 << 22  # among so many, a tier adds the moved rows in their order
+# Among so many cells, a tier adds the moved rows in their order; and among so many, all rows.
+MOVED_CELLS, FRESH_CELLS = 1 << 22, 1 << 20
 _SPLITTER = 2.0**29 + 1
 
 

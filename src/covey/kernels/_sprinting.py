@@ -1,9 +1,9 @@
 """Taking many of Lloyd's iterations in one call, where the calls would cost as much as the work.
 
-A tier's `Sprint` takes only *ordinary* iterations: those that add up the few rows that moved, and
-after which the caller would simply go on. Of the first that is not, it hands back the labels and
-sums for the caller to judge. It runs the kernels that single iterations do, and adds in the same
-order, so it changes no bit.
+A tier's `Sprint` takes only *ordinary* iterations: those after which the caller would simply go on.
+On a large table they must also add up just the few rows that moved. Of the first that is not
+ordinary, it hands back the labels and sums for the caller to judge. It runs the kernels that single
+iterations do, and adds in the same order, so it changes no bit.
 """
 
 import math
@@ -14,7 +14,7 @@ from covey._backend.arrays import HOST, HostArray
 from covey._backend.memory import budget
 from covey.kernels._assign import labelling_work
 from covey.kernels._encoding import Screened
-from covey.kernels._means import MOVED_CELLS
+from covey.kernels._means import FRESH_CELLS, MOVED_CELLS
 from covey.kernels._metric import Metric
 from covey.kernels._screens import Precision
 from covey.kernels._tiers import tier_at
@@ -30,12 +30,14 @@ _USUAL_GAIN = 4  # what a product saves in a run, in passes by the definition
 
 
 class Course(NamedTuple):
-    """Where a run has got to, and where it must stop. `sums` and `floor` are updated in place."""
+    """Where a run has got to, and where it must stop. All arrays but the `centers` are updated in
+    place."""
 
     centers: HostArray
     origins: HostArray
     sums: HostArray
     floor: HostArray  # the least weight that each cluster may shrink to
+    afresh: bool  # whether the next iteration adds up all rows
     done: int
     most: int  # further iterations
     least_shift: float
@@ -47,7 +49,8 @@ class Finish(NamedTuple):
     iterations: int
     centers: HostArray
     labels: HostArray
-    changes: HostArray  # to the sums
+    afresh: bool
+    changes: HostArray  # to the sums; or if `afresh`, the sums
     moved: int
     kept_up: bool  # whether the screen left few rows to measure
 
@@ -58,7 +61,7 @@ class Table(NamedTuple):
     screened: Callable[[], Screened]
     at_hand: bool  # whether fetching the rows costs nothing
     copied_bytes: int  # of a row, if it does
-    labels: Callable[[], HostArray]  # of the last iteration
+    labels: Callable[[], HostArray]  # of the last iteration, or -1
 
 
 class Sprinter:
@@ -71,11 +74,14 @@ class Sprinter:
         self._tier: Any = tier_at(HOST)
         self._possible = hasattr(self._tier, "Sprint") and metric.name == "sqeuclidean"
         self._possible &= spans[0].stop * metric.columns <= MOVED_CELLS
+        self._fresh_too = spans[0].stop * metric.columns <= FRESH_CELLS
         self._screening = True
         self._sprint: Any = None
 
     def run(self, course: Course, table: Table) -> Finish | None:
         """None if it would not pay, or not yet."""
+        if course.afresh and not self._fresh_too:
+            return None
         k, (count, columns) = len(course.centers), self._shape
         work = labelling_work(self._shape, k, Precision.PRODUCT)
         if not (self._possible and (k <= _FEW_CENTERS or work <= _LITTLE_WORK)):
@@ -84,7 +90,7 @@ class Sprinter:
         encoded = table.at_hand and table.screened().has_a_screening()
         screening = self._screening and (encoded or _USUAL_GAIN * exact_work >= small)
         if not self._sprint or (screening and self._sprint.screen.exact):
-            wait = min(screening * _SET_UP + count * columns / _CELLS_FOR_ONE, _MOST_WAIT)
+            wait = min(screening * _SET_UP + count * columns // _CELLS_FOR_ONE, _MOST_WAIT)
             if not encoded and course.done < wait + _COPYING * bool(table.copied_bytes):
                 return None
             size = count * (table.copied_bytes + columns * (2 if screening else 8) + 20)
@@ -96,7 +102,9 @@ class Sprinter:
                 self._possible = False
                 return None
         most = min(course.most, int(_MOST_WORK / work) + 1)
-        finish: Finish = self._sprint.run(course._replace(most=most), table.labels())
+        finish: Finish = self._sprint.run(
+            course._replace(most=most), table.labels(), self._fresh_too
+        )
         if not finish.kept_up:
             self._sprint, self._screening = None, False
         return finish

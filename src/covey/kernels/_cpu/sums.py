@@ -29,7 +29,7 @@ from covey.kernels._cpu.tiles import NO_EXTRA, compiled, score_tile
 from covey.kernels._cpu.vectors import maximum, minimum
 from covey.kernels._cpu.work import workers
 from covey.kernels._encoding import Encoding
-from covey.kernels._means import MOVED_CELLS
+from covey.kernels._means import FRESH_CELLS, MOVED_CELLS
 from covey.kernels._screens import Encoded, Screen
 from covey.kernels._tree import PACKET
 
@@ -116,7 +116,7 @@ def sums_of_moves(
     values, weights = frozen(values), _NO_WEIGHTS if weights is None else frozen(weights)
     labels, earlier = frozen(labels), frozen(labels[:0] if earlier is None else earlier)
     origins = frozen(origins.astype(np.float64, copy=False))
-    if count <= least:
+    if count <= least or values.size <= FRESH_CELLS:
         sums = np.zeros((groups, columns + 1))
         return sums, add_rows(values, labels, weights, origins, earlier, sums)
     parts = list(blocks(count, least))
