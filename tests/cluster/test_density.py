@@ -1,15 +1,21 @@
 """DBSCAN, its tools, and clustering by neighbour graphs."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.sparse import csgraph
 from sklearn import cluster as sklearn
 from support import oracle
 from support.backends import FAST, QUICK
-from support.data import blobs
+from support.data import HARD, blobs
 
+import covey
 from covey.cluster import DBSCAN, GraphClustering, Role, eps_sweep, k_distances
+from covey.kernels import _edges, _proximity
 
 quick = pytest.mark.backends(*QUICK)
 
@@ -123,3 +129,41 @@ def test_graph_clustering(backend, rng, graph):
 def test_bad_parameters(call, message):
     with pytest.raises(ValueError, match=message):
         call(np.eye(2))
+
+
+@settings(max_examples=40)
+@given(
+    seed=st.integers(0, 999),
+    kind=st.sampled_from(list(HARD)),
+    metric=st.sampled_from(["euclidean", "cosine", "manhattan"]),
+    share=st.sampled_from([0.004, 0.02]),
+    enough=st.integers(2, 12),
+)
+def test_wide_rows_follow_the_definition(seed, kind, metric, share, enough):
+    X = HARD[kind](np.random.default_rng(seed), 400, 40)
+    D = oracle.distances(X, X, metric)
+    eps = max(float(np.quantile(D, share)) * (1 + 1e-9), 1e-300)
+    core = (eps >= D).sum(axis=1) >= enough
+    model = DBSCAN(eps, enough, metric=metric).fit(X)
+    assert_array_equal(model.core_sample_indices_, np.flatnonzero(core))
+    if core.any():
+        _, chains = csgraph.connected_components(D[core][:, core] <= eps)
+        nearest = np.where(D[:, core].min(1) <= eps, chains[D[:, core].argmin(1)], -1)
+        assert_array_equal(model.labels_[core], chains)
+        assert_array_equal(model.labels_[~core], nearest[~core])
+
+
+@pytest.mark.parametrize(("memory", "listed"), [(None, True), ("600kB", False)])
+def test_few_edges_are_listed_while_the_budget_has_room(monkeypatch, rng, memory, listed):
+    X = rng.integers(2, size=(900, 64)).astype("f4")  # so that many distances tie
+    with mock.patch.object(_proximity, "edges_if_few", return_value=None):
+        walked = DBSCAN(22**0.5, 14).fit(X)
+    found = []
+    monkeypatch.setattr(
+        _proximity, "edges_if_few", lambda *a: found.append(_edges.edges_if_few(*a)) or found[-1]
+    )
+    with covey.config(memory=memory):
+        model = DBSCAN(22**0.5, 14).fit(X)
+    assert [edges is not None for edges in found] == [listed]
+    assert set(model.roles_) == set(Role)
+    assert_array_equal((model.labels_, model.roles_), (walked.labels_, walked.roles_))

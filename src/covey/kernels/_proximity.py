@@ -10,6 +10,7 @@ import numpy as np
 from covey._backend.arrays import HOST, Array, HostArray, place_of
 from covey._backend.operations import group_minima, sample_median, set_rows
 from covey._backend.progress import report
+from covey.kernels._edges import Edges, edges_if_few
 from covey.kernels._encoding import Screened
 from covey.kernels._knn import neighbors
 from covey.kernels._prepare import symmetric
@@ -71,6 +72,7 @@ class Proximity:
         columns = telling_columns(rows) if tier_at(rows.place).PRUNES else None
         self._tree = Tree(symmetric(rows), not self._scans, columns=columns)
         self._screened = Screened(rows)
+        self._edges = dict[float, Edges]()  # for the last radius that `crowded` listed them at
         self._place, self._xp = rows.place, rows.xp
         cheap_tiles = 0 < self._tree.axes <= FEW_AXES
         cheap_tiles &= rows.metric.name != "haversine" or rows.place is not HOST
@@ -103,11 +105,19 @@ class Proximity:
     def crowded(self, radius: float, enough: float, weights: Array | None = None) -> Array:
         """Whether the rows within `radius` of each row, itself included, weigh `enough`."""
         tree, weights = self._tuned_to(radius), None if weights is None else self._sorted(weights)
+        # Weights are left to the walk, as the order of their sum must not go by the budget.
+        unguided = self._place is HOST and not (tree.axes or tree.screen.exact) and weights is None
+        edges = edges_if_few(self._screened, tree.screen, radius, enough) if unguided else None
+        self._edges = {radius: edges} if edges else {}
+        if edges:
+            return edges.counts() >= enough
         return self._unsorted(tree.tier.walk_count(tree, tree.own(), radius, enough, weights))
 
     def chains(self, radius: float, members: Array) -> Array:
         """For each member, the first row among those that steps of at most `radius`, from member to
         member, lead to. Other rows get themselves."""
+        if edges := self._edges.get(radius):
+            return edges.chains(members)
         xp, tree = self._xp, self._tuned_to(radius)
         roots = tree.tier.walk_link(tree, radius, self._sorted(members))
         firsts = group_minima(roots, xp.astype(tree.ids, xp.float64), len(tree))
@@ -115,6 +125,8 @@ class Proximity:
 
     def nearest_member(self, radius: float, members: Array) -> Array:
         """Each row's nearest member within `radius`, or -1. A member gets itself."""
+        if edges := self._edges.get(radius):
+            return edges.nearest_member(members)
         xp, tree = self._xp, self._tuned_to(radius)
         wide = self._place is HOST and not (tree.fine or tree.rows.metric.precomputed)
         if wide and 0 < _FEW_MEMBERS * int(xp.count_nonzero(members)) <= len(tree):

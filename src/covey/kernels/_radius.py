@@ -54,7 +54,7 @@ def within_radius(
         )
 
     m, n, scan = len(queries), len(points.rows), getattr(tier, "scan_within", None)
-    columns, sample = points.rows.columns, _sample(queries, points.rows)
+    columns, sample = points.rows.columns, sampled_distances(queries, points.rows)
     work = m * n * columns
     share = np.count_nonzero(sample <= radius) / max(len(sample), 1)
     scanning = scan and (share > _most_walked(columns) or n <= _FEW_POINTS)
@@ -119,10 +119,10 @@ def _to_resolve(sample: HostArray, radius: float) -> float:
     return max(radius, 16 * float(beyond - radius))
 
 
-def _sample(queries: Rows, points: Rows) -> HostArray:
-    """Distances between some of the pairs, on the host; none if they would not repay it."""
+def sampled_distances(queries: Rows, points: Rows, least: int = _LEAST_TO_SAMPLE) -> HostArray:
+    """Distances between some of the pairs, on the host; none if there are under `least`."""
     m, n, plain = len(queries), len(points), not (queries.sparse or points.metric.precomputed)
-    if not plain or queries.place is not HOST or m * n < _LEAST_TO_SAMPLE:
+    if not plain or queries.place is not HOST or m * n < least:
         return np.empty(0)
     rng = np.random.default_rng(0)  # even steps could fall in with a period of the rows
     some = queries[rng.integers(m, size=min(m, 24))], points[rng.integers(n, size=96)]
