@@ -29,6 +29,7 @@ from covey.kernels._cpu.sifting import sift
 from covey.kernels._cpu.spanning import frontier
 from covey.kernels._cpu.sparse import (
     sparse_dots,
+    sparse_overlaps,
     sparse_paired,
     sparse_products,
     sparse_times_lines,
@@ -93,6 +94,7 @@ __all__ = [
     "span_rows",
     "sparse_dots",
     "sparse_group_sums",
+    "sparse_overlaps",
     "sparse_paired",
     "sparse_products",
     "sparse_squares",

@@ -32,9 +32,7 @@ def parts_of(matrix: SparseMatrix) -> tuple[HostArray, ...]:
 
 def sparse_products(rows: SparseMatrix, others: Encoded | SparseMatrix) -> HostArray:
     if isinstance(others, SparseMatrix):
-        out = np.empty((rows.shape[0], others.columns))
-        _times_sparse(parts_of(rows), parts_of(others), out)
-        return out
+        return _with_columns(rows, others, overlaps=False)
     out = np.empty((rows.shape[0], others.values.shape[0] * others.values.shape[2]))
     (data, indices, starts), threads = parts_of(rows), workers(3 * rows.data.size * out.shape[1])
 
@@ -43,6 +41,17 @@ def sparse_products(rows: SparseMatrix, others: Encoded | SparseMatrix) -> HostA
 
     parallel_map(multiply, blocks(len(out), -(-len(out) // threads)), threads)
     return out[:, : len(others.rows)]
+
+
+def sparse_overlaps(rows: SparseMatrix, others: SparseMatrix) -> HostArray:
+    """With a sparse matrix's columns. See `_sparse.tiles`."""
+    return _with_columns(rows, others, overlaps=True)
+
+
+def _with_columns(rows: SparseMatrix, others: SparseMatrix, overlaps: bool) -> HostArray:
+    out = np.empty((rows.shape[0], others.columns))
+    _times_sparse(parts_of(rows), parts_of(others), overlaps, out)
+    return out
 
 
 def sparse_times_lines(rows: SparseMatrix, table: HostArray) -> HostArray:
@@ -68,7 +77,7 @@ def _times_lines(rows: Any, table: HostArray, out: HostArray) -> None:
 
 
 @kernel
-def _times_sparse(rows: Any, columns: Any, out: HostArray) -> None:
+def _times_sparse(rows: Any, columns: Any, overlaps: bool, out: HostArray) -> None:
     data, indices, starts = rows
     for row in range(out.shape[0]):
         line = out[row]
@@ -77,7 +86,10 @@ def _times_sparse(rows: Any, columns: Any, out: HostArray) -> None:
             value = np.float64(data[cell])
             cells = slice(columns[2][indices[cell]], columns[2][indices[cell] + 1])
             others, positions = columns[0][cells], columns[1][cells]
-            for other in range(np.uint64(others.size)):
+            sign, size = np.copysign(1.0, value), abs(value)
+            for other in range(np.uint64(others.size * overlaps)):
+                line[np.uint32(positions[other])] += min(max(sign * others[other], 0.0), size)
+            for other in range(np.uint64(others.size * (not overlaps))):
                 line[np.uint32(positions[other])] += value * others[other]
 
 

@@ -7,10 +7,10 @@ from covey._backend.operations import count_labels
 from covey.kernels._encoding import Encoding
 from covey.kernels._screens import Bounds, Encoded, Screen
 from covey.kernels._sparse.tiles import (
-    BY_PRODUCT,
     Operand,
     bound_tiles,
     doubt_of,
+    expands,
 )
 from covey.kernels._tiers import tier_at
 
@@ -20,9 +20,9 @@ def _contenders(x: Operand, block: slice, tile: Array, last: Array, doubt: float
     name = x.rows.metric.name
     if name == "cosine":
         last = last + 4 * doubt
-    elif name in BY_PRODUCT:
-        # The point's squared norm is at most twice the query's plus twice their squared distance.
-        last = (x.rows.xp.abs(last) + 6 * doubt * x.squares[block]) * (1 + 6 * doubt)
+    elif expands(x.rows):
+        # The point's size is at most twice the query's plus twice their tile entry.
+        last = (x.rows.xp.abs(last) + 6 * doubt * x.sizes[block]) * (1 + 6 * doubt)
     return tile <= last[:, None]
 
 
@@ -30,7 +30,7 @@ def _decided(
     x: Operand, y: Operand, first: Array, second: Array, bounds: Array, doubt: float
 ) -> Array:
     """The distances of some pairs, whose tile entries are `bounds`."""
-    if x.rows.metric.name not in BY_PRODUCT:
+    if not expands(x.rows):
         return bounds
     xp, exact = x.rows.xp, tier_at(x.rows.place).sparse_paired
     if x.rows.metric.name != "cosine":

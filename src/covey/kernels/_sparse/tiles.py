@@ -1,8 +1,13 @@
-"""Tiles from a sparse product and the rows' norms: lower bounds, or estimates."""
+"""Tiles from a sparse product and the rows' norms: lower bounds, or estimates.
+
+A Manhattan distance expands as a squared one does: it is the two rows' lengths less twice their
+*overlap*, which is the lesser magnitude in each column where both have the same sign.
+"""
 
 import functools
 import math
 from collections.abc import Iterator
+from typing import Any
 
 from covey._backend.arrays import (
     HOST,
@@ -19,6 +24,14 @@ from covey.kernels._tiers import tier_at
 BY_PRODUCT = ("euclidean", "sqeuclidean", "cosine")
 _SPAN_CELLS = 1 << 20
 HOST_TILE, DEVICE_TILE = 1 << 17, 1 << 25  # pairs
+
+
+def expands(rows: Rows) -> bool:
+    """Whether tiles are estimates. If not, they are the definition's."""
+    metric = rows.metric
+    if metric.name == "manhattan":
+        return metric.weights is None and hasattr(tier_at(rows.place), "sparse_overlaps")
+    return metric.name in BY_PRODUCT
 
 
 class Operand:
@@ -47,6 +60,8 @@ class Operand:
     def columns(self) -> Encoded | SparseMatrix:
         """The rows weighted, as the right side of a product."""
         rows, xp, weights = self.rows, self.rows.xp, self.rows.metric.weights
+        if rows.metric.name == "manhattan":
+            return self.exact.values.transposed()
         if not rows.sparse:
             plain = Rows(self.table, rows.metric).squared()
             return tier_at(rows.place).encode(exact_screen(plain.metric), plain)
@@ -70,9 +85,20 @@ class Operand:
             )
             return xp.einsum("ij,ij->i", cells, self.table)
         cells = xp.astype(rows.values.data, xp.float64, copy=False)
+        return self._row_sums(cells * cells, weights)
+
+    @functools.cached_property
+    def sizes(self) -> Array:
+        """Each row's distance from 0, squared unless it is Manhattan."""
+        if self.rows.metric.name != "manhattan":
+            return self.squares
+        return self._row_sums(abs(self.exact.values.data), None)
+
+    def _row_sums(self, cells: Array, weights: Array | None) -> Array:
+        rows, place, xp = self.exact, self.rows.place, self.rows.xp
         table = place.full(rows.columns, 1.0, xp.float64) if weights is None else weights
-        squared, firsts = rows.values.with_data(cells * cells), place.full(len(rows), 0, xp.int64)
-        return tier_at(place).sparse_dots(squared, table[None, :], firsts)
+        firsts = place.full(len(rows), 0, xp.int64)
+        return tier_at(place).sparse_dots(rows.values.with_data(cells), table[None, :], firsts)
 
     @functools.cached_property
     def inverse_norms(self) -> Array:
@@ -113,19 +139,21 @@ def _tile_blocks(x: Operand, y: Operand) -> Iterator[slice]:
 
 
 def _product_tiles(x: Operand, y: Operand) -> Iterator[tuple[slice, Array]]:
-    """For each block of `x`, its products with `y`."""
-    tier = tier_at(x.rows.place)
-    as_they_are = not (y.rows.sparse or _repays_columns(x, y))
+    """For each block of `x`, its products or overlaps with `y`."""
+    tier: Any = tier_at(x.rows.place)
+    overlaps = x.rows.metric.name == "manhattan"
+    product = tier.sparse_overlaps if overlaps else tier.sparse_products
+    as_they_are = not (overlaps or y.rows.sparse or _repays_columns(x, y))
     by_lines = as_they_are and getattr(tier, "sparse_times_lines", None)
     for block in _tile_blocks(x, y):
         some = x.rows.values[block]
-        yield block, by_lines(some, y.table) if by_lines else tier.sparse_products(some, y.columns)
+        yield block, by_lines(some, y.table) if by_lines else product(some, y.columns)
 
 
 def bound_tiles(x: Operand, y: Operand, doubt: float) -> Iterator[tuple[slice, Array]]:
     """For each block of `x`, its distances to `y`: squared if Euclidean, and less the `doubt`."""
     place, xp, name, width = x.rows.place, x.rows.xp, x.rows.metric.name, len(y.rows)
-    if name not in BY_PRODUCT:
+    if not expands(x.rows):
         for block in _tile_blocks(x, y):
             pairs = place.arange(block.start * width, block.stop * width)
             tile = tier_at(place).sparse_paired(x.rows, y.exact, pairs // width, pairs % width)
@@ -140,17 +168,17 @@ def bound_tiles(x: Operand, y: Operand, doubt: float) -> Iterator[tuple[slice, A
                 tile[empty[:, None] & (y.rows.extra == 0)] = 0.0
         else:
             tile *= -2.0
-            tile += y.squares * (1 - doubt)
-            tile += x.squares[block, None] * (1 - doubt)
+            tile += y.sizes * (1 - doubt)
+            tile += x.sizes[block, None] * (1 - doubt)
         yield block, tile
 
 
 def finished(x: Operand, y: Operand, first: Array, second: Array, estimates: Array) -> Array:
     """Estimates as distances. Those that cancellation has robbed of their digits are measured."""
     xp, name = x.rows.xp, x.rows.metric.name
-    if name not in BY_PRODUCT:
+    if not expands(x.rows):
         return estimates
-    least = SMALL_COSINE if name == "cosine" else (x.squares[first] + y.squares[second]) / 32
+    least = SMALL_COSINE if name == "cosine" else (x.sizes[first] + y.sizes[second]) / 32
     if xp.any(small := estimates < least):
         pairs = (side[small] for side in xp.broadcast_arrays(first, second))
         measured = tier_at(x.rows.place).sparse_paired(x.rows, y.exact, *pairs)
