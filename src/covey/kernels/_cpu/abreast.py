@@ -71,7 +71,7 @@ def _walk(
         waiting = begin_packet(packets, first) * (2 * left_open < 2 * _PATIENCE + first)
         while waiting:
             group, home = take_group(nodes, packets, first, waiting)
-            waiting, step, height, seen = waiting & ~group, 1 << nodes[6][0], 0, 0
+            waiting, step, height, seen = waiting & ~group, 1 << nodes[6][0], np.int64(0), 0
             for lane in range(PACKET):
                 table[REACH, lane] = np.inf
             for cell in range(0, keys.size, _LANES):

@@ -172,7 +172,11 @@ def _search(
     slack = TIE * sums[SQUARES if origin.size else WEIGHT]
     for slot in range(len(columns)):
         column, count = columns[slot, 0], columns[slot, 1]
-        run, end, at = (values[end : end + count], rows[end : end + count]), end + count, 0
+        run, end, at = (
+            (values[end : end + count], rows[end : end + count]),
+            end + count,
+            np.int64(0),
+        )
         if count < own.size:  # one entry stands for the common cells
             for position in range(count):
                 higher = run[0][position] > common[column]
@@ -251,7 +255,7 @@ def _divide(cells: Any, spare: Any, state: Any, top: int, rows_to_split: int) ->
     sizes = middle - start, moved
     slots = (top, top + 1) if sizes[0] > sizes[1] else (top + 1, top)
     waiting[top, 4] = waiting[top + 1, 4] = 0
-    end, low, high = first, first, 0
+    end, low, high = first, first, np.int64(0)
     for slot in range(live if max(sizes) >= rows_to_split else 0):
         column, count, began = lists[top, slot, 0], lists[top, slot, 1], (low, high)
         for position in range(np.uint64(end), np.uint64(end + count)):

@@ -29,7 +29,8 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 
 def helper(function: Callable[..., Any]) -> Any:
-    """Compile a function that only kernels call."""
+    """Compile a function that only kernels call. It is compiled once more for an argument that
+    starts as a literal, which is why counters start at ``np.int64(0)``."""
     return numba.njit(**HELPER_OPTIONS)(function)
 
 

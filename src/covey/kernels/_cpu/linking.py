@@ -1,8 +1,8 @@
 """Numba's compiler, less the work that these kernels gain nothing from.
 
-Numba optimises each function by itself, makes machine code of it, and does both again within every
-function that calls it. A helper is never run by itself, so only its kernel's turn is needed. Should
-a release of Numba rename any of what is left out here, it would simply be done again.
+Numba optimises each function and makes machine code of it, and does both again within every
+function that calls it. A helper is never run by itself, so only its kernel's turn is needed. Its
+first, lighter optimisation stays: without that, some kernels run a tenth slower.
 """
 
 from typing import Any
@@ -19,9 +19,6 @@ _UNUSED_PASSES = {
 
 
 class _ForKernel(JITCodeLibrary):
-    def _optimize_functions(self, module: Any) -> None:
-        module.data_layout = self._codegen._data_layout
-
     def add_ir_module(self, module: Any) -> None:
         # What unpacks Python's arguments is long, but only calls Python's own functions.
         for function in module.functions if module.name == "wrapper" else ():

@@ -105,7 +105,7 @@ def _nearest(nodes: Any, packets: Any, rules: Any, distances: HostArray, ids: Ho
             table[IGNORE_FROM, lane] = table[IGNORE_TO, lane] = label if own.size else -1
         while waiting:
             group, home = take_group(nodes, packets, first, waiting)
-            waiting, step, height = waiting & ~group, 1 << nodes[6][0], 0
+            waiting, step, height = waiting & ~group, 1 << nodes[6][0], np.int64(0)
             while step:
                 begin, end, active, step, height = next_leaf(
                     nodes, packets, home, step, height, group
@@ -226,7 +226,7 @@ def _count(nodes: Any, packets: Any, rules: Any, lists: Any, totals: HostArray) 
             table[IGNORE_FROM, lane] = table[IGNORE_TO, lane] = -1
         while waiting:
             group, home = take_group(nodes, packets, first, waiting)
-            waiting, step, height = waiting & ~group, 1 << nodes[6][0], 0
+            waiting, step, height = waiting & ~group, 1 << nodes[6][0], np.int64(0)
             while step and group:
                 begin, end, active, step, height = next_leaf(
                     nodes, packets, home, step, height, group
