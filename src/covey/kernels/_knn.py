@@ -27,7 +27,7 @@ from covey.kernels._tree import Packets, Tree
 from covey.kernels._trial import tree_if_it_pays
 
 _PROBE_QUERIES = 64
-_FEW_VALUES = 1 << 18
+_FEW_VALUES, _WIDE = 1 << 18, 256
 _FEW_QUERIES = 16  # so few do not repay encoding the points for a screen
 
 
@@ -269,7 +269,9 @@ def _ladder(points: Screened, k: int, work: float) -> Iterator[_Rung]:
     """The ways to try in turn."""
     short, sift = k + max(6, k // 4), getattr(points.tier, "sift", None)
     # Deciding a candidate costs as much as screening dozens, so the list must be a small share.
-    if 16 * short <= len(points.rows):
+    # Wide rows on the host are dear to measure all of, and keeping the list costs little beside it.
+    wide = points.rows.place is HOST and points.rows.columns >= _WIDE
+    if (6 if wide else 16) * short <= len(points.rows):
         for position, screen in enumerate(points.screens(work)[:-1]):
             longer = not sift and position == 0 and 256 * short <= len(points.rows)
             if position == 0 or not sift:
