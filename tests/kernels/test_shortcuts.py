@@ -83,6 +83,7 @@ def test_products_are_used_and_leave_whole_numbers_exact(rng, dtype):
 @pytest.mark.parametrize("groups", [3, 190])
 def test_silhouettes_of_wide_rows(rng, monkeypatch, groups):
     monkeypatch.setattr(_wide_sums, "_TILE_SIDE", 170)
+    monkeypatch.setattr(_wide_sums, "_ONLY_SIDE", 170)
     monkeypatch.setattr(_wide_sums, "_MOST_SUMS", 5000)
     X, labels = blobs(rng, 500, 80) + 1e6, rng.integers(groups, size=500)
     expected = silhouette_samples(oracle.distances(X, X), labels, metric="precomputed")

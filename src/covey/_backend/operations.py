@@ -120,13 +120,15 @@ def sort_each_row(table: Array) -> tuple[Array, Array]:
 
 
 def _rough_order_of_rows(table: HostArray) -> HostArray:
-    """As `rough_order`. Where long rows are mostly 0, only their other cells are sorted."""
-    if table.shape[1] < _LONG_ROW or 2 * np.count_nonzero(table[:, ::64]) > table[:, ::64].size:
+    """As `rough_order`. Where long rows are often 0, only their other cells are sorted, and those
+    only if they differ."""
+    if table.shape[1] < _LONG_ROW or 4 * np.count_nonzero(table[:, ::64]) > 3 * table[:, ::64].size:
         return rough_order(table)[0]
     order = np.empty(table.shape, np.int64)
     for number, row in enumerate(table):
         others, negative = np.flatnonzero(row != 0), np.count_nonzero(row < 0)
-        others = others[rough_order(row[others])[0]]
+        if ((cells := row[others]) != cells[:1]).any():
+            others = others[rough_order(cells)[0]]
         parts = others[:negative], np.flatnonzero(row == 0), others[negative:]
         order[number] = np.concatenate(parts)
     return order

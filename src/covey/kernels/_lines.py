@@ -32,7 +32,7 @@ def screened_time(n: int, columns: int, k: int) -> float:
 
 def _unscreened_time(n: int, columns: int, k: int) -> float:
     """Likewise, of `by_all_distances`."""
-    return 400 + n * (columns / 16 + 2.5) + k * (30 + k / 6)
+    return 400 + n * (columns / 16 + 2.5) + k * (30 + min(k, 48) / 6)
 
 
 def screened_lines_suit(points: Screened, k: int) -> bool:

@@ -26,7 +26,7 @@ _MOST_WORK = 1e10  # in one call, as Ctrl-C waits for it
 # a limit, as the passes over more lose more; and of copying them.
 _SET_UP, _CELLS_FOR_ONE, _MOST_WAIT, _COPYING = 3, 1 << 18, 4, 2
 _CELLS_OF_A_CALL = 8e6  # measuring so many takes as long as what a single iteration loses
-_USUAL_GAIN = 4  # what a product saves in a run, in passes by the definition
+_USUAL_GAIN, _MOST_GAIN = 4, 16  # what a product saves, in passes by the definition
 
 
 class Course(NamedTuple):
@@ -75,7 +75,7 @@ class Sprinter:
         self._possible = hasattr(self._tier, "Sprint") and metric.name == "sqeuclidean"
         self._possible &= spans[0].stop * metric.columns <= MOVED_CELLS
         self._fresh_too = spans[0].stop * metric.columns <= FRESH_CELLS
-        self._screening = True
+        self._screening, self._iterations = True, 0
         self._sprint: Any = None
 
     def run(self, course: Course, table: Table) -> Finish | None:
@@ -88,7 +88,10 @@ class Sprinter:
             return None
         exact_work, small = count * k * (columns + 4), self._tier.SMALL_WORK
         encoded = table.at_hand and table.screened().has_a_screening()
-        screening = self._screening and (encoded or _USUAL_GAIN * exact_work >= small)
+        gain = min(
+            max(self._iterations, _USUAL_GAIN), _MOST_GAIN
+        )  # the more so far, the more to come
+        screening = self._screening and (encoded or gain * exact_work >= small)
         if not self._sprint or (screening and self._sprint.screen.exact):
             wait = min(screening * _SET_UP + count * columns // _CELLS_FOR_ONE, _MOST_WAIT)
             if not encoded and course.done < wait + _COPYING * bool(table.copied_bytes):
@@ -105,6 +108,7 @@ class Sprinter:
         finish: Finish = self._sprint.run(
             course._replace(most=most), table.labels(), self._fresh_too
         )
+        self._iterations += finish.iterations
         if not finish.kept_up:
             self._sprint, self._screening = None, False
         return finish

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from covey._backend.arrays import HOST, HostArray, blocks
+from covey._backend.arrays import HOST, HostArray, blocks, even_blocks
 from covey._backend.memory import rows_within_budget
 from covey._backend.threads import parallel_map, thread_count
 from covey.kernels._pairwise import distance_matrix
 from covey.kernels._rows import Rows
 from covey.kernels._tiers import tier_at
 
-_WIDE, _TILE_SIDE, _MOST_SUMS = 24, 768, 1 << 21
+_WIDE, _TILE_SIDE, _ONLY_SIDE, _MOST_SUMS = 24, 768, 1024, 1 << 21
 
 
 def are_wide(rows: Rows) -> bool:
@@ -33,7 +33,9 @@ class _Side:
 def summed_tiles(rows: Rows, labels: HostArray, groups: int) -> Iterator[tuple[slice, HostArray]]:
     """`Swaps.group_distance_sums` from stored tiles, which for wide rows are the quicker to make.
     If there is room for all the sums, a tile also serves its mirror image."""
-    sides = [_Side(span, labels) for span in blocks(len(rows), _TILE_SIDE)]
+    # Threads share the parts of a single tile, but would be left idle beside one large of two.
+    side = len(rows) if len(rows) <= _ONLY_SIDE else _TILE_SIDE
+    sides = [_Side(span, labels) for span in even_blocks(len(rows), side, 1)]
     mirrored = groups * len(rows) <= _MOST_SUMS
 
     def measure(pair: tuple[_Side, _Side]) -> tuple[HostArray, HostArray | None]:

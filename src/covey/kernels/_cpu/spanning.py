@@ -19,6 +19,8 @@ from covey.kernels._cpu.jit import inline, kernel
 from covey.kernels._cpu.pairs import paired
 from covey.kernels._cpu.walks import walk_nearest
 from covey.kernels._cpu.work import workers
+from covey.kernels._encoding import Screened
+from covey.kernels._knn import neighbors
 from covey.kernels._tree import FEW_AXES, Tree
 
 _LIST = 9  # a point's own place included
@@ -31,7 +33,10 @@ class _Frontier:
         self._tree = tree
         self.count = count = len(tree)
         length = min(count, max(2, rows_within_budget(tree.rows.place, 16 * count, _LIST)))
-        distances, others = walk_nearest(tree, tree.own(), length, np.full(1, np.inf), None)
+        if tree.axes or tree.rows.metric.precomputed:
+            distances, others = walk_nearest(tree, tree.own(), length, np.full(1, np.inf), None)
+        else:  # with no boxes to guide it, a walk would measure many more pairs
+            distances, others = neighbors(tree.rows, Screened(tree.rows), length, np.float64)
         positions = tree.positions  # made once, before the threads need them
         self._parts, self._threads = list(blocks(count, 1 << 16)), workers(16 * count)
         parallel_map(
