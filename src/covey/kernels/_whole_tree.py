@@ -102,11 +102,12 @@ def _common_values(part: Block, allowed: bool) -> tuple[HostArray, HostArray]:
 def _entries(parts: list[Block], commons: tuple[HostArray, ...]) -> Entries:
     pieces = []
     for part, common in zip(parts, commons, strict=True):
-        kept = part.values != common[:, None]
-        cells = part.values[kept], part.rows[kept]
-        pieces.append(
-            (*cells, part.columns, kept.sum(axis=1), common, np.full(len(common), part.nominal))
-        )
+        cells = part.values.reshape(-1), part.rows.reshape(-1)
+        counts = np.full(len(common), part.values.shape[1])
+        if not np.isnan(common).all():
+            kept = part.values != common[:, None]
+            cells, counts = (part.values[kept], part.rows[kept]), np.count_nonzero(kept, axis=1)
+        pieces.append((*cells, part.columns, counts, common, np.full(len(common), part.nominal)))
     values, rows, columns, counts, common, nominal = map(np.concatenate, zip(*pieces, strict=True))
     by_column = np.argsort(columns)
     return Entries(values, rows, columns, counts, common[by_column], nominal[by_column])
