@@ -343,6 +343,17 @@ for kind in ("far apart", "timestamps"):
 fit("svm.LinearSVC", 600, 500, "copies")
 for n, d in [(1000, 10), (3000, 50), (500, 500)]:
     apply("impute.KNNImputer", "transform", n, n, d, "gaps")
+for n, d, k in [(387, 7, 16), (500, 160, 10), (1000, 550, 7)]:
+    fit("cluster.KMeans", n, d, n_clusters=k, init="random", **SEEDED)
+fit("cluster.KMeans", 5700, 450, "noise", n_clusters=4, **SEEDED)
+fit("cluster.DBSCAN", 3000, 1500, "embedding", eps=0.1, metric="cosine")
+fit("cluster.AgglomerativeClustering", 200, 1400, linkage="single", metric="cosine")
+fit("outliers.LocalOutlierFactor", 900, 1000, metric="cosine", n_neighbors=55)
+fit("tree.DecisionTreeRegressor", 5000, 40, "copies", max_depth=2)
+apply(SEARCH, "kneighbors", 5000, 50, 20_000, "sparse", metric="manhattan")
+apply(SEARCH, "kneighbors", 500, 180, 1400, "float64", n_neighbors=25)
+apply(SEARCH, "kneighbors", 900, 600, 60, "noise", n_neighbors=430)
+call("kernels.pairwise_distances", 1500, 1000, lambda X: (X,), "embedding", metric="cosine")
 
 for metric in ("cosine", "euclidean"):
     for queries in (1, 2000):

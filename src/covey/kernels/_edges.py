@@ -4,7 +4,6 @@ Each of `Proximity`'s walks would then meet nearly every pair. One scan of half 
 three.
 """
 
-import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -59,24 +58,27 @@ def edges_if_few(screened: Screened, screen: Screen, radius: float, enough: floa
     share = np.count_nonzero(sample <= radius) / len(sample) if len(sample) else 1.0
     if share > max(_FEW_NEAR, min(_MANY_NEAR, _TIMES_ENOUGH * enough / n)):
         return None
-    encoding = screened.encoding(screen, max(_LEAST_SPANS, n // _SPAN_ROWS))
-    room, overflowed = Allowance(budget(HOST) // 2), list[bool]()
+    workers = tier.workers(n * n * rows.columns / 16)
+    encoding = screened.encoding(screen, max(4 * workers, _LEAST_SPANS, n // _SPAN_ROWS))
     if not encoding.keep:
         return None
     encoding.fill()
+    room = Allowance(budget(HOST) // 2)
 
-    def listed(spans: tuple[slice, slice]) -> Pairs | None:
-        if overflowed:
-            return None
-        first, second = encoding.may_be_within(encoding[spans[0]], encoding[spans[1]], radius)
-        if not room.take(BYTES_PER_PAIR * len(first)):
-            overflowed.append(True)
-            return None
-        first, second = first + spans[0].start, second + spans[1].start
-        first, second = first[once := first < second], second[once]
-        inside = (distances := tier.paired(rows, rows, first, second)) <= radius
-        return first[inside], second[inside], distances[inside]
+    def listed(number: int) -> Pairs | None:
+        """With its own span and all later ones."""
+        own, parts = encoding.spans[number], []
+        for span in encoding.spans[number:]:
+            first, second = encoding.may_be_within(encoding[own], encoding[span], radius)
+            if not room.take(BYTES_PER_PAIR * len(first) + 1):
+                room.left = 0  # so that the other threads stop too
+                return None
+            first, second = first + own.start, second + span.start
+            first, second = first[once := first < second], second[once]
+            inside = (distances := tier.paired(rows, rows, first, second)) <= radius
+            parts.append((first[inside], second[inside], distances[inside]))
+        first, second, distances = joined(parts)
+        return first, second, distances
 
-    tiles = itertools.combinations_with_replacement(encoding.spans, 2)
-    parts = parallel_map(listed, tiles, tier.workers(n * n * rows.columns / 16))
-    return None if overflowed else Edges(n, *joined([part for part in parts if part]))
+    found = [part for part in parallel_map(listed, range(len(encoding.spans)), workers) if part]
+    return Edges(n, *joined(found)) if len(found) == len(encoding.spans) else None

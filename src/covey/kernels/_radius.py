@@ -24,11 +24,12 @@ from covey.kernels._neighborhoods import (
 )
 from covey.kernels._pairwise import distance_matrix
 from covey.kernels._rows import Rows
+from covey.kernels._screens import Screen
 from covey.kernels._tree import Tree
 
 BYTES_PER_PAIR = 64
-_CACHED_PAIRS, _LEAST_QUERIES = 1 << 18, 16
-_FEW_POINTS = 5000  # a scan of so many takes no longer than a walk
+_CACHED_PAIRS, _MOST_QUERIES = 1 << 18, 4096
+_FEW_POINTS = 5000  # a screen of so many takes no longer than a walk
 _LEAST_TO_SAMPLE = 200_000  # pairs
 
 
@@ -55,15 +56,19 @@ def within_radius(
 
     m, n, scan = len(queries), len(points.rows), getattr(tier, "scan_within", None)
     columns, sample = points.rows.columns, sampled_distances(queries, points.rows)
-    work = m * n * columns
-    share = np.count_nonzero(sample <= radius) / max(len(sample), 1)
-    scanning = scan and (share > _most_walked(columns) or n <= _FEW_POINTS)
+    work, share = m * n * columns, np.count_nonzero(sample <= radius) / max(len(sample), 1)
+
+    def best_screen() -> Screen:
+        whole = scan and share > _most_screened(columns)
+        return points.screen_resolving(_to_resolve(sample, radius), 0 if whole else work)
+
+    scanning = scan and (
+        share > _most_walked(columns) or (n <= _FEW_POINTS and not best_screen().exact)
+    )
     tree = None if scanning else points.tree_for(m)
     workers = tier.workers((8000 if place is HOST else 2000) * m if tree else work / 8 + 4 * m * n)
     listing = tree and len(tree) < 2**32 and getattr(tier, "walk_within", None)
-    whole = listing or (scan and share > _most_screened(columns))
-    screen = points.screen_resolving(_to_resolve(sample, radius), 0 if whole else work)
-    encoding: Any = None if listing else points.encoding(screen)
+    encoding: Any = None if listing else points.encoding(best_screen())
 
     def unsorted(some: Rows) -> Neighborhoods:
         if tree and listing:
@@ -91,13 +96,17 @@ def within_radius(
     size = tier.BLOCK_QUERIES * (128 if tree else 1)
     if not tree:
         encoding.fill()
-    if scan and not tree:  # so that a block's table or lists stay in the cache
-        entries = n * (1 if screen.exact else share + 1 / 32)
-        most = max(int(_CACHED_PAIRS / entries), _LEAST_QUERIES)
-        size = rows_within_budget(
-            place, workers * (10 * entries + 16 * queries.columns), min(most, 8 * size)
-        )
+    if scan and not tree:
+        size = _scanned_at_once(encoding, share, workers)
     return parallel_map(search, even_blocks(m, size, workers), workers)
+
+
+def _scanned_at_once(points: Encoding, share: float, workers: int) -> int:
+    """Queries whose table or lists stay in the cache, but enough to repay reading the points."""
+    exact = points.screen.exact
+    entries = len(points) * (1 if exact else share + 1 / 32)
+    most = min(max(int(_CACHED_PAIRS / entries), 32 if exact else 128), _MOST_QUERIES)
+    return rows_within_budget(HOST, workers * (10 * entries + 16 * points.rows.columns), most)
 
 
 def _most_walked(columns: int) -> float:
