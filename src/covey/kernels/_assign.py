@@ -97,6 +97,11 @@ def labelling_work(shape: tuple[int, int], k: int, precision: Precision) -> floa
     return shape[0] * ((k + 2) * (shape[1] * precision.value / 6 + 5) + 16)
 
 
+def _width(rows: Rows) -> int:
+    """A sparse row's cell takes as much time and room as two dense ones."""
+    return 2 * rows.values.data.shape[0] // len(rows) + 1 if rows.sparse else rows.columns
+
+
 def _blind_screens(ladder: list[Screen], rows: Rows, centers: Rows) -> list[Screen]:
     """Those that cannot tell a few rows' two nearest centres from the rows themselves."""
     table = distance_matrix(rows[:: -(-len(rows) // _PROBED_ROWS)], centers, np.float64)
@@ -199,17 +204,11 @@ class Assigner:
         ladder = self.screened.screens(0 if quick else work if self._once else 8 * work)
         if self._calls == 1 and place is HOST and work > _WORK_TO_PROBE and len(ladder) > 1:
             self._resting = dict.fromkeys(_blind_screens(ladder, rows, centers), _REST_CALLS)
-            blind = len(self._resting) >= (
-                1 if self._once and k <= _SOME_CENTERS else len(ladder) - 1
-            )
-            blind &= not is_narrow(rows.values)
-            if blind and (way := plain_way(rows.values, centers)):
+            if way := self._despite_blind_screens(centers, len(ladder) - 1):
                 labels = way(rows.values, centers)
                 if not len(pending := np.flatnonzero(labels < 0)):
                     return labels
-        # A sparse row's cell takes as long as two dense ones.
-        width = 2 * rows.values.data.shape[0] // len(rows) if rows.sparse else rows.columns
-        shape = len(rows), width
+        shape = len(rows), _width(rows)
         for screen in ladder:
             count = len(rows) if pending is None else pending.shape[0]
             if self._resting.get(screen):
@@ -235,6 +234,12 @@ class Assigner:
                     return lookup(place.put(distinct, xp.int32), self.labels(centers[distinct]))
                 self._resting[screen] = _REST_CALLS
         return labels
+
+    def _despite_blind_screens(self, centers: Rows, screens: int) -> Callable[..., Array] | None:
+        """`plain_way` for float64 rows, if no screen is left that would repay its encoding."""
+        worth_trying = 1 if self._once and len(centers) <= _SOME_CENTERS else screens
+        blind = len(self._resting) >= worth_trying and not is_narrow(self.rows.values)
+        return plain_way(self.rows.values, centers) if blind else None
 
     def _as_stored(self, centers: Rows) -> tuple[Array, Array] | None:
         """`unencoded_labels`, until an encoding is repaid; or for good if that would be no use."""
@@ -286,5 +291,5 @@ class Assigner:
             return settled
 
         most = min(tier.span_rows(screen, rows, 1), -(-count // workers))
-        size = rows_within_budget(rows.place, 24 * rows.columns * workers, most)
+        size = rows_within_budget(rows.place, 24 * _width(rows) * workers, most)
         return all(parallel_map(label, blocks(count, size), workers))

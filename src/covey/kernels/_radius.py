@@ -2,7 +2,7 @@
 
 A screen lists the pairs it cannot exclude, and float64 differences decide them. With few columns, a
 tier may list them from a tree. Or else a walk for the nearest points within the radius comes first,
-and settles all but scanning queries. With no tree, a tier may do both steps in one scan.
+and settles all but crowded queries. With no tree, a tier may do both steps in one scan.
 """
 
 from collections.abc import Iterator
@@ -89,9 +89,8 @@ def within_radius(
 
     def search(block: slice) -> Neighborhoods:
         found = unsorted(queries[block])
-        return finished(
-            without_own(found, block.start) if exclude_self else found, dtype, by_distance
-        )
+        found = without_own(found, block.start) if exclude_self else found
+        return finished(found, dtype, by_distance)
 
     size = tier.BLOCK_QUERIES * (128 if tree else 1)
     if not tree:
@@ -146,7 +145,7 @@ def _pairs(
     for k in (16, tier.WALK_NEIGHBORS):
         if tree is None:
             break
-        caps, scanning = place.full(1, radius, xp.float64), [pending[:0]]
+        caps, crowded = place.full(1, radius, xp.float64), [pending[:0]]
         for block in blocks(
             pending.shape[0], rows_within_budget(place, 32 * k * workers, len(queries))
         ):
@@ -155,8 +154,8 @@ def _pairs(
             numbers, complete = xp.take(pending[block], order), ids[:, -1] < 0
             keep = complete[:, None] & (ids >= 0)
             yield xp.take(numbers, xp.nonzero(keep)[0]), ids[keep], distances[keep]
-            scanning.append(numbers[~complete])
-        pending = xp.concat(scanning)
+            crowded.append(numbers[~complete])
+        pending = xp.concat(crowded)
 
     row_bytes = workers * BYTES_PER_PAIR * points.spans[0].stop
     for block in blocks(pending.shape[0], rows_within_budget(place, row_bytes, tier.BLOCK_QUERIES)):

@@ -88,9 +88,8 @@ class Sprinter:
             return None
         exact_work, small = count * k * (columns + 4), self._tier.SMALL_WORK
         encoded = table.at_hand and table.screened().has_a_screening()
-        gain = min(
-            max(self._iterations, _USUAL_GAIN), _MOST_GAIN
-        )  # the more so far, the more to come
+        # The more iterations there have been, over all starts, the more are likely to come.
+        gain = min(max(self._iterations, _USUAL_GAIN), _MOST_GAIN)
         screening = self._screening and (encoded or gain * exact_work >= small)
         if not self._sprint or (screening and self._sprint.screen.exact):
             wait = min(screening * _SET_UP + count * columns // _CELLS_FOR_ONE, _MOST_WAIT)
