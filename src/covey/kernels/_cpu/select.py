@@ -1,4 +1,4 @@
-"""The smallest values of each row, by value and then position. None is negative.
+"""The smallest float64 values of each row, by value and then position. None is negative.
 
 Counting how many values come first takes no branch, which beats sorting a few. So a row is first
 cut down to a few: the k-th least of its lanes' minima is a value that at least k entries are
