@@ -12,7 +12,7 @@ from covey._backend.memory import check_result_fits, rows_within_budget, shrinki
 from covey._backend.progress import report
 from covey._backend.scratch import check_not_cut_short, in_a_file
 from covey._backend.settings import settings
-from covey._backend.sparse import SparseMatrix, repeated
+from covey._backend.sparse import SparseMatrix
 from covey._backend.validation import Derived, as_floats
 from covey._blocks.block import Block
 from covey._blocks.dataset import Dataset
@@ -27,6 +27,7 @@ from covey.kernels import (
     in_order,
     joined,
     neighbors,
+    owners_of,
     round_up,
     tier_at,
     within_radius,
@@ -203,8 +204,7 @@ def _within(block: Block, queries: Rows, radius: float) -> tuple[Array, ...]:
     xp, points = queries.xp, _searchable(block, False)
     parts = within_radius(_like(queries, points.rows), points, radius, xp.float64)
     counts, ids, distances = joined(parts)
-    starts = xp.cumulative_sum(counts, include_initial=True)
-    return repeated(queries.place.arange(len(queries)), starts), ids + block.start, distances
+    return owners_of(counts), ids + block.start, distances
 
 
 def _merge_pairs(earlier: tuple[Array, ...], later: tuple[Array, ...]) -> tuple[Array, ...]:

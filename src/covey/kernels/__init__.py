@@ -49,6 +49,7 @@ from covey.kernels._metric import Metric as Metric
 from covey.kernels._neighborhoods import Neighborhoods as Neighborhoods
 from covey.kernels._neighborhoods import in_order as in_order
 from covey.kernels._neighborhoods import joined as joined
+from covey.kernels._neighborhoods import owners_of as owners_of
 from covey.kernels._pairwise import diameter as diameter
 from covey.kernels._pairwise import distance_matrix as distance_matrix
 from covey.kernels._pairwise import pairwise_distances

@@ -13,7 +13,7 @@ from covey._backend.memory import Allowance, budget
 from covey._backend.threads import parallel_map
 from covey.kernels._encoding import Screened
 from covey.kernels._neighborhoods import Pairs, joined
-from covey.kernels._radius import BYTES_PER_PAIR, sampled_distances
+from covey.kernels._radius import BYTES_PER_PAIR, inside_radius, sampled_distances
 from covey.kernels._screens import Screen
 from covey.kernels._tiers import tier_at
 
@@ -75,8 +75,8 @@ def edges_if_few(screened: Screened, screen: Screen, radius: float, enough: floa
                 return None
             first, second = first + own.start, second + span.start
             first, second = first[once := first < second], second[once]
-            inside = (distances := tier.paired(rows, rows, first, second)) <= radius
-            parts.append((first[inside], second[inside], distances[inside]))
+            distances = tier.paired(rows, rows, first, second)
+            parts.append(inside_radius((first, second, distances), radius))
         first, second, distances = joined(parts)
         return first, second, distances
 

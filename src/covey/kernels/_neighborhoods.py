@@ -44,7 +44,8 @@ def _counts(owners: Array, queries: int) -> Array:
     return edges[1:] - edges[:-1]
 
 
-def _owners(counts: Array) -> Array:
+def owners_of(counts: Array) -> Array:
+    """For lists of these lengths, end to end: which list each entry is in."""
     place = place_of(counts)
     starts = place.xp.cumulative_sum(counts, include_initial=True)
     return repeated(place.arange(counts.shape[0]), starts)
@@ -53,7 +54,7 @@ def _owners(counts: Array) -> Array:
 def without_own(found: Neighborhoods, first: int) -> Neighborhoods:
     """For queries that are the points from `first` on."""
     counts, indices, distances = found
-    others = indices != (owners := _owners(counts)) + first
+    others = indices != (owners := owners_of(counts)) + first
     own = _counts(owners[~others], counts.shape[0])
     return Neighborhoods(counts - own, indices[others], distances[others])
 
@@ -68,7 +69,7 @@ def finished(found: Neighborhoods, dtype: DType, by_distance: bool) -> Neighborh
         _order_ties(counts, indices, distances)
     elif by_distance:
         order = xp.argsort(distances, stable=True)
-        order = xp.take(order, xp.argsort(xp.take(_owners(counts), order), stable=True))
+        order = xp.take(order, xp.argsort(xp.take(owners_of(counts), order), stable=True))
         indices, distances = xp.take(indices, order), xp.take(distances, order)
     return Neighborhoods(counts, indices, round_up(distances, dtype))
 

@@ -75,7 +75,9 @@ def within_radius(
             order, packets = tree.locate(some)
             counts, second = listing(tree, packets, order, radius, check)
             first = xp.repeat(place.arange(len(some)), counts)
-            pairs = _inside((first, second, tier.paired(some, points.rows, first, second)), radius)
+            pairs = inside_radius(
+                (first, second, tier.paired(some, points.rows, first, second)), radius
+            )
             return gathered(pairs, (len(some), n), ordered=True)
         if scan and not tree:
             return scan(some, encoding, radius, check)
@@ -168,11 +170,11 @@ def _pairs(
                 distances = xp.take(xp.reshape(table, (-1,)), first * len(some.rows) + second)
             else:
                 distances = tier.paired(encoded.rows, some.rows, first, second)
-            first, second, distances = _inside((first, second, distances), radius)
+            first, second, distances = inside_radius((first, second, distances), radius)
             yield xp.take(pending[block], first), second + span.start, distances
 
 
-def _inside(pairs: Pairs, radius: float) -> Pairs:
+def inside_radius(pairs: Pairs, radius: float) -> Pairs:
     first, second, distances = pairs
     keep = distances <= radius
     return pairs if namespace(keep).all(keep) else (first[keep], second[keep], distances[keep])

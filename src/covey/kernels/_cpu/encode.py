@@ -114,11 +114,14 @@ def centred_panels(screen: Screen, rows: Rows, dtype: Any) -> tuple[HostArray, H
     return panels, norms
 
 
+def in_panels(screen: Screen, encoded: Encoded) -> Encoded:
+    """Only precomputed sets are not in panels already."""
+    return encode_panels(screen, encoded.rows) if encoded.rows.metric.precomputed else encoded
+
+
 def panels_of(screen: Screen, encoded: Encoded) -> tuple[HostArray, HostArray]:
-    """`encoded` as the points of a tile. Only precomputed sets are not in panels already."""
-    if encoded.rows.metric.precomputed:
-        encoded = encode_panels(screen, encoded.rows)
-    return encoded.values, encoded.extra
+    """`encoded` as the points of a tile."""
+    return rows_of(in_panels(screen, encoded))
 
 
 def rows_of(encoded: Encoded) -> tuple[HostArray, HostArray]:

@@ -2,7 +2,7 @@
 
 Numba optimises each function and makes machine code of it, and does both again within every
 function that calls it. A helper is never run by itself, so only its kernel's turn is needed. Its
-first, lighter optimisation stays: without that, some kernels run a tenth slower.
+first, lighter optimisation stays: without it, kernels lose up to a quarter of their speed.
 """
 
 from typing import Any

@@ -11,7 +11,7 @@ import numpy as np
 
 from covey._backend.arrays import HostArray
 from covey.kernels._cpu.contenders import measure_listed
-from covey.kernels._cpu.encode import aligned, encode, encode_panels
+from covey.kernels._cpu.encode import aligned, encode, in_panels
 from covey.kernels._cpu.jit import kernel
 from covey.kernels._cpu.lanes import lowest_bit
 from covey.kernels._cpu.store import store_encoded
@@ -31,12 +31,12 @@ def scan_within(
     table = aligned((m * screen.exact, 64 * marks.shape[1]), np.float64)
     for span in points.spans:
         others = points[span]
-        if not screen.exact:
+        if screen.exact:
+            corner = 0, m, span.start, span.stop
+            store_encoded(screen, some, in_panels(screen, others), corner, table)
+        else:
             limit = screen.bounds(some, others.error).ceiling(radius)
             mark_within(screen, some, others, limit, span.start, marks)
-        else:
-            others = encode_panels(screen, others.rows) if screen.metric.precomputed else others
-            store_encoded(screen, some, others, (0, m, span.start, span.stop), table)
     if screen.exact:
         table[:, n:] = np.nan
         marks = np.packbits(table <= radius, axis=1, bitorder="little").view(np.uint64)
