@@ -17,6 +17,9 @@ from covey.cluster import DBSCAN, KMeans, KMedoids, linkage
 from covey.kernels import assign, knn, pairwise_distances, swap_costs
 from covey.linear import LinearRegression
 from covey.metrics import silhouette_samples
+from covey.neighbors import KNeighborsClassifier, KNeighborsRegressor
+from covey.outliers import DensityOutliers, KNNOutliers, LocalOutlierFactor
+from covey.svm import SVC
 
 on_a_gpu = pytest.mark.backends("cupy")
 on_any = pytest.mark.backends("numpy", "cupy", "cupy-portable")
@@ -59,6 +62,24 @@ def test_the_cpu_s_results_and_the_same_bits_run_after_run_on_any_budget(backend
     np.testing.assert_equal(everything(backend(sample())), first)
     with covey.config(memory="16MB"):
         np.testing.assert_equal(everything(backend(sample())), first)
+
+
+@on_any
+def test_a_row_s_score_is_the_same_in_any_block_of_rows(backend):
+    X = backend(sample()[:2000, :6])
+    amount, labels = X[:, 0] * X[:, 1], np.arange(2000) % 11
+    calls = [
+        KNNOutliers(30, method="mean").fit(X).outlier_score,
+        DensityOutliers(30).fit(X).explain,
+        LocalOutlierFactor(30).fit(X).outlier_score,
+        KNeighborsRegressor(30, weights="distance").fit(X, amount).predict,
+        KNeighborsClassifier(30, weights="distance").fit(X, labels).predict_proba,
+        SVC().fit(X[:300, :], labels[:300] % 2).decision_function,
+    ]
+    for call in calls:
+        whole = backend.get(call(X + 0.5))
+        for count in (1, 7, 100):
+            assert_array_equal(backend.get(call(X[:count, :] + 0.5)), whole[:count])
 
 
 LARGE = {

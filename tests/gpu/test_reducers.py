@@ -10,10 +10,11 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.cluster import hierarchy
 from support import oracle
+from support.backends import screening
 from support.data import blobs
 
 from covey.cluster import _linkage, _reciprocal, linkage
-from covey.kernels import Assigner, Metric, assign, prepare
+from covey.kernels import Assigner, Metric, assign, pairwise_distances, prepare, tier_at
 from covey.metrics import silhouette_samples
 
 pytestmark = pytest.mark.backends("interpreter", "cupy")
@@ -142,3 +143,18 @@ def test_the_one_pass_check_misses_no_value(backend, bad, name):
     X[-1, -1] = bad
     with pytest.raises(ValueError, match=f"{name} at row 10999"):
         assign(backend(X), backend(X[:2]))
+
+
+@pytest.mark.parametrize("leaves", [1, 2, 3, 5, 9, 17])
+def test_rows_of_one_column_are_cut_into_leaves_in_their_order(backend, rng, leaves):
+    values, leaf = rng.normal(size=(32 * leaves - 1, 1)), 32
+    order = tier_at(backend.place).spatial_order(backend(values), backend([1.0]), leaf)
+    ranks = values[:, 0].argsort().argsort()[backend.get(order)]
+    assert_array_equal(ranks // leaf, np.arange(len(values)) // leaf)
+
+
+def test_whole_float32_distances_are_whole(backend):
+    X = np.arange(46_000, 46_400, dtype="f4")[:, None]
+    with screening(backend):
+        found = pairwise_distances(backend(X), backend(X - 46_000))
+    assert_array_equal(backend.get(found), X - (X - 46_000).T)

@@ -90,6 +90,18 @@ def ordered_sum(values: Array) -> Array:
     return values[0, ...]
 
 
+def row_sums(values: Array) -> Array:
+    """`ordered_sum` over the second axis, so that a row's is the same in any block of rows."""
+    xp = namespace(values)
+    across = xp.moveaxis(values, 1, 0)
+    # The flat copy lays each addend out in one piece.
+    return ordered_sum(xp.reshape(xp.reshape(across, (-1,)), across.shape))
+
+
+def row_means(values: Array) -> Array:
+    return row_sums(values) / values.shape[1]
+
+
 def rough_order(values: HostArray) -> tuple[HostArray, HostArray]:
     """Floats sorted along their last axis by their leading bits and then by position: the
     positions, and those bits. A sort of integers is far quicker than argsort, above all among ties.

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from covey._backend.arrays import HOST, Array, HostArray, namespace, place_of, to_host
-from covey._backend.operations import add_per_row
+from covey._backend.operations import add_per_row, row_sums
 from covey._blocks import rowwise
 from covey._supervised import Classifier
 from covey.neighbors._predictor import KNeighborsPredictor
@@ -98,6 +98,6 @@ class KNeighborsClassifier(Classifier, KNeighborsPredictor):
 
         def shares(codes: Array, weights: Array) -> Array:
             votes = self._votes(codes, weights)
-            return votes / namespace(votes).sum(votes, axis=1, keepdims=True)
+            return votes / row_sums(votes)[:, None]
 
         return self._predict_with(X, shares)

@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from covey._backend.arrays import Array, HostArray, namespace, place_of, to_host
+from covey._backend.operations import row_sums
 from covey._blocks import rowwise
 from covey._supervised import Regressor
 from covey.metrics._amounts import explained_share
@@ -54,8 +55,8 @@ class KNeighborsRegressor(Regressor, KNeighborsPredictor):
         """The estimate for each row; for each training row, left out in turn, if `X` is None."""
 
         def mean(values: Array, weights: Array) -> Array:
-            xp, weights = namespace(values), _aligned(weights, values)
-            return xp.sum(values * weights, axis=1) / xp.sum(weights, axis=1)
+            weights = _aligned(weights, values)
+            return row_sums(values * weights) / row_sums(weights)
 
         return self._predict_with(X, mean)
 

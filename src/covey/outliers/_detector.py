@@ -8,7 +8,7 @@ from typing import Any, Self
 from sklearn.base import OutlierMixin
 
 from covey._backend.arrays import Array, blocks, place_of
-from covey._backend.operations import lookup
+from covey._backend.operations import lookup, row_sums
 from covey._backend.scratch import in_a_file, value_at_rank
 from covey._blocks import Dataset, Results, rowwise
 from covey._estimator import DistanceEstimator
@@ -100,8 +100,8 @@ class Detector(OutlierMixin, DistanceEstimator):
         with self._new_rows(X) as rows:
             xp, parts = rows.xp, []
             for block, points, chosen in self._references(rows):
-                terms = xp.sum(column_terms(rows[block], points, chosen), axis=1)
-                total = xp.sum(terms, axis=1, keepdims=True)
+                terms = row_sums(column_terms(rows[block], points, chosen))
+                total = row_sums(terms)[:, None]
                 parts.append(terms / xp.where(total > 0, total, 1.0))
             return place_of(X).put(xp.concat(parts))
 

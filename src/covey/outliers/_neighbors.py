@@ -21,7 +21,7 @@ from covey._backend.arrays import (
     to_host,
 )
 from covey._backend.memory import budget, rows_within_budget
-from covey._backend.operations import lookup, set_rows
+from covey._backend.operations import lookup, row_means, set_rows
 from covey._backend.parameters import as_count, check_choice
 from covey._blocks import Dataset, StoredRows
 from covey.kernels import Rows, check_k, without_self
@@ -160,7 +160,7 @@ class KNNOutliers(_NeighborDetector):
 
     def _score(self, distances: Array, indices: Array) -> Array:
         xp = namespace(distances)
-        return xp.max(distances, axis=1) if self.method == "kth" else xp.mean(distances, axis=1)
+        return xp.max(distances, axis=1) if self.method == "kth" else row_means(distances)
 
 
 class DensityOutliers(_NeighborDetector):
@@ -185,7 +185,7 @@ class DensityOutliers(_NeighborDetector):
         return scores
 
     def _score(self, distances: Array, indices: Array) -> Array:
-        return namespace(distances).mean(distances, axis=1)
+        return row_means(distances)
 
 
 class LocalOutlierFactor(_NeighborDetector):
@@ -279,10 +279,9 @@ class LocalOutlierFactor(_NeighborDetector):
 
 def _mean_reach(distances: Array, indices: Array, radii: Array) -> Array:
     """One over the local reachability density."""
-    xp = namespace(distances)
-    return xp.mean(xp.maximum(distances, lookup(radii, indices)), axis=1)
+    return row_means(namespace(distances).maximum(distances, lookup(radii, indices)))
 
 
 def _factors(distances: Array, indices: Array, radii: Array, spacing: Array) -> Array:
     own = _mean_reach(distances, indices, radii)
-    return namespace(own).mean(own[:, None] / lookup(spacing, indices), axis=1)
+    return row_means(own[:, None] / lookup(spacing, indices))

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from covey._backend.arrays import HOST, Array, HostArray, blocks, to_host
+from covey._backend.arrays import HOST, Array, HostArray, blocks, place_of, to_host
 from covey._backend.memory import rows_within_budget
 from covey._backend.threads import parallel_map
 from covey.kernels import Metric, Rows, distance_matrix, tier_at
@@ -54,10 +54,15 @@ class Similarity(NamedTuple):
         def add(block: slice) -> None:
             for run in blocks(len(points), _RUN):
                 tile = self.matrix(queries[block], points[run])
-                if place is HOST:  # a matrix product would add in an order that depends on the tile
-                    out[block, :] += xp.vecdot(tile[:, None, :], coefficients[:, run])
-                else:
-                    out[block, :] += tile @ coefficients[:, run].T
+                out[block, :] += _products(tile, coefficients[:, run])
 
         parallel_map(add, blocks(len(queries), height), workers)
         return out
+
+
+def _products(tile: Array, coefficients: Array) -> Array:
+    """``tile @ coefficients.T``, which itself would add in an order that depends on the tile."""
+    if place_of(tile) is HOST:
+        return np.vecdot(tile[:, None, :], coefficients)
+    metric = Metric("product", tile.shape[1])
+    return distance_matrix(Rows(coefficients, metric), Rows(tile, metric), tile.dtype).T

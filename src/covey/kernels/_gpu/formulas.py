@@ -244,7 +244,8 @@ def distance(pair: tl.tuple, TILE: tl.constexpr) -> tl.tensor:
     if TILE.formula == "sqeuclidean":
         value = _sum(pair, 0, 0, "square", TILE)
     elif TILE.formula == "euclidean":
-        value = tl.sqrt(_sum(pair, 0, 0, "square", TILE))
+        value = _sum(pair, 0, 0, "square", TILE)
+        value = tl.sqrt_rn(value) if TILE.rounded else tl.sqrt(value)
     elif TILE.formula == "manhattan":
         value = _sum(pair, 0, 0, "absolute", TILE)
     elif TILE.formula == "chebyshev":

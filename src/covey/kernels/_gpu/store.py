@@ -16,6 +16,8 @@ def _fill(
 ) -> None:
     # Points are the kept side, because they are neighbours in the output.
     job = reduction(screen, points, queries)
+    # The quick root leaves some whole distances a unit in the last place off.
+    job = job._replace(tile=job.tile._replace(rounded=limit is None and job.tile.bytes == 4))
     tiles = ceiling(len(queries.rows), job.tile.width)
     mirror = limit is None and queries.rows is points.rows and not screen.metric.precomputed
     arguments = out, out.shape[1], left, limit or 0.0

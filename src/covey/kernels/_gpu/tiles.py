@@ -36,6 +36,7 @@ class Tile(NamedTuple):
     width: int = 0  # streamed rows
     depth: int = 0  # columns in one step of a product
     in_fours: bool = False  # whether listed rows can be loaded four columns at a time
+    rounded: bool = False  # whether a float32 root is the nearest float, and not just close to it
 
 
 class Shape(NamedTuple):

@@ -20,7 +20,7 @@ def spatial_order(coordinates: Array, stretch: Array, leaf: int) -> Array:
     place, (count, axes) = place_of(coordinates), coordinates.shape
     xp, row_bits = place.xp, (count - 1).bit_length()
     keys, levels = place.arange(count), (ceiling(count, leaf) - 1).bit_length()
-    while levels:
+    while levels > 0:
         size = leaf << levels
         value_bits = min(32, 63 - row_bits - (ceiling(count, size) - 1).bit_length())
         out = place.empty(count, xp.int64)
