@@ -4,10 +4,12 @@ import math
 
 import numpy as np
 
-from covey._backend.arrays import HostArray, to_host
+from covey._backend.arrays import HostArray, blocks, to_host
 from covey._backend.operations import in_runs, rough_order
 from covey.kernels._prepare import distances_to
 from covey.kernels._rows import Rows
+
+_CACHED_CELLS = 1 << 15
 
 
 def order_by_value(rows: Rows) -> HostArray:
@@ -39,12 +41,16 @@ def first_copies(rows: Rows) -> HostArray:
     suspects, keys = order[at], keys[at]
     if not len(suspects):
         return firsts
-    values = np.ascontiguousarray(to_host(rows[suspects].values) + 0)  # adding 0 makes -0 equal 0
+    values = to_host(rows[suspects].values)
     # Equal rows have equal keys, and so stand in row order. Most equal the first with their key.
-    leaders = keys.searchsorted(keys)
-    records = values.view(np.dtype((np.void, values[0].nbytes)))[:, 0]
-    if len(others := np.flatnonzero(records != records[leaders])):
-        _, earliest, groups = np.unique(records[others], return_index=True, return_inverse=True)
+    leaders, unlike = keys.searchsorted(keys), np.zeros(len(keys), bool)
+    for block in blocks(len(keys), _CACHED_CELLS // rows.columns):
+        if (differences := values[block] != values.take(leaders[block], axis=0)).any():
+            unlike[block] = differences.any(axis=1)
+    if len(others := np.flatnonzero(unlike)):
+        cells = np.ascontiguousarray(values[others] + 0)  # adding 0 makes -0 equal 0
+        records = cells.view(np.dtype((np.void, cells[0].nbytes)))[:, 0]
+        _, earliest, groups = np.unique(records, return_index=True, return_inverse=True)
         leaders[others] = others[earliest[groups]]
     firsts[suspects] = suspects[leaders]
     return firsts

@@ -4,9 +4,12 @@ import itertools
 import math
 from typing import Any
 
+import numpy as np
+
 from covey._backend.arrays import HOST, Array, DType, blocks, place_of
-from covey._backend.memory import check_result_fits, rows_within_budget
+from covey._backend.memory import budget, check_result_fits, rows_within_budget
 from covey._backend.threads import parallel_map
+from covey.kernels._distinct import without_copies
 from covey.kernels._prepare import magnitudes
 from covey.kernels._problems import Problems
 from covey.kernels._rows import Rows
@@ -15,6 +18,7 @@ from covey.kernels._tiers import tier_for
 
 # These add or compare terms of one sign, so float32 keeps its relative accuracy throughout.
 _STABLE_IN_FLOAT32 = ("euclidean", "sqeuclidean", "manhattan", "chebyshev")
+_SIDE_FOR_COPIES, _WORK_FOR_COPIES = 128, 5e8  # from which looking for them costs next to nothing
 
 
 def pairwise_distances(
@@ -50,9 +54,21 @@ def pairwise_distances(
     dtype, xp = problems.dtype, problems.place.xp
     _check_matrix_fits(problems.queries, problems.count * problems.m, problems.n, dtype)
     return problems.solve(
-        lambda _, queries, points: (distance_matrix(queries, points, dtype, rough=True),),
+        lambda _, queries, points: (_rough_matrix(queries, points, dtype),),
         lambda _, matrices: (xp.astype(matrices, dtype),),
     )[0]
+
+
+def _rough_matrix(queries: Rows, points: Rows, dtype: DType) -> Array:
+    """Where wide rows are mostly copies, only the distinct ones are measured."""
+    (m, n), columns = (len(queries), len(points)), points.columns
+    if min(m, n, columns) >= _SIDE_FOR_COPIES and m * n * columns >= _WORK_FOR_COPIES:
+        others, across = without_copies(points)
+        some, down = (others, across) if queries is points else without_copies(queries)
+        if 2 * len(some) * len(others) <= m * n and 16 * len(some) * n <= budget(HOST):
+            distinct = distance_matrix(some, others, dtype, rough=True)
+            return distinct.take(np.arange(len(others))[across], axis=1)[down]
+    return distance_matrix(queries, points, dtype, rough=True)
 
 
 def _check_matrix_fits(rows: Rows, m: int, n: int, dtype: DType) -> None:

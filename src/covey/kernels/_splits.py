@@ -27,7 +27,7 @@ from covey.kernels._criteria import (
 from covey.kernels._tiers import tier_at
 
 _MOST_ROWS = 2**31 - 1
-_CACHED_CELLS = 1 << 16
+_CACHED_CELLS, _CELLS_TO_TALLY = 1 << 16, 1 << 15
 TIE = 1e-11  # scores this close, relative to their scale, differ only by rounding
 
 
@@ -100,15 +100,21 @@ class SortedColumns:
         check_result_fits(place, size, "A sorted copy of the table", "Pass fewer rows or columns.")
         cells = (1 << 19) if place is HOST else (1 << 26)
         across = rows_within_budget(place, 64 * n * (width + 3), max(1, cells // n))
+        tally = n * d >= _CELLS_TO_TALLY and getattr(tier, "sort_few_valued", None)
 
         def sort(columns: HostArray) -> Block:
             shape = len(columns), n
             ordered, order = place.empty(shape, values.dtype), place.empty(shape, xp.int32)
             for some in blocks(len(columns), (_CACHED_CELLS if place is HOST else cells) // n):
                 own = xp.stack([values[:, int(column)] for column in columns[some]])
+                own += 0.0  # so that there is only one zero
                 own[xp.isnan(own)] = xp.inf
-                ordered[some, :], rows = sort_each_row(own)
-                order[some, :] = xp.astype(rows, xp.int32)
+                lines: Array = some
+                if tally and len(left := tally(own, ordered[some], order[some])) < len(own):
+                    own, lines = own[left], some.start + left
+                if own.shape[0]:
+                    ordered[lines, :], rows = sort_each_row(own)
+                    order[lines, :] = xp.astype(rows, xp.int32)
             return Block(columns, bool(nominal[columns[0]]), ordered, order)
 
         kinds = np.flatnonzero(~nominal), np.flatnonzero(nominal)

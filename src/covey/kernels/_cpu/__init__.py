@@ -41,6 +41,7 @@ from covey.kernels._cpu.sprint import Sprint
 from covey.kernels._cpu.stepper import Stepper
 from covey.kernels._cpu.store import store, store_encoded, store_roughly
 from covey.kernels._cpu.sums import group_sums, means, shared_sums, sums_of_moves, swap_sums
+from covey.kernels._cpu.tallying import sort_few_valued
 from covey.kernels._cpu.tree import boxes, spatial_order
 from covey.kernels._cpu.unencoded import nearest_unencoded
 from covey.kernels._cpu.walks import walk_count, walk_link, walk_nearest, walk_within, walks_abreast
@@ -90,6 +91,7 @@ __all__ = [
     "shortlist_bytes",
     "sift",
     "smallest",
+    "sort_few_valued",
     "sources_at_once",
     "span_rows",
     "sparse_dots",
