@@ -21,8 +21,10 @@ from covey.kernels import (
     _encoding,
     _knn,
     _lines,
+    _pairwise,
     _regions,
     _savings,
+    _splits,
     _wide_sums,
     bind,
     checked_labels,
@@ -524,3 +526,34 @@ def test_float64_rows_as_stored_get_the_definition_s_labels(seed, kind, d, k):
     settled = _cpu.nearest_unencoded(X, points)
     assert_array_equal(settled[settled >= 0], expected[settled >= 0])
     assert_array_equal(checked_labels(X, points, lambda some: bind(some, points.metric)), expected)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "manhattan"])
+@pytest.mark.parametrize("sides", ["own", "queries", "points", "both"])
+def test_a_matrix_of_copies_is_made_from_the_distinct_rows(rng, monkeypatch, metric, sides):
+    monkeypatch.setattr(_pairwise, "_WORK_FOR_COPIES", 0)
+    distinct = rng.normal(size=(300, 130))
+    copies = distinct[rng.integers(40, size=(2, 200))]
+    X = distinct if sides == "points" else copies[0]
+    Y = {"own": None, "queries": distinct}.get(sides, copies[1])
+    with mock.patch.object(_pairwise, "distance_matrix", wraps=distance_matrix) as measured:
+        found = pairwise_distances(X, Y, metric=metric)
+    assert min(map(len, measured.call_args.args[:2])) <= 40
+    assert found.flags.c_contiguous
+    assert_allclose(found, oracle.distances(X, X if Y is None else Y, metric), rtol=1e-12)
+
+
+@given(
+    seed=st.integers(0, 999),
+    rows=st.sampled_from([3, 70, 4099]),
+    dtype=st.sampled_from(["f4", "f8"]),
+)
+def test_columns_of_few_values_are_sorted_stably(seed, rows, dtype):
+    rng = np.random.default_rng(seed)
+    levels = rng.permutation([0.0, -0.0, np.nan, *rng.normal(size=297) * 10.0 ** (seed % 9)])
+    X = levels.astype(dtype)[rng.integers([1, 2, 5, 254, 256, 257, 300], size=(rows, 7))]
+    with mock.patch.object(_splits, "_CELLS_TO_TALLY", 0):
+        (part,) = _splits.SortedColumns.of(X, np.zeros(7, bool), 2).parts
+    filled = np.where(np.isnan(X), np.inf, X).T
+    assert_array_equal(part.rows, filled.argsort(axis=1, stable=True))
+    assert_array_equal(part.values, np.sort(filled, axis=1))
