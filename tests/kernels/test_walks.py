@@ -1,5 +1,7 @@
 """Boxes may only exclude what brute force would."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -7,7 +9,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.sparse import csgraph
 from support import oracle
-from support.backends import FAST, TUNED
+from support.backends import FAST, TUNED, activate, screening
 from support.data import HARD, METRICS, blobs, rows_for
 
 import covey
@@ -20,6 +22,7 @@ from covey.kernels import (
     prepare,
     scans,
 )
+from covey.kernels._cpu import walks
 from covey.kernels._tiers import portable_tier, tier_at
 from covey.kernels._tree import Tree
 
@@ -159,3 +162,26 @@ def test_connected_components(backend, rng):
     assert_array_equal(
         backend.get(connected_components(200, backend(first), backend(second))), firsts(graph)
     )
+
+
+@settings(max_examples=40)
+@given(
+    seed=st.integers(0, 2**32),
+    kind=st.sampled_from(list(HARD)),
+    columns=st.integers(1, 3),
+    metric=st.sampled_from(["euclidean", "manhattan", "cosine"]),
+    k=st.sampled_from([24, 57, 200, 260]),
+)
+def test_many_neighbours_are_pooled(seed, kind, columns, metric, k):
+    X = HARD[kind](np.random.default_rng(seed), 30 * k + 41, columns).astype(float)
+    rows = prepare(X, Metric.parse(metric, columns))
+    with (
+        activate("numpy") as on,
+        screening(on, rows_for_a_tree=0),
+        mock.patch.object(walks, "nearest_pooled", wraps=walks.nearest_pooled) as pooled,
+    ):
+        distances, ids = knn(X[:41], X[41:], k, metric=metric)
+    D = distance_matrix(rows[:41], rows[41:], np.float64)
+    assert pooled.called
+    assert_array_equal(ids, D.argsort(axis=1, stable=True)[:, :k])
+    assert_array_equal(distances, np.sort(D)[:, :k])

@@ -11,10 +11,10 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from covey._backend.arrays import HOST, Array, DType, blocks, even_blocks, namespace, place_of
-from covey._backend.memory import check_result_fits, rows_within_budget
+from covey._backend.memory import budget, check_result_fits, rows_within_budget
 from covey._backend.operations import sample_median, set_rows
 from covey._backend.parameters import as_count
-from covey._backend.threads import parallel_map
+from covey._backend.threads import parallel_map, thread_count
 from covey.kernels import _lines, _regions
 from covey.kernels._distinct import without_copies
 from covey.kernels._encoding import Encoding, Screened
@@ -215,7 +215,8 @@ def _by_a_shortcut(queries: Rows, points: Screened, k: int, record: Callable[...
     if lines_first and _lines.by_screened_lines(queries, points, k, record):
         return True
     walks = k <= points.tier.WALK_NEIGHBORS
-    tree = points.tree_for(count) if walks else None
+    far = on_host and not walks and _walks_far(points, k)
+    tree = points.tree_for(count) if walks or far else None
     if not tree and on_host and (thinned := points.without_spare_copies(k)):
         for block in blocks(count, rows_within_budget(HOST, 32 * k, count)):
             distinct, equals = without_copies(queries[block])
@@ -231,6 +232,12 @@ def _by_a_shortcut(queries: Rows, points: Screened, k: int, record: Callable[...
         _lines.by_all_distances(queries, points, k, record)
         return True
     return False
+
+
+def _walks_far(points: Screened, k: int) -> bool:
+    """Whether a tier's pools of so many neighbours fit, and beat a line of all the distances."""
+    size = getattr(points.tier, "POOL_BYTES", math.inf) * k * thread_count()
+    return 4 * size <= budget(HOST) and len(points.rows) >= k * (12 + 4 * points.rows.columns)
 
 
 def _on_trial(queries: Rows, points: Screened, k: int) -> Tree | None:

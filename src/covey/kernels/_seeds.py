@@ -22,7 +22,7 @@ from covey.kernels._screens import Precision
 # Sums that differ by less than this share are equal but for the order they were added in.
 TIE = 2.0**-42
 _MOST_STEPS, _MOST_WORK = 256, 1e10  # in one call, as Ctrl-C waits for it
-_WORK_OF_A_STEP = 2e5
+_WORK_OF_A_STEP, _COPYING = 2e5, 24  # the second in passes for one candidate
 
 
 def first_best(gains: HostArray, scale: float) -> int:
@@ -106,7 +106,8 @@ def _in_a_contest(lottery: Lottery, seeds: list[int], k: int, trials: int) -> bo
     # Single steps lose under a millisecond here, and a new user waits a second less to compile.
     if count * count * (columns + 16) + k * _WORK_OF_A_STEP < 2 * screened.tier.SMALL_WORK:
         return False
-    whole_work = k * trials * count * (columns + 4)
+    # The definition would need a copy of the rows in float64, and the iterations another.
+    whole_work = (k * trials + _COPYING) * count * (columns + 4)
     screen = screened.screens(whole_work)[0]
     if (encoded := screened.in_one_piece(screen)) is None:
         return False

@@ -17,6 +17,7 @@ from covey.kernels._cpu.merging import merge_matrix, merge_rows
 from covey.kernels._cpu.nearest import nearest
 from covey.kernels._cpu.pairs import paired, to_labelled
 from covey.kernels._cpu.paths import sources_at_once, traverse
+from covey.kernels._cpu.pooling import POOL_BYTES
 from covey.kernels._cpu.primal import SmallPrimal
 from covey.kernels._cpu.products import row_products
 from covey.kernels._cpu.ranking import rank_lines
@@ -57,6 +58,7 @@ WALK_NEIGHBORS = 256
 WALK_COST = 1.0 if PANEL_BYTES > 64 else 0.35  # beside a scan, which gains more from wide vectors
 
 __all__ = [
+    "POOL_BYTES",
     "Contest",
     "DirectRows",
     "Margins",

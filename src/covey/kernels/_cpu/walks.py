@@ -12,6 +12,7 @@ from covey.kernels._cpu.abreast import OPEN, nearest_abreast
 from covey.kernels._cpu.forest import find, flatten, unite, unite_all
 from covey.kernels._cpu.jit import helper, kernel
 from covey.kernels._cpu.lanes import bits, count_bits, load, lowest_bit, packet_zeros
+from covey.kernels._cpu.pooling import nearest_pooled
 from covey.kernels._cpu.select import insert
 from covey.kernels._cpu.tiles import NO_EXTRA
 from covey.kernels._cpu.walking import (
@@ -31,14 +32,16 @@ from covey.kernels._cpu.work import workers
 from covey.kernels._tree import PACKET, Packets, Tree
 
 _LEAST_ABREAST, _POINTS_FOR_EACH = 512, 16
+_LEAST_POOLED, _MOST_ABREAST = 24, 192  # neighbours
 _NO_LABELS = np.empty(0, np.int64)
 _NO_KEYS = np.empty(0, np.uint32)
 _NO_LISTS = _NO_KEYS, _NO_LABELS, _NO_LABELS, _NO_LABELS
 
 
-def _blocks(tree: Tree, count: int, least: int = 1) -> tuple[list[slice], int]:
+def _blocks(tree: Tree, count: int, least: int = 1, neighbors: int = 0) -> tuple[list[slice], int]:
     """At `least` so many blocks of queries, short enough for Ctrl-C; and threads to share them."""
     cost = 2000 if tree.fine else len(tree) * (tree.points.columns + 8) // 4
+    cost += 500 * max(neighbors - 8, 0)
     threads = workers(count * cost)
     size = min(8192, (1 << 32) // cost, -(-count // max(4 * threads - 3, least)))
     return list(blocks(count, tree.leaf * -(-max(size, 1) // tree.leaf))), threads
@@ -49,7 +52,7 @@ def walk_nearest(
 ) -> tuple[HostArray, HostArray]:
     count = len(queries.rows)
     span = tree.leaf * int(queries.homes[-1] - queries.homes[0] + 1)
-    plain = labels is None and caps[0] == np.inf
+    plain = labels is None and caps[0] == np.inf and k <= _MOST_ABREAST
     if not (plain and walks_abreast(count, span) and tree.in_float32):
         return _one_by_one(tree, queries, k, caps, labels)
     walker = Walker(tree, tree.id_ranges, tree.in_float32)
@@ -79,11 +82,14 @@ def _one_by_one(
     distances, ids = np.empty((count, k)), np.empty((count, k), np.int64)
 
     def search(block: slice) -> None:
+        walk, out = (walker.nodes, walker.packets(queries, block)), (distances[block], ids[block])
+        if labels is None and k >= _LEAST_POOLED:
+            return nearest_pooled(*walk, tree.ids, float(caps[0]), *out)
         own = _NO_LABELS if queries.labels is None else queries.labels[block]
         rules = tree.ids, _NO_LABELS if labels is None else labels, own, caps, queries.rivals
-        _nearest(walker.nodes, walker.packets(queries, block), rules, distances[block], ids[block])
+        return _nearest(*walk, rules, *out)
 
-    parallel_map(search, *_blocks(tree, count))
+    parallel_map(search, *_blocks(tree, count, neighbors=k))
     return distances, ids
 
 
