@@ -7,7 +7,7 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from covey._backend.arrays import Array, DType, HostArray, Place, blocks, namespace, place_of
+from covey._backend.arrays import HOST, Array, DType, HostArray, Place, blocks, namespace, place_of
 from covey._backend.memory import check_result_fits, rows_within_budget, shrinking
 from covey._backend.progress import report
 from covey._backend.scratch import check_not_cut_short, in_a_file
@@ -19,6 +19,7 @@ from covey._blocks.dataset import Dataset
 from covey._blocks.local import dataset_of
 from covey._blocks.results import Results
 from covey.kernels import (
+    FEW_AXES,
     Metric,
     Neighborhoods,
     Rows,
@@ -33,6 +34,8 @@ from covey.kernels import (
     within_radius,
     without_self,
 )
+
+_ROWS_TO_PREPARE = 100_000
 
 
 class StoredRows:
@@ -71,6 +74,14 @@ class StoredRows:
                 dataset_of(self.values, self.metric, place, least_rows=None),
             )
         return latest[1]
+
+    def prepare(self, place: Place) -> None:
+        """Among many narrow rows in memory, build now the tree that makes a single query quick."""
+        narrow = self.metric.columns <= FEW_AXES and not self.metric.precomputed
+        if place is HOST and narrow and len(self) >= _ROWS_TO_PREPARE:
+            data = self.at(place)
+            if not (data.sparse or in_a_file(self.values)) and (only := data.only_block()):
+                _searchable(only, self._are_points).tree_for(0, expected=True)
 
     def nearest(
         self, queries: Rows, k: int, dtype: DType, first: int | None = None

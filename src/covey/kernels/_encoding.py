@@ -94,8 +94,9 @@ class Screened:
         """The coarsest screen that tells distances of about this size apart."""
         return next(s for s in self.screens(work) if s.resolves(distance, self.rows.columns))
 
-    def tree_for(self, queries: int) -> Tree | None:
-        """A tree, if the rows have few enough columns and the queries so far repay building it."""
+    def tree_for(self, queries: int, expected: bool = False) -> Tree | None:
+        """A tree, if the rows have few enough columns and the queries so far repay building it, or
+        more are `expected`."""
         rows, axes = self.rows, axes_of(self.rows.metric)
         self._queries += queries
         if self._tree is None and self.tier.PRUNES and 0 < axes <= FEW_AXES:
@@ -104,7 +105,7 @@ class Screened:
             pairs = self._queries * min(len(rows), 1 << 15)
             # A few thousand rows take next to no time to sort on the host.
             quick = rows.place is HOST and len(rows) <= 4096
-            repaid = pairs >= self.tier.SMALL_WORK * (0.5 if quick else 4)
+            repaid = expected or pairs >= self.tier.SMALL_WORK * (0.5 if quick else 4)
             self._tree = Tree(rows) if fits and large and repaid else None
         return self._tree
 

@@ -23,7 +23,7 @@ from covey.kernels._problems import Problems
 from covey.kernels._rows import Rows
 from covey.kernels._screens import Screen
 from covey.kernels._tiers import tier_at
-from covey.kernels._tree import Packets, Tree
+from covey.kernels._tree import FEW_AXES, Packets, Tree
 from covey.kernels._trial import tree_if_it_pays
 
 _PROBE_QUERIES = 64
@@ -214,9 +214,8 @@ def _by_a_shortcut(queries: Rows, points: Screened, k: int, record: Callable[...
     lines_first = on_host and _lines.beat_any_tree(points, k)
     if lines_first and _lines.by_screened_lines(queries, points, k, record):
         return True
-    walks = k <= points.tier.WALK_NEIGHBORS
-    far = on_host and not walks and _walks_far(points, k)
-    tree = points.tree_for(count) if walks or far else None
+    walks = k <= points.tier.WALK_NEIGHBORS or (on_host and _walks_far(points, k))
+    tree = points.tree_for(count) if walks else None
     if not tree and on_host and (thinned := points.without_spare_copies(k)):
         for block in blocks(count, rows_within_budget(HOST, 32 * k, count)):
             distinct, equals = without_copies(queries[block])
@@ -237,7 +236,9 @@ def _by_a_shortcut(queries: Rows, points: Screened, k: int, record: Callable[...
 def _walks_far(points: Screened, k: int) -> bool:
     """Whether a tier's pools of so many neighbours fit, and beat a line of all the distances."""
     size = getattr(points.tier, "POOL_BYTES", math.inf) * k * thread_count()
-    return 4 * size <= budget(HOST) and len(points.rows) >= k * (12 + 4 * points.rows.columns)
+    return 4 * size <= budget(HOST) and len(points.rows) >= k * (
+        12 + 4 * min(points.rows.columns, FEW_AXES)
+    )
 
 
 def _on_trial(queries: Rows, points: Screened, k: int) -> Tree | None:

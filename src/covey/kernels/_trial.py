@@ -31,21 +31,22 @@ def tree_if_it_pays(
     """For so many `queries`. `radii` are the `probes`' distances to their k-th neighbours."""
     (count, columns), share = points.rows.values.shape, _share_reached(points, probes, radii)
     cells = queries * count * (columns + 8)
-    if share * count <= _MOST_FOR_SMALL_LEAVES:
+    thin = share * count <= _MOST_FOR_SMALL_LEAVES + 8 * k
+    if thin:
         # Either way, much of the time then goes to keeping each query's list.
         scanning = queries * (4000 + 300 * k) + cells * 2 * _PER_BYTE
         if screened_lines_suit(points, k):
             scanning = queries * screened_time(count, columns, k)
-        walking = queries * (500 + k * (40 + k)) + cells * share * 20 * _PER_BYTE
+        walking = queries * (500 + k * (40 + min(k, 100))) + cells * share * 20 * _PER_BYTE
         if walking + count * (200 + 24 * columns) < scanning:
             return points.plant_tree(points.exact, thin=True)
     if count < _LEAST_FOR_WIDE_LEAVES:
         return None
     screen = points.screen_resolving(float(sample_median(radii)) / 4, math.inf)
     scanning = cells * screen.precision.value * _PER_BYTE
-    walking = count * _PER_ROW + queries * _PER_WALK + _WASTE * share * scanning
+    walking = count * _PER_ROW + queries * (_PER_WALK + 4 * columns * k) + _WASTE * share * scanning
     pays = walking * getattr(points.tier, "WALK_COST", 1.0) < scanning
-    return points.plant_tree(screen, thin=share * count <= _MOST_FOR_SMALL_LEAVES) if pays else None
+    return points.plant_tree(screen, thin=thin) if pays else None
 
 
 def telling_columns(rows: Rows) -> HostArray | None:

@@ -53,7 +53,7 @@ class KNeighborsPredictor(KNeighborsSearch):
                 scores = self._leave_one_out(index, data.place, targets)
                 k = int(scores.argmax()) + 1
             self._targets, self.k_scores_ = targets, scores
-            self._remember(index, k)
+            self._remember(index, k, data.place)
 
     def _leave_one_out(self, index: StoredRows, place: Place, targets: HostArray) -> HostArray:
         if len(index) < 2:

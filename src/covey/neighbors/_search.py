@@ -33,7 +33,8 @@ class KNeighborsSearch(DistanceEstimator):
         check_choice(self.n_neighbors, "n_neighbors, if not a number,", self._RULES)
         return round(math.sqrt(n)) if self.n_neighbors == "sqrt" else None
 
-    def _remember(self, index: StoredRows, k: int) -> None:
+    def _remember(self, index: StoredRows, k: int, place: Place) -> None:
+        index.prepare(place)
         self._index, self.n_samples_fit_, self.n_neighbors_ = index, len(index), k
 
     def _work(self, rows: int, fitting: bool) -> float:
@@ -148,7 +149,7 @@ class NearestNeighbors(KNeighborsSearch):
         """Remember the rows of `X`. `y` is ignored."""
         as_amount(self.radius, "radius")
         with self._training_data(X) as data:
-            self._remember(StoredRows.of(data), self._fixed_k(len(data)) or 1)
+            self._remember(StoredRows.of(data), self._fixed_k(len(data)) or 1, data.place)
         return self
 
     def _within(
