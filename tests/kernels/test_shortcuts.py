@@ -40,6 +40,7 @@ from covey.kernels._cpu.broadside import nearest_broadside
 from covey.kernels._cpu.margins import Margins
 from covey.kernels._cpu.select import smallest
 from covey.kernels._screens import screens_for
+from covey.neighbors import NearestNeighbors
 from covey.linear import LinearRegression
 from covey.metrics import silhouette_samples
 from covey.neighbors import NearestNeighbors
@@ -557,3 +558,30 @@ def test_columns_of_few_values_are_sorted_stably(seed, rows, dtype):
     filled = np.where(np.isnan(X), np.inf, X).T
     assert_array_equal(part.rows, filled.argsort(axis=1, stable=True))
     assert_array_equal(part.values, np.sort(filled, axis=1))
+
+
+@pytest.mark.parametrize("options", [{}, {"metric": "minkowski", "p": 3}])
+@pytest.mark.parametrize("search", ["kneighbors", "radius_neighbors"])
+def test_either_search_tries_a_tree_for_rows_that_vary_in_few_directions(rng, options, search):
+    X = rng.normal(size=(9000, 2)) @ rng.normal(size=(2, 8))
+    model = NearestNeighbors(3, radius=0.1, **options).fit(X)
+    with mock.patch.object(
+        Screened, "plant_tree", side_effect=Screened.plant_tree, autospec=True
+    ) as ask:
+        distances, ids = getattr(model, search)(X[:3000] + 0.01)
+    assert ask.called
+    D = oracle.distances(X[:50] + 0.01, X, **{"metric": "euclidean"} | options)
+    for line, found, own in zip(D, distances, ids, strict=False):
+        assert_array_equal(
+            own, line.argsort()[:3] if search == "kneighbors" else np.flatnonzero(line <= 0.1)
+        )
+        assert_allclose(found, line[own], rtol=1e-12)
+
+
+def test_the_first_query_among_many_narrow_rows_finds_a_tree_ready(rng):
+    X = rng.normal(size=(100_000, 2))
+    model = NearestNeighbors(2).fit(X)
+    with mock.patch.object(_knn, "_walk", wraps=_knn._walk) as walk:
+        _, ids = model.kneighbors([[0.0, 0.0]])
+    assert walk.called
+    assert_array_equal(ids[0], np.hypot(*X.T).argsort()[:2])

@@ -14,7 +14,8 @@ from covey.kernels._tiers import Tier, tier_for
 from covey.kernels._tree import FEW_AXES, WIDE_LEAF, Tree, axes_of
 
 _ROWS_FOR_A_TREE = 12  # times 3 to the power of the axes, as a search meets that many leaves
-_QUERIES_FOR_A_TRIAL, _QUERIES_FOR_COPIES = 512, 1024
+_QUERIES_FOR_A_TRIAL, _QUERIES_WITH_NO_SCREEN, _QUERIES_FOR_COPIES = 512, 64, 1024
+_QUERIES_OF_A_PASS = 8  # fewer take about as long, as all the rows are read
 
 
 class Encoding:
@@ -98,7 +99,7 @@ class Screened:
         """A tree, if the rows have few enough columns and the queries so far repay building it, or
         more are `expected`."""
         rows, axes = self.rows, axes_of(self.rows.metric)
-        self._queries += queries
+        self._queries += max(queries, _QUERIES_OF_A_PASS)
         if self._tree is None and self.tier.PRUNES and 0 < axes <= FEW_AXES:
             fits = len(rows) * (32 * axes + 40) <= budget(rows.place)
             large = len(rows) >= _ROWS_FOR_A_TREE * 3**axes
@@ -113,8 +114,9 @@ class Screened:
         """The queries so far, if a tree is possible and they are work enough to look into it
         (again); or else 0."""
         rows, axes, queries = self.rows, axes_of(self.rows.metric), self._queries
-        possible = self.tier.PRUNES and rows.place is HOST and rows.metric.norm and axes
-        worth = queries >= max(_QUERIES_FOR_A_TRIAL, 4 * self._tried_at)
+        possible = self.tier.PRUNES and rows.place is HOST and axes
+        least = _QUERIES_FOR_A_TRIAL if rows.metric.norm else _QUERIES_WITH_NO_SCREEN
+        worth = queries >= max(least, 4 * self._tried_at)
         worth &= len(rows) >= 4 * WIDE_LEAF and queries * len(rows) >= self.tier.SMALL_WORK
         if not (possible and worth and len(rows) * (32 * axes + 40) <= budget(rows.place)):
             return 0

@@ -10,7 +10,16 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from covey._backend.arrays import HOST, Array, DType, blocks, even_blocks, namespace, place_of
+from covey._backend.arrays import (
+    HOST,
+    Array,
+    DType,
+    HostArray,
+    blocks,
+    even_blocks,
+    namespace,
+    place_of,
+)
 from covey._backend.memory import budget, check_result_fits, rows_within_budget
 from covey._backend.operations import sample_median, set_rows
 from covey._backend.parameters import as_count
@@ -24,7 +33,7 @@ from covey.kernels._rows import Rows
 from covey.kernels._screens import Screen
 from covey.kernels._tiers import tier_at
 from covey.kernels._tree import FEW_AXES, Packets, Tree
-from covey.kernels._trial import tree_if_it_pays
+from covey.kernels._trial import tree_on_trial
 
 _PROBE_QUERIES = 64
 _FEW_VALUES, _WIDE = 1 << 18, 256
@@ -222,7 +231,9 @@ def _by_a_shortcut(queries: Rows, points: Screened, k: int, record: Callable[...
             found, ids = neighbors(distinct, thinned[1], k, queries.xp.float64)
             record(HOST.arange(block.start, block.stop), found[equals], thinned[0][ids][equals])
         return True
-    if tree := tree or (_on_trial(queries, points, k) if walks else None):
+    if walks and not tree:
+        tree = tree_on_trial(queries, points, k, lambda some: _last_distances(some, points, k))
+    if tree:
         _walk(tree, queries, k, record, queries is points.rows)
         return True
     if on_host and not lines_first and _lines.by_screened_lines(queries, points, k, record):
@@ -241,13 +252,9 @@ def _walks_far(points: Screened, k: int) -> bool:
     )
 
 
-def _on_trial(queries: Rows, points: Screened, k: int) -> Tree | None:
-    if not (count := points.may_try_tree()):
-        return None
-    probes = queries[0 : len(queries) : max(len(queries) // _FEW_QUERIES, 1)][:_FEW_QUERIES]
+def _last_distances(probes: Rows, points: Screened, k: int) -> HostArray:
     few = len(points.rows) * points.rows.columns < _FEW_VALUES  # then they are not worth encoding
-    radii = neighbors(probes, points, k, queries.xp.float64, once=few)[0][:, -1]
-    return tree_if_it_pays(points, probes, radii, count, k)
+    return neighbors(probes, points, k, probes.xp.float64, once=few)[0][:, -1]
 
 
 def _walk(tree: Tree, queries: Rows, k: int, record: Callable[..., None], own: bool) -> None:

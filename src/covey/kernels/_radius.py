@@ -26,6 +26,7 @@ from covey.kernels._pairwise import distance_matrix
 from covey.kernels._rows import Rows
 from covey.kernels._screens import Screen
 from covey.kernels._tree import Tree
+from covey.kernels._trial import tree_on_trial
 
 BYTES_PER_PAIR = 64
 _CACHED_PAIRS, _MOST_QUERIES = 1 << 18, 4096
@@ -66,6 +67,8 @@ def within_radius(
         share > _most_walked(columns) or (n <= _FEW_POINTS and not best_screen().exact)
     )
     tree = None if scanning else points.tree_for(m)
+    if not (scanning or tree):
+        tree = tree_on_trial(queries, points, 1, lambda some: np.full(len(some), radius))
     workers = tier.workers((8000 if place is HOST else 2000) * m if tree else work / 8 + 4 * m * n)
     listing = tree and len(tree) < 2**32 and getattr(tier, "walk_within", None)
     encoding: Any = None if listing else points.encoding(best_screen())

@@ -50,20 +50,20 @@ class Packets(NamedTuple):
     rivals: bool = False
 
 
-def _bounding_norm(metric: Metric) -> Norm | None:
+def bounding_norm(metric: Metric) -> Norm | None:
     return Norm(math.inf) if metric.name == "minkowski" else metric.norm
 
 
 def axes_of(metric: Metric) -> int:
     """How many coordinates a tree's boxes would have; 0 if it could have none."""
     axes = 3 if metric.name == "haversine" else metric.columns
-    return axes if _bounding_norm(metric) and axes <= _MOST_AXES else 0
+    return axes if bounding_norm(metric) and axes <= _MOST_AXES else 0
 
 
 def stretch_of(metric: Metric, axes: int) -> HostArray:
     """What each axis is multiplied by, so that its weight counts under a plain norm."""
     weights = np.ones(axes) if metric.weights is None else metric.weights[:axes]
-    power = metric.p if metric.name == "minkowski" else (_bounding_norm(metric) or Norm(1)).order
+    power = metric.p if metric.name == "minkowski" else (bounding_norm(metric) or Norm(1)).order
     return np.where(weights > 0, weights ** (1 / power), 0)
 
 
@@ -85,7 +85,7 @@ class Tree:
         self.leaf = PACKET if self.fine else WIDE_LEAF
         self.depth = (-(-len(rows) // self.leaf) - 1).bit_length()
 
-        norm = _bounding_norm(metric) or Norm(1)
+        norm = bounding_norm(metric) or Norm(1)
         on_sphere = metric.name in ("cosine", "haversine")
         slack = on_sphere * (self.axes + 8) * 2.0**-49 + 1e-150  # smaller gaps square to nothing
         self.geometry = Geometry(

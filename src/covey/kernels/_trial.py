@@ -5,6 +5,7 @@ far more than a screen does. The boxes of a sample show this for a small part of
 """
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -15,22 +16,33 @@ from covey.kernels._encoding import Screened
 from covey.kernels._lines import screened_lines_suit, screened_time
 from covey.kernels._pairwise import distance_matrix
 from covey.kernels._rows import Rows
-from covey.kernels._tree import WIDE_LEAF, Tree, axes_of, stretch_of
+from covey.kernels._tree import WIDE_LEAF, Tree, axes_of, bounding_norm, stretch_of
 
-_SAMPLED_PER_LEAF = 8
+_SAMPLED_PER_LEAF, _PROBES = 8, 16
 _MOST_FOR_SMALL_LEAVES, _LEAST_FOR_WIDE_LEAVES = 12 * WIDE_LEAF, 32 * WIDE_LEAF  # reached; in all
 # Nanoseconds: for each byte of each column of a pair, for each row of a tree, and for each walk.
 _PER_BYTE, _PER_ROW, _PER_WALK = 0.008, 600, 3000
 _WASTE = 4  # a walk's tiles are less full than a scan's, and one serves queries that differ
+_POWERS = 16  # how much dearer a pair is under Minkowski's metric, which has no screen
 _LEAST_TO_TELL, _ROWS_TO_TELL, _TELLING, _TELLING_COLUMNS = 2 * WIDE_LEAF, 48, 4, 8
 
 
-def tree_if_it_pays(
+def tree_on_trial(
+    queries: Rows, points: Screened, k: int, reach: Callable[[Rows], HostArray]
+) -> Tree | None:
+    """If the queries so far repay a trial, and it favours one. `reach` gives the distances within
+    which some queries have their `k` neighbours."""
+    if not (count := points.may_try_tree()):
+        return None
+    probes = queries[0 : len(queries) : max(len(queries) // _PROBES, 1)][:_PROBES]
+    return _tree_if_it_pays(points, probes, reach(probes), count, k)
+
+
+def _tree_if_it_pays(
     points: Screened, probes: Rows, radii: HostArray, queries: int, k: int
 ) -> Tree | None:
-    """For so many `queries`. `radii` are the `probes`' distances to their k-th neighbours."""
     (count, columns), share = points.rows.values.shape, _share_reached(points, probes, radii)
-    cells = queries * count * (columns + 8)
+    cells = queries * count * (columns + 8) * (1 if points.rows.metric.norm else _POWERS)
     thin = share * count <= _MOST_FOR_SMALL_LEAVES + 8 * k
     if thin:
         # Either way, much of the time then goes to keeping each query's list.
@@ -69,7 +81,7 @@ def telling_columns(rows: Rows) -> HostArray | None:
 
 def _share_reached(points: Screened, probes: Rows, radii: HostArray) -> float:
     """Of the points, in the leaves that a walk would enter."""
-    rows, norm, tier = points.rows, points.rows.metric.norm, points.tier
+    rows, norm, tier = points.rows, bounding_norm(points.rows.metric), points.tier
     assert norm is not None
     stretch = stretch_of(rows.metric, axes := axes_of(rows.metric))
     step = min(max(len(rows) // 256, 4), WIDE_LEAF // _SAMPLED_PER_LEAF)
