@@ -40,7 +40,6 @@ from covey.kernels._cpu.broadside import nearest_broadside
 from covey.kernels._cpu.margins import Margins
 from covey.kernels._cpu.select import smallest
 from covey.kernels._screens import screens_for
-from covey.neighbors import NearestNeighbors
 from covey.linear import LinearRegression
 from covey.metrics import silhouette_samples
 from covey.neighbors import NearestNeighbors

@@ -345,3 +345,18 @@ def test_float32_rows_of_very_different_sizes_keep_their_digits(rng):
     assert_allclose(narrow.coef_, wide.coef_, rtol=1e-12)
     assert_allclose(narrow.ss_residual_, wide.ss_residual_, rtol=1e-11)
     assert_allclose(narrow.standard_errors_, wide.standard_errors_, rtol=np.finfo("f4").eps)
+
+
+@pytest.mark.backends(*QUICK)
+@pytest.mark.parametrize("shape", [(4, 6), (8, 6), (30, 3), (9000, 3)])
+@pytest.mark.parametrize("spread", [1, 1e-7, 0])
+def test_each_of_many_targets_is_fitted_as_it_would_be_alone(backend, rng, shape, spread):
+    X, weights = rng.normal(5, 1, shape), rng.integers(1, 4, shape[0])
+    X[:, 0] = X[:, 1] + spread * X[:, 0]
+    y = X @ rng.normal(size=(shape[1], 25)) + rng.normal(size=(len(X), 25)) * np.arange(1, 26) ** 3
+    together = LinearRegression().fit(backend(X), backend(y), weights)
+    for target in (0, 24):
+        alone = LinearRegression().fit(X, y[:, target], weights)
+        for name in ("coef_", "intercept_", "standard_errors_", "ss_residual_", "ss_regression_"):
+            found = backend.get(getattr(together, name))[target]
+            assert_allclose(found, getattr(alone, name), rtol=1e-6 if spread == 1e-7 else 1e-10)

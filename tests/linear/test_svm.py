@@ -260,3 +260,18 @@ def test_wide_copies_give_the_optimum_of_all_their_rows(rng, loss):
     np.testing.assert_allclose(model.objective_, size / 2 + weights @ losses, rtol=1e-9)
     apart = LinearSVC(**options).fit(X + 1e-11 * rng.normal(size=X.shape), y, sample_weight=weights)
     np.testing.assert_allclose(model.objective_, apart.objective_, rtol=1e-7)
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "poly"])
+def test_many_small_classes_are_decided_at_once(rng, kernel):
+    X, y = overlapping(rng, 300, classes=12)
+    model = SVC(kernel=kernel, tol=1e-9).fit(X, y)
+    peer = sklearn.svm.SVC(kernel=kernel, tol=1e-9, break_ties=True).fit(X, y)
+    assert_array_equal(model.predict(X), peer.predict(X))
+    for shape in ("ovr", "ovo"):
+        found, expected = (
+            each.set_params(decision_function_shape=shape).decision_function(X)
+            for each in (model, peer)
+        )
+        assert_allclose(found, expected, atol=1e-4)
+        assert_array_equal(model.decision_function(X[7:8]), found[7:8])

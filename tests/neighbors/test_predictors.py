@@ -116,3 +116,16 @@ def test_a_weight_function():
 def test_bad_targets_and_parameters(model, y, message):
     with pytest.raises(ValueError, match=message):
         model.fit(np.eye(3), y)
+
+
+@quick
+@weightings
+def test_among_very_many_classes_the_likeliest_wins_and_ties_go_to_the_first(backend, rng, weights):
+    X, new = rng.integers(40, size=(2, 900, 2)).astype(float)
+    labels = (X[:, 0] // 2 * 20 + X[:, 1] // 2).astype(int)
+    model = KNeighborsClassifier(4, weights=weights).fit(backend(X), backend(labels))
+    shares = backend.get(model.predict_proba(backend(new)))
+    assert_array_equal(
+        backend.get(model.predict(backend(new))), np.unique(labels)[shares.argmax(1)]
+    )
+    assert_allclose(shares.sum(1), 1, rtol=1e-15)

@@ -94,8 +94,9 @@ def row_sums(values: Array) -> Array:
     """`ordered_sum` over the second axis, so that a row's is the same in any block of rows."""
     xp = namespace(values)
     across = xp.moveaxis(values, 1, 0)
-    # The flat copy lays each addend out in one piece.
-    return ordered_sum(xp.reshape(xp.reshape(across, (-1,)), across.shape))
+    if values.ndim == 2:  # the flat copy lays each addend out in one piece
+        across = xp.reshape(xp.reshape(across, (-1,)), across.shape)
+    return ordered_sum(across)
 
 
 def row_means(values: Array) -> Array:

@@ -241,6 +241,12 @@ def _checked(values: Array, schema: Schema, place: Place) -> Table:
     return Table(place.put(values), schema)
 
 
+@functools.lru_cache(maxsize=2)
+def _numbered(count: int) -> tuple[Column, ...]:
+    """For a few very wide rows, making these takes as long as growing a tree does."""
+    return tuple(Column(f"x{i}") for i in range(count))
+
+
 def learn_table(X: Any, categorical: Any = None) -> Table:
     """Encode `X`, taking each column's kind from its type.
 
@@ -255,8 +261,10 @@ def learn_table(X: Any, categorical: Any = None) -> Table:
     else:
         shape, read = column_reader(X)
         values = np.empty(shape, order="F")
-    names = [f"x{i}" for i in range(values.shape[1])] if labels is None else list(map(str, labels))
-    columns, declared = [Column(name) for name in names], _declared(categorical, names)
+    count = values.shape[1]
+    columns = list(_numbered(count)) if labels is None else [Column(str(name)) for name in labels]
+    names = [column.name for column in columns]
+    declared = _declared(categorical, names)
     unread = {} if plain else dict(enumerate(names))
     undeclared = [index for index, name in unread.items() if name not in declared]
     for places, block in plain_blocks(X, undeclared) if undeclared else ():

@@ -90,12 +90,17 @@ class SortedColumns:
     starts: HostArray  # where each group begins, and the last one ends
 
     @classmethod
-    def of(cls, values: Array, nominal: HostArray, width: int) -> "SortedColumns":
-        """A table, with NaN for missing cells, as one group. `width` is the target's."""
+    def of(
+        cls, values: Array, nominal: HostArray, width: int, kept: HostArray | None = None
+    ) -> "SortedColumns":
+        """A table, with NaN for missing cells, as one group; or just the rows that are `kept`.
+        `width` is the target's."""
         place, (n, d) = place_of(values), values.shape
         xp, tier = place.xp, tier_at(place)
         if n > _MOST_ROWS:
             raise ValueError(f"Trees and rules take at most {_MOST_ROWS:,} rows, not {n:,}.")
+        numbers = None if kept is None or kept.all() else place.put(np.flatnonzero(kept), xp.int32)
+        n = n if numbers is None else numbers.shape[0]
         size = n * d * (xp.finfo(values.dtype).bits // 8 + 4)
         check_result_fits(place, size, "A sorted copy of the table", "Pass fewer rows or columns.")
         cells = (1 << 19) if place is HOST else (1 << 26)
@@ -106,7 +111,8 @@ class SortedColumns:
             shape = len(columns), n
             ordered, order = place.empty(shape, values.dtype), place.empty(shape, xp.int32)
             for some in blocks(len(columns), (_CACHED_CELLS if place is HOST else cells) // n):
-                own = xp.stack([values[:, int(column)] for column in columns[some]])
+                own = _lines(values, columns[some])
+                own = own if numbers is None else xp.take(own, numbers, axis=1)
                 own += 0.0  # so that there is only one zero
                 own[xp.isnan(own)] = xp.inf
                 lines: Array = some
@@ -115,6 +121,7 @@ class SortedColumns:
                 if own.shape[0]:
                     ordered[lines, :], rows = sort_each_row(own)
                     order[lines, :] = xp.astype(rows, xp.int32)
+            order = order if numbers is None else lookup(numbers, order)
             return Block(columns, bool(nominal[columns[0]]), ordered, order)
 
         kinds = np.flatnonzero(~nominal), np.flatnonzero(nominal)
@@ -258,6 +265,16 @@ class SortedColumns:
         """The rows of a single group that are `kept`, which says so for no row outside it."""
         groups = self.place.put(kept.astype(np.int32) - 1)
         return self.regroup(groups, np.array([np.count_nonzero(kept)]))
+
+
+def _lines(values: Array, columns: HostArray) -> Array:
+    """A copy of these ascending columns, each as a row."""
+    place, first, count = place_of(values), int(columns[0]), len(columns)
+    if columns[-1] >= first + count:
+        return place.xp.stack([values[:, column] for column in columns.tolist()])
+    lines = place.empty((count, values.shape[0]), values.dtype)
+    lines[...] = values[:, first : first + count].T
+    return lines
 
 
 def class_sums(weights: Array) -> Array:

@@ -14,7 +14,7 @@ from scipy.linalg.lapack import dpstrf, dtrtri
 
 from covey._backend.arrays import HostArray
 from covey.linear._columns import Columns
-from covey.linear._design import Design
+from covey.linear._design import Design, Gram
 from covey.linear._factors import MENDABLE, SMALL, RowProducts, factors, inverse_root, together
 from covey.linear._lapack import eigenvalues
 from covey.linear._wide import WideFit, wide_fit
@@ -41,15 +41,16 @@ class _Factor(NamedTuple):
     noise: float = 0.0
 
 
-def from_gram(design: Design, gram: HostArray) -> Centred | None:
+def from_gram(design: Design, gram: Gram) -> Centred | None:
     """None if it has lost too many digits."""
-    d, weight = design.d, gram[0, 0]
-    means = gram[0, 1:] / (weight or 1)
-    centred = np.outer(-weight * means, means)
-    centred += gram[1:, 1:]
-    if (np.diag(centred) < np.diag(gram)[1:] / 100).any():
+    d, weight = design.d, gram.squares[0]
+    means = gram.products[0, 1:] / (weight or 1)
+    centred = np.outer(-weight * means[:d], means)
+    centred += gram.products[1:, 1:]
+    squares = gram.squares[1:] - weight * means * means
+    if (squares < gram.squares[1:] / 100).any():
         return None
-    columns = Columns(design, weight, means, np.sqrt(np.diag(centred)))
+    columns = Columns(design, weight, means, np.sqrt(squares))
     varies, units = columns.varies, columns.units[:, None]
     if not varies.any():
         return None

@@ -48,9 +48,7 @@ class Columns(NamedTuple):
     def gram_of(self, directions: HostArray) -> HostArray:
         """Of these combinations of the columns, from a pass of its own."""
         d, slopes = self.design.d, directions.T / self.units
-        combinations = np.zeros((len(slopes), 1 + len(self.means)))
-        combinations[:, 0], combinations[:, 1 : d + 1] = -slopes @ self.means[:d], slopes
-        return self.design.gram(combinations)
+        return self.design.gram_of(np.column_stack([-slopes @ self.means[:d], slopes]))
 
     def _stored_rounding(self) -> HostArray:
         return self.design.eps * np.hypot(1, self.center * self.weight**0.5 / self.units)

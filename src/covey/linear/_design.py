@@ -1,8 +1,9 @@
 """The passes over the rows that least squares makes. Each block's result is small, and they
 merge."""
 
+import functools
 import operator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg.blas import dger
@@ -15,6 +16,18 @@ from covey.linear._lapack import triangle_of
 from covey.linear._precise import Pair, power_of_two
 
 _SHORT_ROW = 24  # NumPy is slow along rows that are shorter
+_FEW_TARGETS = 8
+
+
+class Gram(NamedTuple):
+    """Products between targets are never needed, and would grow as their number squared."""
+
+    products: HostArray  # of ``[1, X]`` with all the columns
+    squares: HostArray  # of all the columns
+
+
+def _many_targets(d: int, columns: int) -> bool:
+    return columns > 2 * d + _FEW_TARGETS
 
 
 class Design:
@@ -30,20 +43,27 @@ class Design:
         y = y[sample] if place_of(y) is HOST else lookup(y, place_of(y).put(sample))
         samples = data.take(sample).values, to_host(y).reshape(len(sample), -1)
         self.origins = [sample_median(v).astype(np.float64) * intercept for v in samples]
+        self.targets = len(self.origins[1])
         self._frame = data.place.put(np.concatenate([[0], *self.origins])), intercept
 
-    def gram(self, combinations: HostArray | None = None) -> HostArray:
-        """Of the columns, or of some `combinations` of them, which are that matrix's rows."""
-        mixed = None if combinations is None else self._data.place.put(combinations)
+    def gram(self) -> Gram:
+        found = to_host(self._data.fold(_gram, operator.add, None, *self._frame))
+        many = _many_targets(self.d, found.shape[1])
+        return Gram(found[: self.d + 1], found[-1] if many else found.diagonal())
+
+    def gram_of(self, combinations: HostArray) -> HostArray:
+        """The products of some `combinations` of ``[1, X]``, which are that matrix's rows."""
+        mixed = self._data.place.put(combinations)
         return to_host(self._data.fold(_gram, operator.add, mixed, *self._frame))
 
     def triangle(self) -> HostArray:
         """R of the QR factorisation. If the rows are no more than X's columns, they are only
-        turned so that the first column is 0 below its top."""
-        rows = self._data.fold(_triangle, _stacked, *self._frame)
+        turned so that the first column is 0 below its top. Of many targets, what X leaves may be
+        just a row of lengths."""
+        rows = self._data.fold(_triangle, functools.partial(_stacked, self.d), *self._frame)
         if rows.shape[0] > self.d:
             done = rows.shape[0] == rows.shape[1] and not np.tril(to_host(rows), -1).any()
-            return to_host(rows if done else _factor(rows))
+            return to_host(rows if done else _factor(self.d, rows))
         rows = to_host(rows)
         mirror = rows[:, 0].copy()
         mirror[0] += np.copysign(np.linalg.norm(mirror), mirror[0])
@@ -52,13 +72,13 @@ class Design:
 
     def residual_sums(self, solution: HostArray, sizes: HostArray) -> tuple[HostArray, HostArray]:
         """The residuals' products with ``[1, X]``, and their squares. `sizes` are the columns'."""
-        sizes, put = power_of_two(sizes)[:, None], self._data.place.put
-        against = np.concatenate([-solution, np.eye(solution.shape[1])]) * sizes
+        sizes, put = power_of_two(sizes[: self.d + 1])[:, None], self._data.place.put
+        against = -solution * sizes
         sums = self._data.fold(
             _residual_sums, Pair.plus, *self._frame, put(against), put(1 / sizes)
         )
         total = to_host(operator.add(*sums))
-        return (total[:-1] * sizes)[: self.d + 1], total[-1]
+        return total[:-1] * sizes, total[-1]
 
 
 class _Columns:
@@ -90,35 +110,53 @@ class _Columns:
 
 
 def _gram(block: Block, combinations: Array | None, *frame: Any) -> Array:
-    columns = _Columns(block, *frame)
+    columns, xp = _Columns(block, *frame), block.place.xp
+    d = columns.X.shape[1]
 
     def product(rows: slice) -> Array:
         with np.errstate(invalid="ignore", over="ignore"):  # the values are not yet checked
             part = columns.weighted(rows)
-            part = part if combinations is None else combinations @ part
+            if combinations is not None:
+                part = combinations @ part[: d + 1, :]
+            elif _many_targets(d, part.shape[0]):
+                return xp.concat([part[: d + 1, :] @ part.T, xp.vecdot(part, part)[None, :]])
             return part @ part.T
 
     return fold_blocks(block.place, columns.shape, product, operator.add, square=True, halve=True)
 
 
-def _factor(rows: Array) -> Array:
+def _factor(d: int, rows: Array) -> Array:
     place = place_of(rows)
-    return triangle_of(rows) if place is HOST else place.xp.linalg.qr(rows)[1]
+    xp = place.xp
+    if not _many_targets(d, rows.shape[1]):
+        return triangle_of(rows) if place is HOST else xp.linalg.qr(rows)[1]
+    (basis, triangle), y = xp.linalg.qr(rows[:, : d + 1]), rows[:, d + 1 :]
+    along = basis.T @ y
+    left = xp.linalg.vector_norm(y - basis @ along, axis=0, keepdims=True)
+    return xp.concat([xp.concat([triangle, 0 * triangle[:1, :]]), xp.concat([along, left])], axis=1)
 
 
-def _stacked(above: Array, below: Array) -> Array:
+def _height(d: int, columns: int) -> int:
+    """Of a factor."""
+    return d + 2 if _many_targets(d, columns) else columns
+
+
+def _stacked(d: int, above: Array, below: Array) -> Array:
     both = place_of(above).xp.concat([above, below])
-    return _factor(both) if both.shape[0] > 8 * both.shape[1] else both
+    return _factor(d, both) if both.shape[0] > 8 * _height(d, both.shape[1]) else both
 
 
 def _triangle(block: Block, *frame: Any) -> Array:
     columns = _Columns(block, *frame)
+    d = columns.X.shape[1]
 
     def part(rows: slice) -> Array:
         own = columns.weighted(rows).T
-        return _factor(own) if own.shape[0] > own.shape[1] else own
+        return _factor(d, own) if own.shape[0] > _height(d, own.shape[1]) else own
 
-    return fold_blocks(block.place, columns.shape, part, _stacked, square=True)
+    return fold_blocks(
+        block.place, columns.shape, part, functools.partial(_stacked, d), square=True
+    )
 
 
 def _residual_sums(
@@ -127,14 +165,16 @@ def _residual_sums(
     columns, xp = _Columns(block, origins, intercept), block.place.xp
 
     def sums(rows: slice) -> Pair:
-        part = columns[rows]
-        part *= shrink
-        cut = Pair.cut(part, 4.0)  # few cells are over 4 sizes, and those only lose exactness
-        residuals = operator.add(*cut.T.times(against))
+        part, count = columns[rows], shrink.shape[0]
+        # Few cells are over 4 sizes, and those only lose exactness.
+        cut = Pair.cut(part[:count, :] * shrink, 4.0)
+        high, low = cut.T.times(against)
+        residuals = (high + part[count:, :].T) + low
         weighted = (
             residuals if columns.weights is None else residuals * columns.weights[rows][:, None]
         )
         squares, products = xp.sum(residuals * weighted, axis=0, keepdims=True), cut.times(weighted)
         return Pair(xp.concat([products.high, squares]), xp.concat([products.low, 0 * squares]))
 
-    return fold_blocks(block.place, columns.shape, sums, Pair.plus)
+    many = _many_targets(columns.X.shape[1], columns.shape[1])
+    return fold_blocks(block.place, columns.shape, sums, Pair.plus, square=many, halve=many)

@@ -39,10 +39,9 @@ def least_squares(data: Dataset, intercept: bool, check: Callable[[], None]) -> 
     with serial_blas():
         with np.errstate(invalid="ignore", over="ignore"):
             design = Design(data, intercept)
-            gram = design.gram() if n > d and n * d > SMALL else None
-        if (
-            gram is None
-            or not 1e-200 < np.abs(gram[1 : d + 1, 1:]).max() <= np.abs(gram).max() < 1e200
+            gram = design.gram() if n > d and n * (d + design.targets - 1) > SMALL else None
+        if gram is None or not (
+            np.abs(gram.products[1:, 1:]).max() > 1e-200 and gram.squares.max() < 1e200
         ):
             check()
         quick = None if gram is None else from_gram(design, gram)

@@ -7,10 +7,12 @@ from typing import Any, Self
 import numpy as np
 
 from covey._backend.arrays import HOST, Array, HostArray, namespace, place_of, to_host
-from covey._backend.operations import add_per_row, row_sums
+from covey._backend.operations import add_per_row
 from covey._blocks import rowwise
 from covey._supervised import Classifier
 from covey.neighbors._predictor import KNeighborsPredictor
+
+_CLASSES_PER_NEIGHBOR = 32
 
 
 class KNeighborsClassifier(Classifier, KNeighborsPredictor):
@@ -55,8 +57,8 @@ class KNeighborsClassifier(Classifier, KNeighborsPredictor):
     def _outputs(self, targets: HostArray) -> int:
         return int(targets.max()) + 1
 
-    def _votes(self, codes: Array, weights: Array) -> Array:
-        place, shape = place_of(codes), (codes.shape[0], self.classes_.shape[0])
+    def _votes(self, codes: Array, weights: Array, classes: int = 0) -> Array:
+        place, shape = place_of(codes), (codes.shape[0], classes or self.classes_.shape[0])
         if place is HOST:  # where a count adds in order
             cells = codes + shape[1] * np.arange(shape[0])[:, None]
             return np.bincount(cells.ravel(), weights.ravel(), math.prod(shape)).reshape(shape)
@@ -89,8 +91,17 @@ class KNeighborsClassifier(Classifier, KNeighborsPredictor):
 
         Labels that a device cannot hold, such as text, come back in a NumPy array.
         """
-        winners = self._predict_with(X, lambda c, w: namespace(c).argmax(self._votes(c, w), axis=1))
-        return self._labels(winners)
+        return self._labels(self._predict_with(X, self._winners))
+
+    def _winners(self, codes: Array, weights: Array) -> Array:
+        xp, k = namespace(codes), codes.shape[1]
+        if self.classes_.shape[0] <= k * (k + _CLASSES_PER_NEIGHBOR):
+            return xp.argmax(self._votes(codes, weights), axis=1)
+        # Only the neighbours' classes are counted, each in the place of its first among them.
+        firsts = xp.argmax(xp.astype(codes[:, :, None] == codes[:, None, :], xp.int8), axis=2)
+        votes = self._votes(firsts, weights, k)
+        leads = votes == xp.max(votes, axis=1, keepdims=True)
+        return xp.min(xp.where(leads, codes, self.classes_.shape[0]), axis=1)
 
     @rowwise
     def predict_proba(self, X: Any) -> Array:
@@ -98,6 +109,7 @@ class KNeighborsClassifier(Classifier, KNeighborsPredictor):
 
         def shares(codes: Array, weights: Array) -> Array:
             votes = self._votes(codes, weights)
-            return votes / row_sums(votes)[:, None]
+            votes /= self._votes(0 * codes, weights, 1)
+            return votes
 
         return self._predict_with(X, shares)

@@ -4,14 +4,16 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from covey._backend.arrays import Array, HostArray, Place, blocks, namespace
+from covey._backend.arrays import HOST, Array, HostArray, Place, blocks, namespace
 from covey._backend.memory import rows_within_budget
 from covey._backend.operations import lookup
 from covey._backend.parameters import as_count, check_choice
-from covey._blocks import StoredRows
+from covey._blocks import Results, StoredRows
 from covey._estimator import check_target_count
 from covey.kernels import Rows, check_k
 from covey.neighbors._search import KNeighborsSearch
+
+_CACHED_CELLS = 1 << 17
 
 
 class KNeighborsPredictor(KNeighborsSearch):
@@ -74,10 +76,14 @@ class KNeighborsPredictor(KNeighborsSearch):
         """For each block of queries: its neighbours' targets, and their float64 weights."""
         place, table = queries.place, queries.place.put(targets)
         row_bytes = 2 * (64 + 40 * targets[0].size) * k + 16 * self._outputs(targets)
+        height = _CACHED_CELLS // (targets[0].size * k) if place is HOST else len(queries)
         for block in blocks(len(queries), rows_within_budget(place, row_bytes, 1 << 16)):
             own = None if first is None else first + block.start
             distances, indices = index.nearest(queries[block], k, place.xp.float64, own)
-            yield block, lookup(table, indices), self._weights_for(distances)
+            weights = self._weights_for(distances)
+            for part in blocks(block.stop - block.start, height):
+                within = slice(block.start + part.start, block.start + part.stop)
+                yield within, lookup(table, indices[part, :]), weights[part, :]
 
     def _outputs(self, targets: HostArray) -> int:
         """How many numbers are worked out for each query."""
@@ -101,6 +107,9 @@ class KNeighborsPredictor(KNeighborsSearch):
 
         def answer(queries: Rows, first: int | None) -> Array:
             found = self._neighborhoods(queries, first, self._index, k, self._targets)
-            return queries.xp.concat([combine(values, weights) for _, values, weights in found])
+            results = Results(len(queries), queries.place, may_spill=False)
+            for block, values, weights in found:
+                results.write(block.start, combine(values, weights))
+            return results.whole()
 
         return self._for_each_query(X, k, answer)

@@ -1,19 +1,19 @@
 """The support vector classifier with a kernel."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from numbers import Real
 from typing import Any, Self
 
 import numpy as np
 
-from covey._backend.arrays import Array, HostArray, blocks, place_of, to_host
+from covey._backend.arrays import Array, namespace, place_of, to_host
 from covey._backend.labels import members_by_label
-from covey._backend.memory import rows_within_budget
 from covey._backend.parameters import as_amount, as_count, as_positive, check_choice
 from covey._blocks import rowwise
 from covey._estimator import DistanceEstimator, check_target_count, row_weights
 from covey._supervised import Classifier
 from covey.kernels import Rows, mean_and_scatter
+from covey.svm._ballot import Ballot, by_class, class_scores, pair_positions
 from covey.svm._linear import row_costs, warn_unless
 from covey.svm._pairs import separate_pairs
 from covey.svm._similarity import Similarity
@@ -131,78 +131,46 @@ class SVC(Classifier, DistanceEstimator):
         self.objective_, self.n_iter_ = machines.objectives, machines.steps
         return self
 
-    def _by_class(self) -> list[slice]:
-        ends = np.cumsum(self.n_support_).tolist()
-        return list(map(slice, [0, *ends], ends))
-
     @property
     def coef_(self) -> Array:
         self._check_fitted()
         if self._similarity.name != "linear":
             raise AttributeError("coef_ exists only for kernel='linear'.")
         duals, vectors = to_host(self.dual_coef_), to_host(self.support_vectors_)
-        sums = np.concatenate([duals[:, own] @ vectors[own] for own in self._by_class()])
-        first, second = _pair_positions(len(self.n_support_))
+        sums = np.concatenate([duals[:, own] @ vectors[own] for own in by_class(self.n_support_)])
+        first, second = pair_positions(len(self.n_support_))
         return place_of(self.dual_coef_).put(sums[first] + sums[second])
 
-    def _decisions(self, rows: Rows) -> Iterator[Array]:
-        """For each block of rows, each pair's decision value."""
-        place, xp, count = rows.place, rows.xp, len(self.n_support_)
-        similarity, duals = self._similarity, place.put(self.dual_coef_)
-        queries = similarity.rows(rows.values)
-        points = similarity.rows(place.put(self.support_vectors_))
-        first, second = map(place.put, _pair_positions(count))
-        for block in blocks(len(rows), rows_within_budget(place, 40 * count**2, 1 << 18)):
-            parts = [
-                similarity.sums(queries[block], points[own], duals[:, own])
-                for own in self._by_class()
-            ]
-            sums = xp.concat(parts, axis=1)
-            yield (
-                xp.take(sums, first, axis=1)
-                + xp.take(sums, second, axis=1)
-                + place.put(self.intercept_)
-            )
-
-    def _class_scores(self, decisions: Array) -> Array:
-        """Each class's votes, plus less than a third of a vote for its confidence."""
-        place, count = place_of(decisions), len(self.n_support_)
-        xp, (first, second) = place.xp, _pair_positions(count)
-        pair_of = np.argsort(np.append(first, second))
-        own = xp.take(xp.concat([decisions, -decisions], axis=1), place.put(pair_of), axis=1)
-        own = xp.reshape(own, (-1, count, count - 1))
-        leads = place.put(np.reshape(pair_of < len(first), (count, count - 1)))
-        votes = xp.sum(xp.astype((own > 0) | ((own == 0) & leads), xp.float64), axis=2)
-        confidence = xp.sum(own, axis=2)
-        return votes + confidence / (3 * (xp.abs(confidence) + 1))
+    def _decided(self, rows: Rows, use: Callable[[Array], Array]) -> Array:
+        """`use` of the pairs' decision values, for one block of rows after another."""
+        place = rows.place
+        parts = place.put(self.support_vectors_), place.put(self.dual_coef_)
+        ballot = Ballot(self._similarity, *parts, place.put(self.intercept_), self.n_support_)
+        return ballot.for_rows(rows, use)
 
     @rowwise
     def decision_function(self, X: Any) -> Array:
         """A score for each class, or under "ovo" each pair. For two classes, one score, which is
         positive for the second."""
+
+        def shaped(decisions: Array) -> Array:
+            if (count := len(self.n_support_)) == 2:
+                return decisions[0, :]
+            by_class = self.decision_function_shape == "ovr"
+            return (class_scores(decisions, count) if by_class else decisions).T
+
         with self._new_rows(X) as rows:
-            parts = self._decisions(rows)
-            if len(self.n_support_) == 2:
-                parts = (part[:, 0] for part in parts)
-            elif self.decision_function_shape == "ovr":
-                parts = map(self._class_scores, parts)
-            return place_of(X).put(rows.xp.concat(list(parts)))
+            return place_of(X).put(self._decided(rows, shaped))
 
     @rowwise
     def predict(self, X: Any) -> Array:
         """The class with the most votes. A tie goes to the more confident."""
+
+        def winners(decisions: Array) -> Array:
+            xp, count = namespace(decisions), len(self.n_support_)
+            if count == 2:
+                return xp.astype(decisions[0, :] > 0, xp.int64)
+            return xp.argmax(class_scores(decisions, count), axis=0)
+
         with self._new_rows(X) as rows:
-            xp, binary = rows.xp, len(self.n_support_) == 2
-            parts = [
-                xp.astype(part[:, 0] > 0, xp.int64)
-                if binary
-                else xp.argmax(self._class_scores(part), axis=1)
-                for part in self._decisions(rows)
-            ]
-            return self._labels(place_of(X).put(xp.concat(parts)))
-
-
-def _pair_positions(classes: int) -> tuple[HostArray, HostArray]:
-    """Where each pair's two sums are, when each class's sums against the others lie end to end."""
-    first, second = np.triu_indices(classes, 1)
-    return first * (classes - 1) + second - 1, second * (classes - 1) + first
+            return self._labels(place_of(X).put(self._decided(rows, winners)))

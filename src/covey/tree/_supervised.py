@@ -53,10 +53,8 @@ class SupervisedTree(TreeModel):
         """`target` is on the host, and some of its weights may be 0."""
         alpha, place = as_amount(self.ccp_alpha, "ccp_alpha"), table.place
         there = Target(target.width, *(None if a is None else place.put(a) for a in target[1:]))
-        columns = SortedColumns.of(table.values, table.schema.nominal, target.width)
         counted = np.ones(table.rows, bool) if target.weights is None else target.weights > 0
-        if not counted.all():
-            columns = columns.where(counted)
+        columns = SortedColumns.of(table.values, table.schema.nominal, target.width, counted)
 
         def grown(rows: HostArray | None) -> Tree:
             return grow(table, columns if rows is None else columns.where(rows), there, how, limits)

@@ -129,7 +129,7 @@ def _select(pool: Any, size: int, rank: int) -> None:
 @helper
 def _sort(pool: Any, size: int, ends: HostArray, answer: Any) -> None:
     """Quicksort of the nearest into the `answer`, with a stack of the `ends` of unsorted parts."""
-    (distances, ids), start, top = answer, np.int64(0), 0
+    (distances, ids), start, top = answer, int(np.int64(0)), 0
     if size > ids.size:
         _select(pool, size, ids.size - 1)
     ends[0] = min(size, ids.size)
