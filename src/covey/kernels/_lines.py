@@ -22,6 +22,7 @@ type Record = Callable[[HostArray, HostArray, HostArray], None]  # queries, dist
 
 _CELLS_AT_ONCE, _WORK_AT_ONCE = 1 << 18, 1e9
 _MOST_POINTS, _POINTS_PER_NEIGHBOR, _MOST_NEIGHBORS = 1 << 16, 1500, 512
+_FEWEST_POINTS = 8  # so few are all measured in the time that screening them takes
 _PROBED, _QUERIES_TO_ENCODE, _FEW_POINTS = 16, 256, 256
 
 
@@ -38,7 +39,10 @@ def _unscreened_time(n: int, columns: int, k: int) -> float:
 def screened_lines_suit(points: Screened, k: int) -> bool:
     n, columns = len(points.rows), points.rows.columns
     able = hasattr(points.tier, "rank_lines") and points.rows.metric.norm is not None
-    few = n <= min(_MOST_POINTS, _POINTS_PER_NEIGHBOR * (k + 6)) and k <= _MOST_NEIGHBORS
+    few = (
+        _FEWEST_POINTS < n <= min(_MOST_POINTS, _POINTS_PER_NEIGHBOR * (k + 6))
+        and k <= _MOST_NEIGHBORS
+    )
     return able and few and screened_time(n, columns, k) < _unscreened_time(n, columns, k)
 
 

@@ -18,6 +18,7 @@ from covey.kernels._tiers import tier_for
 
 # These add or compare terms of one sign, so float32 keeps its relative accuracy throughout.
 _STABLE_IN_FLOAT32 = ("euclidean", "sqeuclidean", "manhattan", "chebyshev")
+_FEW_POINTS = 2  # would leave most lanes of a tile idle, so the two sets change places
 _SIDE_FOR_COPIES, _WORK_FOR_COPIES = 128, 5e8  # from which looking for them costs next to nothing
 
 
@@ -85,6 +86,8 @@ def distance_matrix(queries: Rows, points: Rows, dtype: DType, rough: bool = Fal
     place, metric, tier = queries.place, queries.metric, tier_for(queries)
     m, n = len(queries), len(points)
     _check_matrix_fits(queries, m, n, dtype)
+    if place is HOST and n <= _FEW_POINTS < m // 256 and not (metric.precomputed or queries.sparse):
+        return np.ascontiguousarray(distance_matrix(points, queries, dtype, rough).T)
     single = (
         dtype == place.xp.float32
         and min(m, n) >= 32  # or checking the values would cost more than float32 saves

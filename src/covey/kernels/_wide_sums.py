@@ -49,7 +49,7 @@ def summed_tiles(rows: Rows, labels: HostArray, groups: int) -> Iterator[tuple[s
         twice = mirrored and down is not across
         return own, np.add.reduceat(tile, across.starts, axis=1).T if twice else None
 
-    ahead = np.zeros((groups, len(rows) * mirrored))
+    ahead = np.zeros((groups, len(rows) * mirrored))  # each side's rows in its own order
     workers = rows_within_budget(
         HOST, 32 * _TILE_SIDE * (_TILE_SIDE + rows.columns), thread_count()
     )
@@ -59,7 +59,7 @@ def summed_tiles(rows: Rows, labels: HostArray, groups: int) -> Iterator[tuple[s
         for wave in blocks(len(pairs), 8 * workers):
             found = parallel_map(measure, pairs[wave], workers)
             for (down, _), (own, other) in zip(pairs[wave], found, strict=True):
-                total[np.ix_(down.groups, across.numbers - span.start)] += own
+                total[down.groups] += own
                 if other is not None:
-                    ahead[np.ix_(across.groups, down.numbers)] += other
-        yield span, total
+                    ahead[across.groups, down.span] += other
+        yield span, total.take(across.numbers.argsort(), axis=1)

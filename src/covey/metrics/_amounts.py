@@ -22,6 +22,12 @@ def _mean(values: Array, weights: Array | None) -> Array:
     return xp.sum(values * weights[:, None], axis=0) / xp.sum(weights)
 
 
+def _mean_square(spare: Array, weights: Array | None) -> Array:
+    """The values are used up."""
+    spare *= spare
+    return _mean(spare, weights)
+
+
 def _score(
     per_target: Callable[[Array, Array, Array | None], Any],
     y_true: Any,
@@ -69,7 +75,7 @@ def explained_share(true: Array, mean_square: HostArray, weights: Array | None) 
     # Measured from a value that counts, a constant target has a spread of exactly 0.
     offsets = true - true[0 if weights is None else int(xp.argmax(weights)), ...]
     offsets -= _mean(offsets, weights)
-    spread = to_host(_mean(offsets * offsets, weights))
+    spread = to_host(_mean_square(offsets, weights))
     return 1 - np.where(spread > 0, mean_square / np.where(spread > 0, spread, 1), mean_square > 0)
 
 
@@ -85,18 +91,18 @@ mean_absolute_error = _amount_score(
 )
 mean_squared_error = _amount_score(
     "mean_squared_error",
-    lambda _, errors, weights: _mean(errors * errors, weights),
+    lambda _, errors, weights: _mean_square(errors, weights),
     "The mean of the squared errors.",
 )
 root_mean_squared_error = _amount_score(
     "root_mean_squared_error",
-    lambda _, errors, weights: _mean(errors * errors, weights) ** 0.5,
+    lambda _, errors, weights: _mean_square(errors, weights) ** 0.5,
     "The root of the mean squared error, in the target's units.",
 )
 r2_score = _amount_score(
     "r2_score",
     lambda true, errors, weights: explained_share(
-        true, to_host(_mean(errors**2, weights)), weights
+        true, to_host(_mean_square(errors, weights)), weights
     ),
     "The share of the target's variance that is explained. A constant target scores 1 if it is "
     "predicted exactly, and otherwise 0.",

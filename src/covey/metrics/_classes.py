@@ -252,12 +252,13 @@ def confusion_matrix(
     place = working_place(y_true, y_pred)
     with place.active():
         classes, true, predicted = paired_labels(y_true, y_pred)
-        size, chosen = len(classes) + 1, _positions(classes, labels)[1]
-        what = f"A matrix of {size - 1:,} classes"
+        size, chosen = len(classes) + (labels is not None), _positions(classes, labels)[1]
+        what = f"A matrix of {len(classes):,} classes"
         check_result_fits(HOST, 16 * size**2, what, "classification_report needs no matrix.")
         weights = row_weights(sample_weight, true.shape[0], place)
         cells = to_host(count_labels(true * size + predicted, size**2, weights))
-    matrix = cells.reshape(size, size)[np.ix_(chosen, chosen)]
+    matrix = cells.reshape(size, size)
+    matrix = matrix if labels is None else matrix[np.ix_(chosen, chosen)]
     if normalize:
         totals = matrix.sum({"true": 1, "pred": 0, "all": None}[normalize], keepdims=True)
         matrix = matrix / np.where(totals > 0, totals, 1)
