@@ -255,3 +255,12 @@ def test_predicting_refuses_what_fitting_would(rng, value):
     X[17, 3] = value
     with pytest.raises(ValueError, match=r"row 17|largest value"):
         model.predict(sparse.csr_array(X))
+
+
+def test_short_texts_that_share_no_word_tie_at_1_in_their_order(rng):
+    words = rng.integers(3000, size=(700, 2))
+    X = np.zeros((700, 3000))
+    X[np.arange(700)[:, None], words], X[[2, 500]] = rng.normal(size=words.shape), 0
+    found = knn(sparse.csr_array(X), None, 6, metric="cosine")
+    for ours, dense in zip(found, knn(X, None, 6, metric="cosine"), strict=True):
+        assert_allclose(ours, dense, rtol=1e-12)

@@ -53,11 +53,9 @@ class _Imputer(
         with self._training_rows(X) as rows:
             assert rows.metric.mixture
             table = Table(to_host(rows.values), rows.metric.mixture.schema)
-            for name in table.columns:
-                if np.isnan(table.cells(name)).all():
-                    raise ValueError(
-                        f"Column {name!r} has no value to fill its cells from: drop it."
-                    )
+            if len(empty := np.flatnonzero(np.isnan(table.values).all(axis=0))):
+                name = table.schema.names[empty[0]]
+                raise ValueError(f"Column {name!r} has no value to fill its cells from: drop it.")
             self._learn(rows, table)
         return self
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from covey._backend.arrays import Array, HostArray, place_of, to_host
+from covey._backend.arrays import HOST, Array, HostArray, place_of, to_host
 from covey._backend.validation import as_floats, as_weights
 from covey._frames import Schema, learn_table
 
@@ -72,6 +72,9 @@ def _extremes(values: Array) -> tuple[HostArray, HostArray]:
     """Of each column, without its missing cells."""
     place = place_of(values)
     xp = place.xp
+    if place is HOST:
+        lows = np.fmin.reduce(values, initial=np.inf).astype(np.float64)
+        return lows, np.fmax.reduce(values, initial=-np.inf).astype(np.float64)
     with place.active():
         lows, highs = (
             to_host(extreme(xp.where(xp.isnan(values), blank, values), axis=0)).astype(np.float64)

@@ -73,6 +73,14 @@ def _near_rank(tile: Array, count: int) -> Array:
     return xp.partition(tile, count - 1, axis=1)[:, count - 1]
 
 
+def _drop_spare_ties(contenders: Array, tile: Array, doubt: float, size: int) -> None:
+    """A short text shares no word with most others. Only the first of those can be wanted."""
+    xp, head, unrelated = namespace(tile), 4 * size + 64, 1 - 2 * doubt
+    early = contenders[:, :head] & (tile[:, :head] == unrelated)
+    if xp.any(served := xp.count_nonzero(early, axis=1) >= size):
+        contenders[:, head:] &= (tile[:, head:] != unrelated) | ~served[:, None]
+
+
 def nearest_points(queries: Encoded, points: Encoding, size: int) -> tuple[Array, Array]:
     """Distances and ids, in order. It takes the place of a shortlist, as it must measure anyway."""
     x = queries.values
@@ -91,6 +99,8 @@ def nearest_points(queries: Encoded, points: Encoding, size: int) -> tuple[Array
             else:  # earlier spans have set the distance to beat
                 last = best[block, -1] ** (2 if x.rows.metric.name == "euclidean" else 1)
                 contenders = tile <= last[:, None] * (1 + doubt)
+            if x.rows.metric.name == "cosine":
+                _drop_spare_ties(contenders, tile, doubt, size)
             (flat,) = xp.nonzero(xp.reshape(contenders, (-1,)))
             first, second = flat // len(y.rows), flat % len(y.rows)
             distances = _decided(x, y, first + block.start, second, tile[first, second], doubt)
