@@ -64,6 +64,11 @@ def mixed_frame(n, d):
     return load("pandas.DataFrame")({f"c{i}": kinds[i % 3](cells) for i, cells in columns})
 
 
+def flat(n, d):
+    """As a real table often is, it varies in only a few directions."""
+    return blobs(n, 2, "f8") @ noise(2, d, "f8")
+
+
 def diamonds(n, _d):
     return load("plotnine.data.diamonds").select_dtypes("number")[:n]
 
@@ -80,6 +85,7 @@ DATA = {
     "timestamps": with_timestamps,
     "some repeated": some_repeated,
     "gaps": with_gaps,
+    "flat": flat,
     "frame": frame,
     "diamonds": diamonds,
     "sparse": documents,
@@ -133,6 +139,20 @@ def call(name, n, d, arguments, kind="blobs", **options):
         return partial(find(library, name), *arguments(DATA[kind](n, d)), **options)
 
     CASES[_label(name, "", kind, n, d, options)] = prepare
+
+
+def outputs(name, method, n, d, queries, targets=0, classes=0):
+    """With many `targets`, or many `classes`."""
+
+    def prepare(library):
+        X, model = blobs(n + queries, d, "f8"), find(library, name)()
+        y = noise(n, targets, "f8") if targets else np.arange(n) % classes
+        if method == "fit":
+            return partial(model.fit, X, y)
+        return partial(getattr(model.fit(X[:n], y), method), X[n:])
+
+    what = f"{targets:,} targets" if targets else f"{classes:,} classes"
+    CASES[_label(name, f".{method} of {what}", "float64", queries or n, d, {})] = prepare
 
 
 def linkage(method, n, d):
@@ -354,6 +374,16 @@ apply(SEARCH, "kneighbors", 5000, 50, 20_000, "sparse", metric="manhattan")
 apply(SEARCH, "kneighbors", 500, 180, 1400, "float64", n_neighbors=25)
 apply(SEARCH, "kneighbors", 900, 600, 60, "noise", n_neighbors=430)
 call("kernels.pairwise_distances", 1500, 1000, lambda X: (X,), "embedding", metric="cosine")
+for neighbors in (120, 1000):
+    apply(SEARCH, "kneighbors", 200_000, 1000, 2, "float64", n_neighbors=neighbors)
+apply(SEARCH, "kneighbors", 400_000, 1, 3, "float64")
+apply(SEARCH, "kneighbors", 200_000, 400, 8, "flat", n_neighbors=400)
+apply(SEARCH, "kneighbors", 200_000, 2000, 8, "flat", metric="minkowski", p=3)
+apply(SEARCH, "radius_neighbors", 200_000, 2000, 8, "flat", radius=0.3)
+outputs("linear.LinearRegression", "fit", 200, 50, 0, targets=3000)
+outputs("neighbors.KNeighborsRegressor", "predict", 2000, 10, 500, targets=500)
+outputs("neighbors.KNeighborsClassifier", "predict", 20_000, 3, 2000, classes=5000)
+outputs("svm.SVC", "predict", 600, 5, 300, classes=120)
 
 for metric in ("cosine", "euclidean"):
     for queries in (1, 2000):

@@ -32,7 +32,7 @@ from covey.kernels._cpu.work import workers
 from covey.kernels._tree import PACKET, Packets, Tree
 
 _LEAST_ABREAST, _POINTS_FOR_EACH = 512, 16
-_LEAST_POOLED, _MOST_ABREAST = 24, 192  # neighbours
+_LEAST_POOLED, _MOST_ABREAST = 16, 256  # neighbours
 _NO_LABELS = np.empty(0, np.int64)
 _NO_KEYS = np.empty(0, np.uint32)
 _NO_LISTS = _NO_KEYS, _NO_LABELS, _NO_LABELS, _NO_LABELS
