@@ -247,9 +247,8 @@ def _by_a_shortcut(queries: Rows, points: Screened, k: int, record: Callable[...
 def _walks_far(points: Screened, k: int) -> bool:
     """Whether a tier's pools of so many neighbours fit, and beat a line of all the distances."""
     size = getattr(points.tier, "POOL_BYTES", math.inf) * k * thread_count()
-    return 4 * size <= budget(HOST) and len(points.rows) >= k * (
-        12 + 4 * min(points.rows.columns, FEW_AXES)
-    )
+    fewest_points = k * (12 + 4 * min(points.rows.columns, FEW_AXES))
+    return 4 * size <= budget(HOST) and len(points.rows) >= fewest_points
 
 
 def _last_distances(probes: Rows, points: Screened, k: int) -> HostArray:

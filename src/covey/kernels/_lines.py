@@ -39,10 +39,8 @@ def _unscreened_time(n: int, columns: int, k: int) -> float:
 def screened_lines_suit(points: Screened, k: int) -> bool:
     n, columns = len(points.rows), points.rows.columns
     able = hasattr(points.tier, "rank_lines") and points.rows.metric.norm is not None
-    few = (
-        _FEWEST_POINTS < n <= min(_MOST_POINTS, _POINTS_PER_NEIGHBOR * (k + 6))
-        and k <= _MOST_NEIGHBORS
-    )
+    most = min(_MOST_POINTS, _POINTS_PER_NEIGHBOR * (k + 6))
+    few = _FEWEST_POINTS < n <= most and k <= _MOST_NEIGHBORS
     return able and few and screened_time(n, columns, k) < _unscreened_time(n, columns, k)
 
 

@@ -100,15 +100,15 @@ class SortedColumns:
         if n > _MOST_ROWS:
             raise ValueError(f"Trees and rules take at most {_MOST_ROWS:,} rows, not {n:,}.")
         numbers = None if kept is None or kept.all() else place.put(np.flatnonzero(kept), xp.int32)
-        n = n if numbers is None else numbers.shape[0]
-        size = n * d * (xp.finfo(values.dtype).bits // 8 + 4)
+        count = n if numbers is None else numbers.shape[0]
+        size = count * d * (xp.finfo(values.dtype).bits // 8 + 4)
         check_result_fits(place, size, "A sorted copy of the table", "Pass fewer rows or columns.")
         cells = (1 << 19) if place is HOST else (1 << 26)
         across = rows_within_budget(place, 64 * n * (width + 3), max(1, cells // n))
         tally = n * d >= _CELLS_TO_TALLY and getattr(tier, "sort_few_valued", None)
 
         def sort(columns: HostArray) -> Block:
-            shape = len(columns), n
+            shape = len(columns), count
             ordered, order = place.empty(shape, values.dtype), place.empty(shape, xp.int32)
             for some in blocks(len(columns), (_CACHED_CELLS if place is HOST else cells) // n):
                 own = _lines(values, columns[some])
@@ -126,7 +126,7 @@ class SortedColumns:
 
         kinds = np.flatnonzero(~nominal), np.flatnonzero(nominal)
         tasks = [kind[block] for kind in kinds for block in blocks(len(kind), across)]
-        return cls(parallel_map(sort, tasks, tier.workers(100 * n * d)), np.array([0, n]))
+        return cls(parallel_map(sort, tasks, tier.workers(100 * n * d)), np.array([0, count]))
 
     def __len__(self) -> int:
         return len(self.starts) - 1
