@@ -166,8 +166,9 @@ def _residual_sums(
 
     def sums(rows: slice) -> Pair:
         part, count = columns[rows], shrink.shape[0]
-        # Few cells are over 4 sizes, and those only lose exactness.
-        cut = Pair.cut(part[:count, :] * shrink, 4.0)
+        scaled = part[:count, :]
+        scaled *= shrink
+        cut = Pair.cut(scaled, 4.0)  # few cells are over 4 sizes, and those only lose exactness
         high, low = cut.T.times(against)
         residuals = (high + part[count:, :].T) + low
         weighted = (
