@@ -59,7 +59,7 @@ def use_every_kernel(on, sizes=(160, 20)):
     with mock.patch("covey.kernels._gpu.cells._LEAST_CENTERS", 0):
         rows = on(blobs(np.random.default_rng(0), 600, 12), "f4")  # the same rows move each time
         with mock.patch("covey.kernels._gpu.cells._WORTH", 0):
-            KMeans(3, init=rows[:3, :], max_iter=5).fit(rows)
+            KMeans(3, init=rows[:3, :], max_iter=3).fit(rows)
     silhouette_score(X, np.arange(n) % 2)
     with mock.patch.object(_encoding, "_ROWS_FOR_A_TREE", 0):
         knn(X[:m, :], X, 5)
@@ -134,7 +134,7 @@ def test_a_launch_flattens_and_converts_its_arguments(monkeypatch):
 
     strided, small = np.arange(6.0)[::2].view(OnDevice), np.arange(3)
     for _ in range(2):
-        launch.launch(None, 70_000, Pieces(strided, small, 2**40, 1, 2, 3), 0.1)
+        launch.launch(None, 70_000, Pieces(strided, small, 2**40, 1, 2), 3, 0.1)
     (grid, block, values), options = function.call_args
     assert (grid, block, options) == ((70_000,), (128,), {"shared_mem": 512})
     assert [value.dtype.str[1:] for value in values] == ["f8", *["i8"] * 5, "f8", "u8", "u8"]

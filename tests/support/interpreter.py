@@ -61,6 +61,7 @@ def run(variant, programs, leaves):
     with _hurried(), np.errstate(all="ignore"):  # a GPU raises no floating-point warnings
         handles = variant.gathered(map(handle, variant.types, leaves))
         variant.kernel[(programs,)](*handles, **dict(variant.constants))
+    return lambda: run(variant, programs, leaves)
 
 
 class HalfFloats:

@@ -87,6 +87,9 @@ class Place(NamedTuple):
         return self.xp.empty(shape, dtype=dtype, **self._target)
 
     def full(self, shape: int | tuple[int, ...], value: float, dtype: DType) -> Array:
+        if self.is_cuda:  # CuPy's own takes the long way round, by a copy
+            (array := self.empty(shape, dtype)).fill(value)
+            return array
         return self.xp.full(shape, value, dtype=dtype, **self._target)
 
     def arange(self, start: int, stop: int | None = None, step: int = 1) -> Array:

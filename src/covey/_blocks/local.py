@@ -22,6 +22,7 @@ from covey._blocks.results import Results
 from covey.kernels import (
     FEW_AXES,
     Course,
+    DeviceSprinter,
     Finish,
     Metric,
     Rows,
@@ -139,6 +140,8 @@ class LocalDataset(Dataset):
         return self.place is HOST and isinstance(self.values, np.ndarray)
 
     def sprint(self, assigned: Array, course: Course) -> Finish | None:
+        if self.place is not HOST and not self.sparse:
+            return self._attempt(lambda plan: plan.sprint_on_device(assigned, course))
         if not self._dense_on_host():
             return None
         return self._attempt(lambda plan: plan.sprint(assigned, course))
@@ -211,6 +214,21 @@ class _Plan:
         if finish := self._sprinter.run(course, table):
             for labelling, span in zip(self._labellings, self.spans, strict=True):
                 labelling.note(finish.centers, finish.labels[span])
+        return finish
+
+    @functools.cached_property
+    def _device_sprinter(self) -> DeviceSprinter:
+        return DeviceSprinter(self.block(0).assigner, self.block(0).weights)
+
+    def sprint_on_device(self, assigned: Array, course: Course) -> Finish | None:
+        def labels() -> Array:
+            if assigned is None:
+                return self._place.full(self.spans[0].stop, -1, self._place.xp.int32)
+            return self._place.xp.asarray(self.block(0).labels(assigned), copy=True)
+
+        finish = self._device_sprinter.run(course, labels) if len(self.spans) == 1 else None
+        if finish:
+            self._labellings[0].note(finish.centers, finish.labels)
         return finish
 
     def each[Part](self, work: Callable[[Block], Part]) -> Iterator[Part]:

@@ -87,6 +87,7 @@ from covey.kernels._splits import Thresholds as Thresholds
 from covey.kernels._splits import Totals as Totals
 from covey.kernels._splits import class_sums as class_sums
 from covey.kernels._sprinting import Course as Course
+from covey.kernels._sprinting import DeviceSprinter as DeviceSprinter
 from covey.kernels._sprinting import Finish as Finish
 from covey.kernels._sprinting import Sprinter as Sprinter
 from covey.kernels._sprinting import Table as Table

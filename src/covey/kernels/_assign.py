@@ -30,7 +30,7 @@ from covey.kernels._unencoded import (
 )
 
 _MOST_CENTERS = 1 << 19
-_ARRANGING_CALLS = (2, 8)  # by then the centres have found the clusters
+ARRANGING_CALLS = (2, 8)  # by then the centres have found the clusters
 _MOST_COST, _MOST_FAILURES = 0.75, 4  # a share of a plain pass; and calls in a row that exceed it
 _WORK_TO_PROBE, _PROBED_ROWS = 1e7, 8
 _SOME_CENTERS = 128  # so few do not repay encoding the rows for a float32 screen that is used once
@@ -95,6 +95,12 @@ def checked_labels(values: Array, centers: Rows, check: Callable[[Array], Rows])
 def labelling_work(shape: tuple[int, int], k: int, precision: Precision) -> float:
     """Of a pass under a screen, in column differences. Ranking the scores counts too."""
     return shape[0] * ((k + 2) * (shape[1] * precision.value / 6 + 5) + 16)
+
+
+def too_many_centers(rows: Rows, k: int) -> bool:
+    """The reducer wants many rows, and all the centres encoded at once."""
+    most = min(4 * len(rows), _MOST_CENTERS)
+    return k > 256 and (k > most or 32 * k * rows.columns > budget(rows.place))
 
 
 def _width(rows: Rows) -> int:
@@ -187,10 +193,7 @@ class Assigner:
         if not wide and (found := self._directly(centers, self._once, with_distances=False)):
             return found[0]
         rows, place, xp, k = self.rows, self.rows.place, self.rows.xp, len(centers)
-        # The reducer wants many rows, and all the centres encoded at once.
-        most = min(4 * len(rows), _MOST_CENTERS)
-        many = k > 256 and (k > most or 32 * k * centers.columns > budget(place))
-        if (many and not rows.sparse) or rows.metric.precomputed:
+        if (too_many_centers(rows, k) and not rows.sparse) or rows.metric.precomputed:
             _, nearest = neighbors(rows, Screened(centers), 1, xp.float64, once=True)
             return xp.astype(nearest[:, 0], xp.int32)
 
@@ -270,7 +273,7 @@ class Assigner:
             workers,
         )
         arranged = getattr(self.screened.tier, "arranged", None)
-        if arranged and encoding.keep and self._calls in _ARRANGING_CALLS:
+        if arranged and encoding.keep and self._calls in ARRANGING_CALLS:
             for span in encoding.spans:
                 bounds = screen.bounds(rows := encoding[span], centers.error)
                 encoding[span] = arranged(screen, rows, centers, bounds, labels[span])

@@ -10,13 +10,13 @@ from covey.kernels._tiers import tier_at, tier_for
 FEW_MOVES, SHRINKAGE = 8, 16
 # Among so many cells, a tier adds the moved rows in their order; and among so many, all rows.
 MOVED_CELLS, FRESH_CELLS = 1 << 22, 1 << 20
-_SPLITTER = 2.0**29 + 1
+SPLITTER = 2.0**29 + 1
 
 
 def origins_near(points: Array) -> Array:
     """Rows are summed as offsets from a nearby origin, so that a large common offset costs no
     digits. Cut to 24 bits (Veltkamp's split), an origin also leaves sums of whole numbers exact."""
-    stretched = points * _SPLITTER
+    stretched = points * SPLITTER
     return stretched - (stretched - points)
 
 

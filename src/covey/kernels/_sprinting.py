@@ -1,21 +1,22 @@
 """Taking many of Lloyd's iterations in one call, where the calls would cost as much as the work.
 
 A tier's `Sprint` takes only *ordinary* iterations: those after which the caller would simply go on.
-On a large table they must also add up just the few rows that moved. Of the first that is not
-ordinary, it hands back the labels and sums for the caller to judge. It runs the kernels that single
-iterations do, and adds in the same order, so it changes no bit.
+On a large table on the host they must also add up just the few rows that moved. Of the first that
+is not ordinary, it hands back the labels and sums for the caller to judge. It runs the kernels that
+single iterations do, and adds in the same order, so it changes no bit.
 """
 
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from covey._backend.arrays import HOST, HostArray
+from covey._backend.arrays import HOST, Array, HostArray
 from covey._backend.memory import budget
-from covey.kernels._assign import labelling_work
+from covey.kernels._assign import Assigner, labelling_work, too_many_centers
 from covey.kernels._encoding import Screened
-from covey.kernels._means import FRESH_CELLS, MOVED_CELLS
+from covey.kernels._means import FRESH_CELLS, MOVED_CELLS, sums_and_moves
 from covey.kernels._metric import Metric
+from covey.kernels._rows import Rows
 from covey.kernels._screens import Precision
 from covey.kernels._tiers import tier_at
 
@@ -33,9 +34,9 @@ class Course(NamedTuple):
     """Where a run has got to, and where it must stop. All arrays but the `centers` are updated in
     place."""
 
-    centers: HostArray
-    origins: HostArray
-    sums: HostArray
+    centers: Array
+    origins: Array
+    sums: Array
     floor: HostArray  # the least weight that each cluster may shrink to
     afresh: bool  # whether the next iteration adds up all rows
     done: int
@@ -47,10 +48,10 @@ class Finish(NamedTuple):
     """How many iterations were taken, and what the last of them found."""
 
     iterations: int
-    centers: HostArray
-    labels: HostArray
+    centers: Array
+    labels: Array
     afresh: bool
-    changes: HostArray  # to the sums; or if `afresh`, the sums
+    changes: Array  # to the sums; or if `afresh`, the sums
     moved: int
     kept_up: bool  # whether the screen left few rows to measure
 
@@ -119,3 +120,37 @@ class Sprinter:
         return encoded and self._tier.Sprint(
             screen, encoded, self._weights, self._spans, work, spare
         )
+
+
+class DeviceSprinter:
+    """For rows that stay on a device in one block. There the calls nearly always cost the more."""
+
+    def __init__(self, assigner: Assigner, weights: Array | None) -> None:
+        self._assigner, self._weights = assigner, weights
+        self._sprint: Any = None
+        self._wait, self._pause = 0, 1  # iterations to leave to finer screens; and the next time
+
+    def run(self, course: Course, labels: Callable[[], Array]) -> Finish | None:
+        """None if no screen serves. `labels` gives a copy of the last iteration's, or -1."""
+        screened, rows = self._assigner.screened, self._assigner.rows
+        kind = getattr(screened.tier, "Sprint", None)
+        self._wait -= 1
+        if not kind or rows.metric.name != "sqeuclidean" or self._wait >= 0:
+            return None
+        screen = screened.screens(math.inf)[0]
+        if screen.exact or too_many_centers(rows, course.centers.shape[0]):
+            return None
+        encoding = screened.encoding(screen)
+        if not encoding.keep or len(encoding.spans) > 1:
+            return None
+        earlier = labels()
+        self._sprint = self._sprint or kind(screen, encoding, self._weights)
+        finish: Finish = self._sprint.run(course, earlier)
+        if not finish.kept_up:
+            self._wait, self._pause = self._pause - 1, 4 * self._pause
+        if finish.labels is not None:
+            return finish
+        found = self._assigner.labels(Rows(finish.centers, rows.metric))
+        adding = self._weights, course.origins, earlier, finish.afresh
+        changes, moved = sums_and_moves(rows, found, *adding)
+        return finish._replace(labels=found, changes=changes, moved=moved)

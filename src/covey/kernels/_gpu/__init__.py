@@ -14,6 +14,7 @@ from covey.kernels._gpu.nearest import nearest, nearest_other, two_nearest
 from covey.kernels._gpu.pairs import paired, savings_of, to_labelled
 from covey.kernels._gpu.selection import smallest
 from covey.kernels._gpu.shortlist import shortlist, shortlist_bytes
+from covey.kernels._gpu.sprint import Sprint
 from covey.kernels._gpu.store import store, within
 from covey.kernels._gpu.sums import group_sums, means, sums_of_moves, swap_sums
 from covey.kernels._gpu.tree import boxes, components, spatial_order
@@ -40,6 +41,7 @@ def workers(work: float) -> int:
 
 
 __all__ = [
+    "Sprint",
     "arranged",
     "best_thresholds",
     "boxes",

@@ -58,6 +58,18 @@ def span_rows(screen: Screen, rows: Rows, pieces: int) -> int:
 def encode(screen: Screen, rows: Rows) -> Encoded:
     if screen.center is None:
         return Encoded(rows, rows.values, rows.extra)
+    encoded, errors = encode_unmeasured(screen, rows)
+    columns = screen.center.shape[0]
+    # That is the error's Euclidean length, which bounds its other norms.
+    error = math.sqrt(to_host(errors).max() * (columns if screen.order == 1 else 1))
+    if _frame_in_float32(screen, rows):  # it had a few roundings, and more in the columns' sums
+        error += (columns / _COLUMNS + 12) * 2.0**-24 * (error + _screens.BALL)
+    return encoded._replace(error=error)
+
+
+def encode_unmeasured(screen: Screen, rows: Rows) -> tuple[Encoded, Array]:
+    """`encode` by a launch alone. In place of the error, the greatest squared one among each few
+    rows stays on the device."""
     place, xp, count = rows.place, rows.xp, len(rows)
     values, factors = rows.embedding()
     columns, product = values.shape[1], screen.precision is Precision.PRODUCT
@@ -68,8 +80,7 @@ def encode(screen: Screen, rows: Rows) -> Encoded:
     )
     halves, loose = place.empty(padded, xp.float32), place.empty(padded, xp.int8)
     errors = place.empty(padded // _ROWS, xp.float64)
-    narrow = product and factors is None and values.dtype == xp.float32 and _narrow_frame(screen)
-    center, scale = narrow or (screen.center, screen.scale)
+    center, scale = _frame_in_float32(screen, rows) or (screen.center, screen.scale)
     source = values, center if factors is None else factors, center, scale
     launch(
         _encode,
@@ -80,14 +91,14 @@ def encode(screen: Screen, rows: Rows) -> Encoded:
         ROWS=_ROWS,
         COLUMNS=_COLUMNS,
     )
-    # That is the error's Euclidean length, which bounds its other norms.
-    error = math.sqrt(to_host(errors).max() * (columns if screen.order == 1 else 1))
-    if narrow:  # that arithmetic had a few roundings, and more in the sums over the columns
-        rounding = (columns / _COLUMNS + 12) * 2.0**-24
-        error += rounding * (error + _screens.BALL)
     if product:
-        return Encoded(rows, out, halves, loose, error)
-    return Encoded(rows, out[:count, :], None, loose, error)
+        return Encoded(rows, out, halves, loose), errors
+    return Encoded(rows, out[:count, :], None, loose), errors
+
+
+def _frame_in_float32(screen: Screen, rows: Rows) -> tuple[HostArray, HostArray] | None:
+    plain = rows.metric.name not in ("cosine", "haversine") and rows.values.dtype == rows.xp.float32
+    return _narrow_frame(screen) if plain and screen.precision is Precision.PRODUCT else None
 
 
 @functools.lru_cache(maxsize=8)

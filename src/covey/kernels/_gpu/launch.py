@@ -4,11 +4,13 @@ Triton's own launcher needs PyTorch, so kernels are compiled to a cubin and laun
 is the only module that uses Triton's compiler API.
 """
 
+import contextlib
+import contextvars
 import functools
 import itertools
 import re
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,6 +29,7 @@ _POINTERS = {
     "int64": "*i64",
 }
 _SCALARS = {"i64": np.int64, "fp64": np.float64}
+_recorded = contextvars.ContextVar[list[Callable[[], None]] | None]("recorded", default=None)
 
 
 class Variant(NamedTuple):
@@ -69,10 +72,25 @@ def launch(
         for form, argument in zip(forms, arguments, strict=True):
             leaves += argument if form else [argument]
         types = tuple([_type(leaf.__class__, getattr(leaf, "dtype", None)) for leaf in leaves])
-        run(Variant(kernel, forms, types, (*constants.items(),), warps, stages), programs, leaves)
+        variant = Variant(kernel, forms, types, (*constants.items(),), warps, stages)
+        again = run(variant, programs, leaves)
+        if (launches := _recorded.get()) is not None:
+            launches.append(again)
 
 
-def run(variant: Variant, programs: int, leaves: list[Any]) -> None:
+@contextlib.contextmanager
+def recording(launches: list[Callable[[], None]]) -> Iterator[None]:
+    """Add a function to `launches` for each that is made. It repeats the launch on the same arrays,
+    for a fraction of the host's time."""
+    token = _recorded.set(launches)
+    try:
+        yield
+    finally:
+        _recorded.reset(token)
+
+
+def run(variant: Variant, programs: int, leaves: list[Any]) -> Callable[[], None]:
+    """Returns a function that does it again."""
     import cupy
 
     device, values = cupy.cuda.runtime.getDevice(), []
@@ -85,7 +103,10 @@ def run(variant: Variant, programs: int, leaves: list[Any]) -> None:
             values.append(_resident(leaf.tobytes(), leaf.dtype, device, stream))
         else:
             values.append(cupy.ascontiguousarray(leaf))  # a raw launch ignores strides
-    function((programs,), (threads,), (*values, *[np.uint64(0)] * unused), shared_mem=shared)
+    arguments = *values, *[np.uint64(0)] * unused
+    again = functools.partial(function, (programs,), (threads,), arguments, shared_mem=shared)
+    again()
+    return again
 
 
 @functools.lru_cache(maxsize=32)

@@ -2,7 +2,7 @@
 
 A screen leaves many rows undecided between a few centres. So its one pass notes each row's
 *contenders*: the centres that it cannot prove worse than the best. A row with one is done, and a
-row with a few is measured against these alone.
+row with a few is measured against these alone. The others, if they are rare, meet all the centres.
 
 A *mark* is the number of a group of 16 centres, above a bit for each contender in it. Each thread
 keeps the last four marks that were within reach of its best score, which needs no shuffles.
@@ -20,7 +20,6 @@ from covey.kernels._gpu.cells import Lists, lists_for, on_list
 from covey.kernels._gpu.encode import encode
 from covey.kernels._gpu.launch import launch
 from covey.kernels._gpu.pairs import measure, pairing, to_labelled
-from covey.kernels._gpu.pieces import claim
 from covey.kernels._gpu.tiles import (
     FAR,
     GROUP,
@@ -39,13 +38,15 @@ from covey.kernels._gpu.tiles import (
 )
 from covey.kernels._rows import Rows
 from covey.kernels._screens import Bounds, Encoded, Screen, exact_screen
+from covey.kernels._tiers import tier_at
 
 _SHAPE = Shape(128, 64, 4, 2)
 _MARKS, _BITS = tl.constexpr(4), tl.constexpr(0xFFFF)
 _MOST_CONTENDERS = tl.constexpr(16)  # for more, a finer screen is quicker
 _WARD_SHARE = tl.constexpr(2.0**-9)
-_DUEL_ROWS = 32
+_DUEL_ROWS, _DUEL_PROGRAMS = 32, 8192
 _BUSY_PROGRAMS = 1024
+_RARE, _MOST_CELLS_MET = 256, 1 << 21  # one row in so many; and the most that one program reads
 
 
 class _Tags(NamedTuple):
@@ -56,13 +57,15 @@ class _Tags(NamedTuple):
 
 
 class _Open(NamedTuple):
-    """The rows that have a few contenders."""
+    """The rows that have a few contenders, and those that the screen failed on."""
 
-    tallies: Array  # how many they are, and how many rows are left for a finer screen
+    tallies: Array  # how many there are of each
     rows: Array
     cells: Array
     marks: Array  # a column for each row, so that each thread gets its own row's
     room: int
+    failed: Array
+    most_failed: int
 
 
 def nearest(
@@ -76,21 +79,47 @@ def nearest(
     if screen.exact:
         out[...] = two_nearest(rows.rows, centers.rows, second=False, tags=tags)[0]
         return True
+    tallies, most_failed = start_nearest(screen, rows, centers, bounds, out, tags)
+    return bool(to_host(tallies)[1] <= most_failed)
+
+
+def start_nearest(
+    screen: Screen,
+    rows: Encoded,
+    centers: Encoded,
+    bounds: Bounds,
+    out: Array,
+    tags: _Tags | None = None,
+) -> tuple[Array, int]:
+    """`nearest` by launches alone. Returns `_Open.tallies`, and the most that the second may be for
+    all rows to have been settled."""
     place, xp, count, cells = rows.rows.place, rows.rows.xp, len(rows.rows), bool(rows.cells)
     job = reduction(screen, rows, centers, LEAN if cells else _SHAPE, height=256)
     lists = lists_for(screen, rows, centers, bounds) if cells else Lists(out, out, out, out)
     job = job.keeping(count, lists.lengths.shape[0]) if cells else job
     marks = job.tile.width // GROUP.value * _MARKS.value
     numbers, of_cells, table = (place.empty(s, xp.int32) for s in (count, count, (marks, count)))
-    left = _Open(place.full(2, 0, xp.int64), numbers, of_cells, table, count)
-    sets, tile = pairing(rows.rows, centers.rows)
-    sides = rows.loose, centers.loose, tags or _Tags(out, out), sets.query_extra, sets.point_extra
+    most, k = _most_failures(rows.rows, centers.rows), len(centers.rows)
+    tallies, failed = place.empty(2, xp.int64), place.empty(most + 1, xp.int32)
+    left = _Open(tallies, numbers, of_cells, table, count, failed, most)
+    (sets, tile), apart = pairing(rows.rows, centers.rows), tags or _Tags(out, out)
+    sides = rows.loose, centers.loose, apart, sets.query_extra, sets.point_extra
     kind = {"CELLS": cells, "TAGS": tags is not None, "WARD": tile.formula == "ward"}
+    launch(_clear, 1, tallies, warps=1)
     job.launch(_screen, 1, bounds, lists, *sides, out, left, **kind)
-    arguments = sets, lists, len(centers.rows), centers.loose, out, left
     constants = {"TILE": tile._replace(height=_DUEL_ROWS), "CELLS": cells, "MARKS": marks}
-    launch(_duel, ceiling(count, _DUEL_ROWS), *arguments, warps=1, **constants)
-    return not to_host(left.tallies)[1]
+    programs = min(ceiling(count, _DUEL_ROWS), _DUEL_PROGRAMS)
+    launch(_duel, programs, sets, lists, k, centers.loose, out, left, warps=1, **constants)
+    programs = min(most, _BUSY_PROGRAMS)
+    launch(_meet_all, programs, sets, k, apart, out, left, TILE=tile, TAGS=tags is not None)
+    return tallies, most
+
+
+def _most_failures(rows: Rows, centers: Rows) -> int:
+    """Measuring so many rows against all centres takes no longer than trying a finer screen."""
+    cells = len(centers) * (centers.columns + 16)
+    small = int(tier_at(rows.place).SMALL_WORK / 2 / cells)
+    return min(len(rows) // _RARE + small, len(rows)) if cells <= _MOST_CELLS_MET else 0
 
 
 def nearest_other(
@@ -105,6 +134,19 @@ def nearest_other(
         apart = _Tags(xp.take(own, rest), tags)
         set_rows(out, rest, two_nearest(rows[rest], points.rows, second=False, tags=apart)[0])
     return to_labelled(rows, points.rows, out), out
+
+
+@triton.jit
+def _clear(tallies: tl.tensor) -> None:
+    tl.store(tallies + tl.arange(0, 2), 0)
+
+
+@triton.jit
+def _claim(tally: tl.tensor, wanted: tl.tensor) -> tl.tensor:
+    """Places at the end of a list that all programs add to, in an order that varies."""
+    flags = wanted.to(tl.int32)
+    first = tl.atomic_add(tally, tl.sum(flags).to(tl.int64), sem="relaxed")
+    return first + tl.cumsum(flags, 0) - 1
 
 
 @triton.jit
@@ -207,18 +249,19 @@ def _screen(
     tl.store(out + kept, tl.where(done, label, -1), real)
 
     few = bounded & (contenders > 1) & (contenders <= _MOST_CONTENDERS)
-    slot = claim(left.tallies, few)
+    slot = _claim(left.tallies, few)
     tl.store(left.rows + slot, kept, few)
     tl.store(left.cells + slot, cell, few)
     cells = left.marks + tl.arange(0, marks.shape[1])[None, :] * left.room + slot[:, None]
     tl.store(cells, marks, few[:, None])
-    _count_failures(left, real & ~done & ~few)
+    _note_failures(left, kept, real & ~done & ~few)
 
 
 @triton.jit
-def _count_failures(left: tl.tuple, failed: tl.tensor) -> None:
-    count = tl.sum(failed.to(tl.int32))
-    tl.atomic_add(left.tallies + 1, count.to(tl.int64), count > 0, sem="relaxed")
+def _note_failures(left: tl.tuple, rows: tl.tensor, failed: tl.tensor) -> None:
+    if tl.max(failed.to(tl.int32)) > 0:
+        slot = _claim(left.tallies + 1, failed)
+        tl.store(left.failed + slot, rows, failed & (slot < left.most_failed))
 
 
 @triton.jit
@@ -233,10 +276,9 @@ def _duel(
     CELLS: tl.constexpr,
     MARKS: tl.constexpr,
 ) -> None:
-    """All rows measure one contender at once, then their next, and so on. There are programs enough
-    for all rows, so that the host need not wait to hear how many are open."""
-    start, count = tl.program_id(0).to(tl.int64) * TILE.height, tl.load(left.tallies)
-    if start < count:
+    """All rows measure one contender at once, then their next, and so on."""
+    first, count = tl.program_id(0).to(tl.int64) * TILE.height, tl.load(left.tallies)
+    for start in range(first, count, tl.num_programs(0) * TILE.height):
         slot = start + tl.arange(0, TILE.height)
         real = slot < count
         row, cell = tl.load(left.rows + slot, real, 0), tl.load(left.cells + slot, real, 0)
@@ -257,7 +299,34 @@ def _duel(
             marks = tl.where(marks == mark, tl.where(rest & _BITS == 0, 0, rest), marks)
             mark = tl.max(marks, 0)
         tl.store(out + row, label, real & (unbounded == 0))
-        _count_failures(left, unbounded != 0)
+        _note_failures(left, row, unbounded != 0)
+
+
+@triton.jit
+def _meet_all(
+    sets: tl.tuple,
+    k: tl.tensor,
+    tags: tl.tuple,
+    out: tl.tensor,
+    left: tl.tuple,
+    TILE: tl.constexpr,
+    TAGS: tl.constexpr,
+) -> None:
+    """A program measures one failed row at a time, unless those are too many."""
+    count = tl.load(left.tallies + 1)
+    count = tl.where(count <= left.most_failed, count, 0)
+    for slot in range(tl.program_id(0).to(tl.int64), count, tl.num_programs(0)):
+        row = tl.load(left.failed + slot) + tl.zeros([TILE.height], tl.int32)
+        best, label = tl.full([TILE.height], float("inf"), tl.float64), tl.zeros_like(row)
+        for start in range(0, k, TILE.height):
+            center = tl.minimum(start + tl.arange(0, TILE.height), k - 1).to(tl.int32)
+            own = measure(sets, row, center, TILE)
+            better = own < best
+            if TAGS:
+                better &= tl.load(tags.of_centers + center) != tl.load(tags.own + row)
+            best, label = tl.where(better, own, best), tl.where(better, center, label)
+        label = tl.min(tl.where(best == tl.min(best), label, k.to(tl.int32)))
+        tl.store(out + tl.load(left.failed + slot), label)
 
 
 def two_nearest(

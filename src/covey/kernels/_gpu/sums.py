@@ -8,7 +8,7 @@ import triton.language as tl
 from covey._backend.arrays import Array, place_of, to_host
 from covey.kernels._encoding import Encoding
 from covey.kernels._gpu.launch import launch
-from covey.kernels._gpu.pieces import folded, in_pieces, piece
+from covey.kernels._gpu.pieces import first_piece, folded, in_pieces, piece
 from covey.kernels._gpu.tiles import (
     GROUP,
     ceiling,
@@ -22,8 +22,8 @@ from covey.kernels._gpu.tiles import (
 )
 from covey.kernels._screens import Encoded, Screen
 
-_PIECE_ROWS = 256
-_SUM_ROWS, _SUM_COLUMNS = 32, 32
+_PIECE_ROWS, _WARP = 256, 32
+_SUM_ROWS, _SUM_COLUMNS, _SUM_PROGRAMS = 32, 32, 2048
 
 
 def swap_sums(
@@ -34,11 +34,10 @@ def swap_sums(
     (labels, *clips), scale, total = nearest, screen.unit**screen.power, None
     if not screen.exact:  # in the screen's own units, float32 neither overflows nor vanishes
         clips = [xp.astype(distances * scale, xp.float32) for distances in clips]
+    height = _WARP if screen.exact and count <= _WARP else 256 * bool(clips and not screen.exact)
     for span in rows.spans:
         encoded, pieces = rows[span], in_pieces(labels[span], groups, _PIECE_ROWS)
-        job = reduction(
-            screen, candidates, encoded, height=256 if clips and not screen.exact else 0
-        )
+        job = reduction(screen, candidates, encoded, height=height)
         parts = place.empty((pieces.total, 1 + bool(clips), count), xp.float64)
         limits = [distances[span] for distances in clips] or [parts, parts]
         bounds = screen.bounds(encoded, candidates.error)
@@ -90,25 +89,38 @@ def _swap_sums(
 def group_sums(
     values: Array, labels: Array, weights: Array | None, origins: Array, earlier: Array
 ) -> Array:
-    return sums_of_moves(values, labels, weights, origins, earlier)[0]
+    return start_sums(values, labels, weights, origins, earlier)[0]
 
 
 def sums_of_moves(
     values: Array, labels: Array, weights: Array | None, origins: Array, earlier: Array
 ) -> tuple[Array, int]:
     """`group_sums`, and how many rows moved."""
+    sums, starts = start_sums(values, labels, weights, origins, earlier)
+    return sums, int(starts[-1])
+
+
+def start_sums(
+    values: Array,
+    labels: Array,
+    weights: Array | None,
+    origins: Array,
+    earlier: Array,
+    whole: Array = None,
+) -> tuple[Array, Array]:
+    """`group_sums` by launches alone, and the starts that `grouped` found."""
     place, (groups, columns) = place_of(values), origins.shape
-    pieces = in_pieces(labels, groups, _PIECE_ROWS, earlier)
+    pieces = in_pieces(labels, groups, _PIECE_ROWS, earlier, whole)
     parts = place.empty((pieces.total, 1, columns + 1), place.xp.float64)
     launch(
         _group_sums,
-        pieces.total * ceiling(columns, _SUM_COLUMNS),
+        min(pieces.total, groups + _SUM_PROGRAMS) * ceiling(columns, _SUM_COLUMNS),
         *(values, columns, origins if weights is None else weights, origins, pieces, parts),
         WEIGHTED=weights is not None,
         ROWS=_SUM_ROWS,
         COLUMNS=_SUM_COLUMNS,
     )
-    return folded(pieces, parts), pieces.listed // 2
+    return folded(pieces, parts), pieces.starts
 
 
 @triton.jit
@@ -124,30 +136,38 @@ def _group_sums(
     COLUMNS: tl.constexpr,
 ) -> None:
     program, bands = tl.program_id(0).to(tl.int64), tl.cdiv(columns, COLUMNS)
-    number, column = program // bands, program % bands * COLUMNS + tl.arange(0, COLUMNS)
-    first, stop, group = piece(pieces, number)
-    origin = tl.load(origins + group * columns + column, column < columns, 0.0)
-    sums, mass = tl.zeros([ROWS, COLUMNS], tl.float64), tl.zeros([ROWS], tl.float64)
-    for start in range(first, stop, ROWS):
-        slots = start + tl.arange(0, ROWS)
-        real = slots < stop
-        member = tl.load(pieces.members + slots, real, 0)
-        rows = member >> 1
-        weight = tl.load(weights + rows, real, 0.0) if WEIGHTED else real.to(tl.float64)
-        weight = tl.where(member & 1 == 1, -weight, weight)
-        cells = values + rows[:, None] * columns + column[None, :]
-        value = tl.load(cells, column[None, :] < columns, 0.0).to(tl.float64)
-        sums += weight[:, None] * (value - origin[None, :])
-        mass += weight
-    tl.store(out + number * (columns + 1) + column, tl.sum(sums, 0), column < columns)
-    tl.store(out + number * (columns + 1) + columns, tl.sum(mass), program % bands == 0)
+    column = program % bands * COLUMNS + tl.arange(0, COLUMNS)
+    total = first_piece(pieces, pieces.groups)
+    for number in range(program // bands, total, tl.num_programs(0) // bands):
+        first, stop, group = piece(pieces, number)
+        origin = tl.load(origins + group * columns + column, column < columns, 0.0)
+        sums, mass = tl.zeros([ROWS, COLUMNS], tl.float64), tl.zeros([ROWS], tl.float64)
+        for start in range(first, stop, ROWS):
+            slots = start + tl.arange(0, ROWS)
+            real = slots < stop
+            member = tl.load(pieces.members + slots, real, 0)
+            rows = member >> 1
+            weight = tl.load(weights + rows, real, 0.0) if WEIGHTED else real.to(tl.float64)
+            weight = tl.where(member & 1 == 1, -weight, weight)
+            cells = values + rows[:, None] * columns + column[None, :]
+            value = tl.load(cells, column[None, :] < columns, 0.0).to(tl.float64)
+            sums += weight[:, None] * (value - origin[None, :])
+            mass += weight
+        tl.store(out + number * (columns + 1) + column, tl.sum(sums, 0), column < columns)
+        tl.store(out + number * (columns + 1) + columns, tl.sum(mass), program % bands == 0)
 
 
 def means(sums: Array, origins: Array, previous: Array) -> tuple[Array, float]:
+    out, shifts = start_means(sums, origins, previous)
+    return out, float(to_host(shifts).sum())
+
+
+def start_means(sums: Array, origins: Array, previous: Array) -> tuple[Array, Array]:
+    """`means` by a launch alone, with each one's squared shift."""
     place, (groups, columns) = place_of(sums), origins.shape
     out, shifts = (place.empty(shape, place.xp.float64) for shape in (origins.shape, groups))
     launch(_means, groups, sums, origins, previous, columns, out, shifts, warps=2, COLUMNS=256)
-    return out, float(to_host(shifts).sum())
+    return out, shifts
 
 
 @triton.jit

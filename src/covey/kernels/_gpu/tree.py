@@ -5,7 +5,6 @@ import triton.language as tl
 
 from covey._backend.arrays import Array, place_of, to_host
 from covey.kernels._gpu.launch import launch
-from covey.kernels._gpu.pieces import ascending
 from covey.kernels._gpu.tiles import ceiling
 from covey.kernels._tree import FEW_AXES
 
@@ -26,9 +25,17 @@ def spatial_order(coordinates: Array, stretch: Array, leaf: int) -> Array:
         out = place.empty(count, xp.int64)
         arguments = coordinates, axes, stretch, keys, count, size, row_bits, value_bits, out
         launch(_split_keys, ceiling(count, _SAMPLE), *arguments, warps=1, SAMPLE=_SAMPLE)
-        keys = ascending(out)
+        keys = _ascending(out)
         levels -= 1 if axes > FEW_AXES else max(1, min(3, (levels + 1) // axes))
     return keys & ((1 << row_bits) - 1)
+
+
+def _ascending(keys: Array) -> Array:
+    """`keys` are used up: CuPy sorts them where they lie, which spares a launch."""
+    if not place_of(keys).is_cuda:
+        return place_of(keys).xp.sort(keys)
+    keys.sort()
+    return keys
 
 
 @triton.jit
