@@ -17,7 +17,7 @@ from support.data import METRICS, ROOT, blobs, rows_for
 
 from covey._backend.devices import why_no_gpu
 from covey.cluster import DBSCAN, KMeans, KMedoids, _linkage, _reciprocal, linkage
-from covey.kernels import _encoding, _savings, assign, knn, pairwise_distances
+from covey.kernels import _encoding, _savings, assign, knn, pairwise_distances, uniforms_at
 from covey.metrics import silhouette_score
 from covey.neighbors import NearestNeighbors
 from covey.svm import SVC
@@ -61,6 +61,9 @@ def use_every_kernel(on, sizes=(160, 20)):
         with mock.patch("covey.kernels._gpu.cells._WORTH", 0):
             KMeans(3, init=rows[:3, :], max_iter=3).fit(rows)
     silhouette_score(X, np.arange(n) % 2)
+    uniforms_at(on.place, 0, 0, n)
+    with backends.screening(on):
+        pairwise_distances(on(rng.normal(size=(32, 24))))
     with mock.patch.object(_encoding, "_ROWS_FOR_A_TREE", 0):
         knn(X[:m, :], X, 5)
     for metric, options in {**METRICS, "precomputed": {}, "minkowski": {"p": 1.5}}.items():
@@ -112,11 +115,16 @@ def test_every_kernel_compiles_within_the_chips_shared_memory(variants, capabili
     launched = re.findall(r"launch\(\s*(_\w+)", "".join(sources))
     assert {facts["kernel"] for facts in built} == set(launched)
     for facts in built:
+        expands = facts["kernel"] == "_expand"  # in float64, which only some tensor cores take
         assert facts["cubin"] > 0
         assert facts["shared"] <= SHARED_MEMORY_KB[capability] * 1024, facts
         assert (facts["scratch_pointers"], facts["scratch_bytes"]) == (2, 0)
-        assert facts["tensor_cores"] == (facts["tile"].get("bytes") == 2), facts
-        if facts["tile"].get("bytes") == 8 and facts["tile"]["formula"].endswith("euclidean"):
+        assert facts["tensor_cores"] == (facts["tile"].get("bytes") == 2) or expands, facts
+        if (
+            facts["tile"].get("bytes") == 8
+            and facts["tile"]["formula"].endswith("euclidean")
+            and not expands
+        ):
             assert not facts["fused"], facts
 
 
@@ -131,6 +139,8 @@ def test_a_launch_flattens_and_converts_its_arguments(monkeypatch):
     function = mock.Mock()
     monkeypatch.setitem(sys.modules, "cupy", cupy)
     monkeypatch.setattr(launch, "_load", lambda variant, device: (function, 128, 512, 2))
+
+    monkeypatch.setattr(launch, "_converters", launch._converters.__wrapped__)
 
     strided, small = np.arange(6.0)[::2].view(OnDevice), np.arange(3)
     for _ in range(2):

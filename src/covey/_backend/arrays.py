@@ -27,7 +27,7 @@ class Place(NamedTuple):
 
     @property
     def is_cuda(self) -> bool:
-        return self.xp is not np and compat.is_cupy_namespace(self.xp)
+        return self.xp is not np and _is_cupy(self.xp)
 
     @property
     def is_torch(self) -> bool:
@@ -66,6 +66,9 @@ class Place(NamedTuple):
         """`values`, from any library or device, as an array here. Copies only if it must."""
         if self is HOST and type(values) is np.ndarray:
             return np.asarray(values, dtype)
+        if type(values) is np.ndarray and self.is_cuda:
+            with self.active():
+                return sys.modules["cupy"].asarray(values, dtype)
         if is_sparse(values):
             return values.moved(self)
         source = place_of(values)
@@ -98,6 +101,7 @@ class Place(NamedTuple):
 
 HOST = Place(np, "cpu")
 _HOST_TYPES = np.ndarray, np.generic
+_is_cupy = functools.cache(compat.is_cupy_namespace)
 
 
 def is_sparse(values: Any) -> bool:
@@ -129,7 +133,7 @@ def place_of(values: Any) -> Place:
 @functools.cache
 def _cupy_namespace(kind: type) -> Namespace:
     """A GPU waits while Python asks where its arrays are, so it gets a short cut."""
-    if kind is not getattr(sys.modules.get("cupy"), "ndarray", None):
+    if not issubclass(kind, getattr(sys.modules.get("cupy"), "ndarray", ())):
         return None
     import array_api_compat.cupy as xp
 
@@ -143,12 +147,12 @@ def namespace(values: Array) -> Namespace:
 def to_host(values: Any) -> HostArray:
     if type(values) is np.ndarray:
         return values
+    if _cupy_namespace(values.__class__):
+        return values.get()
     if is_dask(values):
         return to_host(values.compute())
     if place_of(values) is HOST:
         return np.asarray(values)
-    if compat.is_cupy_array(values):
-        return values.get()
     if compat.is_torch_array(values):
         return _plain_tensor(values).cpu().numpy()
     return np.from_dlpack(values, device="cpu")

@@ -77,6 +77,12 @@ def sample_median(values: Array) -> HostArray:
     return np.asarray(sample[len(sample) // 2])
 
 
+def at_rank(values: Array, rank: int) -> Array:
+    """``sort(values)[rank]``, left where it is."""
+    xp = namespace(values)
+    return (np.partition(values, rank) if xp is np else xp.sort(values))[rank]
+
+
 def ordered_sum(values: Array) -> Array:
     """Sum over the first axis, in an order that depends on that axis's length alone.
 
@@ -229,8 +235,8 @@ def count_labels(labels: Array, count: int, weights: Array | None = None) -> Arr
 
 def lookup(table: Array, indices: Array) -> Array:
     """``table[indices]`` along the first axis, for `indices` of any shape."""
-    xp = namespace(table)
-    if xp is np:
+    xp = (place := place_of(table)).xp
+    if xp is np or place.is_cuda:
         return table.take(indices, axis=0)
     flat = xp.take(table, xp.reshape(indices, (-1,)), axis=0)
     return xp.reshape(flat, (*indices.shape, *table.shape[1:]))

@@ -11,10 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from covey._backend.arrays import Array, HostArray, to_host
+from covey._backend.arrays import Array, HostArray, namespace, to_host
+from covey._backend.operations import at_rank, lookup
 from covey._blocks import Block, Dataset
 from covey.cluster._seeding import greedy_plus_plus
-from covey.kernels import Assigner, Lottery, Rows, Screened, bind
+from covey.kernels import Assigner, Lottery, Rows, Screened, bind, uniforms_at
 
 _CELLS, _LEAST_ROWS, _MOST_ROWS, _ROWS_PER_CLUSTER = 1 << 21, 1 << 12, 1 << 15, 32
 
@@ -79,10 +80,10 @@ def _draw(
     with np.errstate(over="ignore"):
         remoteness = xp.minimum(distances / max(typical, 1e-300), 1e12)
     importances = remoteness + xp.take(rarities, labels)
-    importances = to_host(importances if block.weights is None else importances * block.weights)
-    uniform = np.random.Generator(np.random.PCG64(seed).advance(block.start)).random(len(block))
-    rows = np.arange(block.start, block.start + len(block))
-    return _highest(_Drawn(rows, importances, importances / (1 - uniform)), count)
+    importances = importances if block.weights is None else importances * block.weights
+    priorities = importances / (1 - uniforms_at(block.place, seed, block.start, len(block)))
+    rows = block.place.arange(block.start, block.start + len(block))
+    return _highest(_Drawn(rows, importances, priorities), count)
 
 
 def _merge(count: int, earlier: _Drawn, later: _Drawn) -> _Drawn:
@@ -90,7 +91,9 @@ def _merge(count: int, earlier: _Drawn, later: _Drawn) -> _Drawn:
 
 
 def _highest(drawn: _Drawn, count: int) -> _Drawn:
-    priorities = drawn.priorities
-    least = np.partition(priorities, -count)[-count] if len(priorities) > count else 0.0
-    (kept,) = np.nonzero((priorities >= least) & (priorities > 0))
-    return _Drawn(*(field[kept] for field in drawn))
+    """On the host."""
+    priorities, xp = drawn.priorities, namespace(drawn.priorities)
+    spare = priorities.shape[0] - count
+    least = at_rank(priorities, spare) if spare > 0 else 0.0
+    (kept,) = xp.nonzero((priorities >= least) & (priorities > 0))
+    return _Drawn(*(to_host(lookup(field, kept)) for field in drawn))

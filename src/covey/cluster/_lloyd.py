@@ -14,7 +14,7 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from covey._backend.arrays import Array, HostArray, namespace, to_host
-from covey._backend.operations import count_labels, set_rows
+from covey._backend.operations import at_rank, count_labels, set_rows
 from covey._backend.progress import report
 from covey._blocks import Block, Dataset
 from covey.cluster._centers import inertia_of
@@ -204,19 +204,14 @@ def _far_rows(
     distances = distances if weights is None else xp.where(weights > 0, distances, 0.0)
     # Under cosine, a row is within rounding of its own unit form, however that is stored.
     least, found = 1e-13 * (block.metric.name == "cosine"), None
-    for cut in (_highest(distances, 8 * count), least):  # all of them only if copies lead
+    high = at_rank(distances, max(0, len(block) - 8 * count))
+    for cut in (high, least):  # all of them only if copies lead
         (far,) = xp.nonzero((distances >= cut) & (distances > least))
         found = _farthest(to_host(xp.take(distances, far)), to_host(far) + block.start, count)
         if len(found[0]) == count:
             break
     assert found is not None
     return found
-
-
-def _highest(values: Array, rank: int) -> Array:
-    position = max(0, values.shape[0] - rank)
-    xp = namespace(values)
-    return (np.partition(values, position) if xp is np else xp.sort(values))[position]
 
 
 def _farthest(distances: HostArray, rows: HostArray, count: int) -> tuple[HostArray, HostArray]:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from covey._backend.arrays import HostArray, namespace, to_host
+from covey._backend.arrays import HOST, HostArray, namespace, to_host
 from covey._backend.operations import set_rows
 from covey._backend.progress import report
 from covey.kernels import TIE, Swaps, TwoNearest, distances_to, first_best, tier_at, two_nearest
@@ -17,7 +17,7 @@ from covey.kernels import TIE, Swaps, TwoNearest, distances_to, first_best, tier
 # Block sizes depend on the row count alone, so that every machine makes the same swaps.
 _BLOCKS, _LEAST_BLOCK, _LARGEST_BLOCK = 32, 256, 8192
 _RUN = 64  # neighbouring rows stay together, which keeps reads of a precomputed matrix contiguous
-_REPRICED_AT_ONCE = 16
+_REPRICED_AT_ONCE, _BLOCKS_AT_ONCE = 16, 16
 
 
 class Offers(NamedTuple):
@@ -122,13 +122,29 @@ def swap_eagerly(medoids: Medoids, max_iter: int) -> tuple[int, bool]:
     """FasterPAM: swap as soon as a block of candidates offers a gain, until a whole round of blocks
     offers none. Returns the passes begun, and whether it finished."""
     groups, idle = _candidate_blocks(len(medoids.swaps.rows)), 0
+    # On a device a call costs as much as a block does, so a quiet spell is priced in few calls.
+    most = 1 if medoids.swaps.rows.place is HOST else _BLOCKS_AT_ONCE
     for done in range(max_iter):
-        for position, group in enumerate(groups):
+        position = 0
+        while position < len(groups):
             report(f"Swapping medoids, pass {done + 1}", position, len(groups))
-            idle = 0 if _take_offers(medoids, medoids.offers(group)) else idle + 1
+            some = groups[position : position + min(4 * idle + 1, most, len(groups) - idle)]
+            passed, offers = _first_offers(medoids, some)
+            position += passed
+            idle = 0 if _take_offers(medoids, offers) else idle + passed
             if idle == len(groups):
                 return done + 1, True
     return max_iter, False
+
+
+def _first_offers(medoids: Medoids, groups: list[HostArray]) -> tuple[int, Offers]:
+    """How many of the `groups` it takes to reach one with offers, and that one's."""
+    offers = medoids.offers(np.concatenate(groups))
+    if len(groups) > 1 and len(offers.candidates):
+        for passed, group in enumerate(groups, 1):
+            if len(own := group[np.isin(group, offers.candidates)]):
+                return passed, medoids.offers(own, screen=False)
+    return len(groups), offers
 
 
 def _candidate_blocks(n: int) -> list[HostArray]:

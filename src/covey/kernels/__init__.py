@@ -81,6 +81,7 @@ from covey.kernels._seeds import TIE as TIE
 from covey.kernels._seeds import Lottery as Lottery
 from covey.kernels._seeds import first_best as first_best
 from covey.kernels._seeds import greedy_seeds as greedy_seeds
+from covey.kernels._seeds import uniforms_at as uniforms_at
 from covey.kernels._splits import Levels as Levels
 from covey.kernels._splits import SortedColumns as SortedColumns
 from covey.kernels._splits import Thresholds as Thresholds

@@ -123,8 +123,6 @@ class Savings:
 
     def _measure(self, candidates: HostArray, adopt: bool) -> HostArray:
         rows, screen, tier = self._rows, self._screened.exact, self._screened.tier
-        if direct := getattr(tier, "savings_of", None):
-            return direct(rows, self._points, candidates, self._padded, self._weights, adopt)
         fused = getattr(tier, "savings", None)
         if fused is None:
             return self._measure_all(candidates, adopt)

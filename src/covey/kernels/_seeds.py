@@ -5,11 +5,11 @@ that lowers the total most. A tier's `Contest` takes many steps in one call, to 
 """
 
 import math
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from covey._backend.arrays import Array, HostArray, place_of, to_host
+from covey._backend.arrays import HOST, Array, HostArray, Place, place_of, to_host
 from covey._backend.operations import lookup, sample_median
 from covey._backend.progress import report
 from covey.kernels._assign import labelling_work
@@ -18,6 +18,7 @@ from covey.kernels._encoding import Screened
 from covey.kernels._prepare import distances_to
 from covey.kernels._savings import savings_for
 from covey.kernels._screens import Precision
+from covey.kernels._tiers import tier_at
 
 # Sums that differ by less than this share are equal but for the order they were added in.
 TIE = 2.0**-42
@@ -74,6 +75,14 @@ class Lottery:
         return self.order[self._positions(cumulative, count)]
 
 
+def uniforms_at(place: Place, seed: int, start: int, count: int) -> Array:
+    """So many of NumPy's random numbers for this `seed`, from number `start`."""
+    generator = np.random.PCG64(seed).advance(start)
+    if on_device := getattr(tier_at(place), "uniforms", None):
+        return on_device(place, generator, count)
+    return place.put(np.random.Generator(generator).random(count))
+
+
 def tries_for(count: int) -> int:
     """Of draws from an earlier table."""
     return 4 * count + 8
@@ -97,42 +106,66 @@ def greedy_seeds(lottery: Lottery, k: int) -> list[int]:
 
 
 def _in_a_contest(lottery: Lottery, seeds: list[int], k: int, trials: int) -> bool:
-    """Add the other `seeds`, if the tier has a `Contest` and the budget room for an encoding."""
-    screened, rows, rng = lottery.screened, lottery.rows, lottery.rng
-    kind = getattr(screened.tier, "Contest", None)
-    if not kind or rows.metric.precomputed:
+    """Add the other `seeds`, if the tier has a `Contest` that suits these rows."""
+    rows, rng = lottery.rows, lottery.rng
+    if not (kind := getattr(lottery.screened.tier, "Contest", None)):
         return False
-    count, columns = rows.values.shape
-    # Single steps lose under a millisecond here, and a new user waits a second less to compile.
-    if count * count * (columns + 16) + k * _WORK_OF_A_STEP < 2 * screened.tier.SMALL_WORK:
+    start = _Screening.of if rows.place is HOST else _unscreened
+    if not (contest := start(kind, lottery, seeds[0], k, trials)):
         return False
-    # The definition would need a copy of the rows in float64, and the iterations another.
-    whole_work = (k * trials + _COPYING) * count * (columns + 4)
-    screen = screened.screens(whole_work)[0]
-    if (encoded := screened.in_one_piece(screen)) is None:
-        return False
-    work = labelling_work((count, columns), trials, Precision.DOUBLE)
-    closest = distances_to(rows, rows[seeds[0] : seeds[0] + 1])
-    contest: Any = kind(lottery, closest, trials)
-    # Measuring so many scattered rows takes as long as a pass by the definition.
-    affordable = int(count * (trials + 2) / (3 + 20 / columns))
+    work = labelling_work(rows.values.shape, trials, Precision.DOUBLE)
+    most = min(_MOST_STEPS, int(_MOST_WORK * (1 if rows.place is HOST else 100) / work) + 1)
     while len(seeds) < k:
         report("Choosing a start", len(seeds), k)
-        steps = min(k - len(seeds), _MOST_STEPS, int(_MOST_WORK / work) + 1)
-        before = rng.bit_generator.state
-        uniforms = rng.random(steps * (2 * tries_for(trials) + trials))
-        found, used = contest.run(screen, encoded, steps, affordable, uniforms)
+        steps, before = min(k - len(seeds), most), rng.bit_generator.state
+        found, used = contest.run(steps, rng.random(steps * (2 * tries_for(trials) + trials)))
         rng.bit_generator.state = before  # the others are put back
         rng.random(used)
         seeds += found
         if not found:
             break
-        if len(found) < steps and not screen.exact:
+    return True
+
+
+def _unscreened(kind: Any, lottery: Lottery, first: int, _k: int, trials: int) -> Any:
+    rows = lottery.rows
+    return kind(lottery, distances_to(rows, rows.as_points()[first : first + 1]), trials)
+
+
+class _Screening:
+    """A `Contest` on the host, under the coarsest screen that leaves it few rows to measure."""
+
+    def __init__(self, contest: Any, screened: Screened, work: float, trials: int) -> None:
+        self._contest, self._screened, self._work = contest, screened, work
+        self._screen = screened.screens(work)[0]
+        count, columns = screened.rows.values.shape
+        # Measuring so many scattered rows takes as long as a pass by the definition.
+        self._affordable = int(count * (trials + 2) / (3 + 20 / columns))
+
+    @classmethod
+    def of(cls, kind: Any, lottery: Lottery, first: int, k: int, trials: int) -> Self | None:
+        """None for few rows, or if the budget has no room for an encoding."""
+        screened, (count, columns) = lottery.screened, lottery.rows.values.shape
+        # Single steps lose under a millisecond here, and a new user waits a second less to compile.
+        few = count * count * (columns + 16) + k * _WORK_OF_A_STEP < 2 * screened.tier.SMALL_WORK
+        # The definition would need a copy of the rows in float64, and the iterations another.
+        work = (k * trials + _COPYING) * count * (columns + 4)
+        if few or lottery.rows.metric.precomputed:
+            return None
+        if screened.in_one_piece(screened.screens(work)[0]) is None:
+            return None
+        return cls(_unscreened(kind, lottery, first, k, trials), screened, work, trials)
+
+    def run(self, steps: int, uniforms: HostArray) -> tuple[list[int], int]:
+        screened, screen, contest = self._screened, self._screen, self._contest
+        encoded = screened.in_one_piece(screen)
+        found, used = contest.run(screen, encoded, steps, self._affordable, uniforms)
+        if 0 < len(found) < steps and not screen.exact:
             apart = contest.closest[contest.closest > 0]
             typical = float(sample_median(apart)) if len(apart) else math.inf
-            finer = screened.screen_resolving(typical, whole_work)
-            if finer is not screen and (again := screened.in_one_piece(finer)) is not None:
-                screen, encoded = finer, again
+            finer = screened.screen_resolving(typical, self._work)
+            if finer is not screen and screened.in_one_piece(finer) is not None:
+                self._screen = finer
             else:
-                affordable *= 2
-    return True
+                self._affordable *= 2
+        return found, used

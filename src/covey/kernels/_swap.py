@@ -23,7 +23,7 @@ from covey.kernels._problems import Problems
 from covey.kernels._rows import Rows
 from covey.kernels._screens import Precision, Screen
 from covey.kernels._tiers import tier_for
-from covey.kernels._wide_sums import are_wide, summed_tiles
+from covey.kernels._wide_sums import are_wide, summed_bands, summed_tiles
 
 _ROWS_PER_PIECE = 2048
 _FLOAT32_SUM_ERROR = 2.0**-18
@@ -164,7 +164,8 @@ class Swaps:
         may be `rough`, the distances need only the accuracy of `pairwise_distances`."""
         place, xp, n = self.rows.place, self.rows.xp, len(self.rows)
         if rough and are_wide(self.rows):
-            return summed_tiles(self.rows, xp.astype(labels, xp.int32), groups)
+            summed = summed_tiles if place is HOST else summed_bands
+            return summed(self.rows, xp.astype(labels, xp.int32), groups)
         tier, labels = self._screened.tier, xp.astype(labels, xp.int32)
         if place is not HOST and tier.PRODUCT_ERROR:
             # Most GPUs are dozens of times slower in float64.

@@ -1,22 +1,43 @@
-"""Each group's total distance to each row, for wide rows on the host."""
+"""Each group's total distance to each row, for wide rows."""
 
 from collections.abc import Iterator
+from typing import Any, cast
 
 import numpy as np
 
-from covey._backend.arrays import HOST, HostArray, blocks, even_blocks
+from covey._backend.arrays import HOST, Array, HostArray, blocks, even_blocks
 from covey._backend.memory import rows_within_budget
 from covey._backend.threads import parallel_map, thread_count
-from covey.kernels._pairwise import distance_matrix
+from covey.kernels._pairwise import distance_matrix, suits_float32
+from covey.kernels._prepare import result_dtype
 from covey.kernels._rows import Rows
+from covey.kernels._screens import Precision, Screen
 from covey.kernels._tiers import tier_at
 
 _WIDE, _TILE_SIDE, _ONLY_SIDE, _MOST_SUMS = 24, 768, 1024, 1 << 21
+_WIDE_ON_A_DEVICE, _BAND_CELLS = 192, 1 << 29
 
 
 def are_wide(rows: Rows) -> bool:
     expanding = rows.metric.name in ("euclidean", "sqeuclidean", "cosine")
-    return rows.place is HOST and rows.columns >= _WIDE and expanding
+    if rows.place is HOST or not expanding:
+        return expanding and rows.columns >= _WIDE
+    least = _WIDE if rows.metric.name == "cosine" else _WIDE_ON_A_DEVICE
+    return rows.columns >= least and hasattr(tier_at(rows.place), "store_roughly")
+
+
+def summed_bands(rows: Rows, labels: Array, groups: int) -> Iterator[tuple[slice, Array]]:
+    """`summed_tiles` for a device, where a tile is as high as all the rows."""
+    place, count, tier = rows.place, len(rows), cast(Any, tier_at(rows.place))
+    narrow = suits_float32(rows)
+    direct = Screen(Precision.SINGLE if narrow else Precision.DOUBLE, rows.metric)
+    most = max(_BAND_CELLS // count, _TILE_SIDE)
+    for band in even_blocks(count, rows_within_budget(place, 24 * (count + groups), most), 1):
+        tile = place.empty((count, band.stop - band.start), result_dtype(rows))
+        if not tier.store_roughly(rows, rows[band], tile, narrow):
+            tier.store(direct, rows, rows[band], tile)
+        origins = place.full((groups, tile.shape[1]), 0.0, place.xp.float64)
+        yield band, tier.group_sums(tile, labels, None, origins, None)[:, :-1]
 
 
 class _Side:

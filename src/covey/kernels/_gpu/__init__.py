@@ -8,16 +8,19 @@ run all of it in Triton's interpreter.
 import triton
 
 from covey.kernels._gpu.cells import arranged
+from covey.kernels._gpu.contest import Contest
 from covey.kernels._gpu.encode import encode, magnitudes, span_rows
+from covey.kernels._gpu.expanded import store_roughly
 from covey.kernels._gpu.merging import merge_matrix
 from covey.kernels._gpu.nearest import nearest, nearest_other, two_nearest
-from covey.kernels._gpu.pairs import paired, savings_of, to_labelled
+from covey.kernels._gpu.pairs import paired, to_labelled
 from covey.kernels._gpu.selection import smallest
 from covey.kernels._gpu.shortlist import shortlist, shortlist_bytes
 from covey.kernels._gpu.sprint import Sprint
 from covey.kernels._gpu.store import store, within
 from covey.kernels._gpu.sums import group_sums, means, sums_of_moves, swap_sums
 from covey.kernels._gpu.tree import boxes, components, spatial_order
+from covey.kernels._gpu.uniforms import uniforms
 from covey.kernels._gpu.walks import walk_count, walk_link, walk_nearest
 from covey.kernels._portable.paths import sources_at_once, traverse
 from covey.kernels._portable.reducers import row_products, shared_sums
@@ -41,6 +44,7 @@ def workers(work: float) -> int:
 
 
 __all__ = [
+    "Contest",
     "Sprint",
     "arranged",
     "best_thresholds",
@@ -59,7 +63,6 @@ __all__ = [
     "regroup",
     "row_products",
     "run_sums",
-    "savings_of",
     "shared_sums",
     "shortlist",
     "shortlist_bytes",
@@ -71,11 +74,13 @@ __all__ = [
     "sparse_products",
     "spatial_order",
     "store",
+    "store_roughly",
     "sums_of_moves",
     "swap_sums",
     "to_labelled",
     "traverse",
     "two_nearest",
+    "uniforms",
     "walk_count",
     "walk_link",
     "walk_nearest",

@@ -4,20 +4,22 @@ Triton's own launcher needs PyTorch, so kernels are compiled to a cubin and laun
 is the only module that uses Triton's compiler API.
 """
 
-import contextlib
 import contextvars
 import functools
 import itertools
+import operator
 import re
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 import triton
 import triton.language as tl
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
+
+from covey._backend.arrays import HostArray
 
 _POINTERS = {
     "bool": "*i1",
@@ -27,8 +29,9 @@ _POINTERS = {
     "int8": "*i8",
     "int32": "*i32",
     "int64": "*i64",
+    "uint64": "*u64",
 }
-_SCALARS = {"i64": np.int64, "fp64": np.float64}
+_NULL = np.uint64(0)
 _recorded = contextvars.ContextVar[list[Callable[[], None]] | None]("recorded", default=None)
 
 
@@ -51,13 +54,6 @@ class Variant(NamedTuple):
         ]
 
 
-@functools.cache
-def _type(kind: Any, dtype: Any) -> str:
-    if issubclass(kind, int | float):
-        return "i64" if issubclass(kind, int) else "fp64"
-    return _POINTERS[str(dtype).rpartition(".")[2]]
-
-
 def launch(
     kernel: Any, programs: int, *arguments: Any, warps: int = 4, stages: int = 1, **constants: Any
 ) -> None:
@@ -66,47 +62,99 @@ def launch(
 
     The grid has one axis, because only the first may exceed 65,535.
     """
-    if programs:
-        forms = tuple([type(each) if isinstance(each, tuple) else None for each in arguments])
-        leaves: list[Any] = []
-        for form, argument in zip(forms, arguments, strict=True):
-            leaves += argument if form else [argument]
-        types = tuple([_type(leaf.__class__, getattr(leaf, "dtype", None)) for leaf in leaves])
-        variant = Variant(kernel, forms, types, (*constants.items(),), warps, stages)
-        again = run(variant, programs, leaves)
-        if (launches := _recorded.get()) is not None:
-            launches.append(again)
+    if not programs:
+        return
+    # A GPU waits for these lines, so all that goes by the types is looked up in one step.
+    leaves: list[Any] = []
+    for argument in arguments:
+        leaves += argument if isinstance(argument, tuple) else (argument,)
+    classes = (*map(type, arguments),), (*map(type, leaves),)
+    dtypes = (*map(getattr, leaves, itertools.repeat("dtype"), itertools.repeat(None)),)
+    variant = _variant(kernel, *classes, dtypes, (*constants.items(),), warps, stages)
+    again = run(variant, programs, leaves)
+    if (launches := _recorded.get()) is not None:
+        launches.append(again)
 
 
-@contextlib.contextmanager
-def recording(launches: list[Callable[[], None]]) -> Iterator[None]:
-    """Add a function to `launches` for each that is made. It repeats the launch on the same arrays,
-    for a fraction of the host's time."""
-    token = _recorded.set(launches)
-    try:
-        yield
-    finally:
-        _recorded.reset(token)
+@functools.cache
+def _variant(
+    kernel: Any, arguments: tuple[type, ...], leaves: tuple[type, ...], dtypes: Any, *options: Any
+) -> Variant:
+    forms = tuple(kind if issubclass(kind, tuple) else None for kind in arguments)
+    return Variant(kernel, forms, tuple(map(_type, leaves, dtypes)), *options)
+
+
+def _type(kind: type, dtype: Any) -> str:
+    if issubclass(kind, int | float):
+        return "i64" if issubclass(kind, int) else "fp64"
+    return _POINTERS[str(dtype).rpartition(".")[2]]
+
+
+class Recording:
+    """The launches that are made within it, to be repeated on the same arrays for next to none of
+    the host's time. It must hold no other work on the device."""
+
+    def __init__(self) -> None:
+        self._launches: list[Callable[[], None]] = []
+
+    def __enter__(self) -> Self:
+        self._token = _recorded.set(self._launches)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        _recorded.reset(self._token)
+
+    @functools.cached_property
+    def _all(self) -> Callable[[], None]:
+        return joined(self._launches)
+
+    def repeat(self, times: int = 1) -> None:
+        for _ in range(times):
+            self._all()
+
+
+def joined(launches: list[Callable[[], None]]) -> Callable[[], None]:
+    """As one CUDA graph, which does not keep their arrays alive."""
+    import cupy
+
+    with cupy.cuda.Stream(non_blocking=True) as stream:  # the default stream cannot be captured
+        stream.begin_capture()
+        try:
+            for again in launches:
+                again()
+        finally:
+            graph = stream.end_capture()
+    return cast(Callable[[], None], graph.launch)
 
 
 def run(variant: Variant, programs: int, leaves: list[Any]) -> Callable[[], None]:
     """Returns a function that does it again."""
     import cupy
 
-    device, values = cupy.cuda.runtime.getDevice(), []
-    function, threads, shared, unused = _load(variant, device)
-    for kind, leaf in zip(variant.types, leaves, strict=True):
-        if scalar := _SCALARS.get(kind):
-            values.append(scalar(leaf))
-        elif type(leaf) is np.ndarray:
-            stream = cupy.cuda.get_current_stream().ptr
-            values.append(_resident(leaf.tobytes(), leaf.dtype, device, stream))
-        else:
-            values.append(cupy.ascontiguousarray(leaf))  # a raw launch ignores strides
-    arguments = *values, *[np.uint64(0)] * unused
+    function, threads, shared, unused = _load(variant, cupy.cuda.runtime.getDevice())
+    arguments = *map(operator.call, _converters(*map(type, leaves)), leaves), *[_NULL] * unused
     again = functools.partial(function, (programs,), (threads,), arguments, shared_mem=shared)
     again()
     return again
+
+
+@functools.cache
+def _converters(*classes: type) -> list[Callable[[Any], Any]]:
+    import cupy
+
+    def converter(kind: type) -> Any:
+        if issubclass(kind, int | float):
+            return np.int64 if issubclass(kind, int) else np.float64
+        return _sent if kind is np.ndarray else cupy.ascontiguousarray  # a launch ignores strides
+
+    return list(map(converter, classes))
+
+
+def _sent(values: HostArray) -> Any:
+    import cupy
+
+    where = cupy.cuda.runtime.getDevice(), cupy.cuda.get_current_stream().ptr
+    return _resident(values.tobytes(), values.dtype, *where)
 
 
 @functools.lru_cache(maxsize=32)
@@ -119,16 +167,25 @@ def _resident(content: bytes, dtype: Any, _device: int, _stream: int) -> Any:
 
 def shared_memory() -> int:
     """The bytes that a program may have on the current device."""
+    return _attribute("MaxSharedMemoryPerBlockOptin")
+
+
+def quick_in_float64() -> bool:
+    """Most GPUs are dozens of times slower than in float32."""
+    return _attribute("SingleToDoublePrecisionPerfRatio") <= 4
+
+
+def _attribute(name: str) -> int:
     import cupy
 
-    return _shared_memory(cupy.cuda.runtime.getDevice())
+    return _attributes(cupy.cuda.runtime.getDevice())[name]
 
 
 @functools.cache
-def _shared_memory(device: int) -> int:
+def _attributes(device: int) -> dict[str, int]:
     import cupy
 
-    return cupy.cuda.Device(device).attributes["MaxSharedMemoryPerBlockOptin"]
+    return dict(cupy.cuda.Device(device).attributes)
 
 
 @functools.cache

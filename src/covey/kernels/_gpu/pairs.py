@@ -6,7 +6,7 @@ import numpy as np
 import triton
 import triton.language as tl
 
-from covey._backend.arrays import Array, HostArray, to_host
+from covey._backend.arrays import Array, HostArray
 from covey.kernels._formulas import RUN
 from covey.kernels._gpu.formulas import distance
 from covey.kernels._gpu.launch import launch
@@ -91,39 +91,3 @@ def _paired(
     first = tl.where(first_step == 0, read, tl.load(firsts + read * first_step))
     second = tl.load(seconds + read * second_step)
     tl.store(out + slots, measure(sets, first, second, TILE), slots < count)
-
-
-def savings_of(
-    rows: Rows, points: Rows, candidates: HostArray, closest: Array, weights: Array, adopt: bool
-) -> HostArray:
-    """See `Savings.of`. An adopted seed lowers `closest`, and its saving is not fetched."""
-    (sets, tile), parts = pairing(rows, points), ceiling(len(rows), _PAIRS)
-    out = rows.place.empty((parts, len(candidates)), rows.xp.float64)
-    arguments = candidates, len(candidates), len(rows), closest, int(adopt)
-    weighing = (closest, 0) if weights is None else (weights, 1)
-    launch(_savings, parts * len(candidates), sets, *arguments, *weighing, out, TILE=tile)
-    return np.zeros(1) if adopt else to_host(out).sum(axis=0)
-
-
-@triton.jit
-def _savings(
-    sets: tl.tuple,
-    candidates: tl.tensor,
-    trials: tl.tensor,
-    count: tl.tensor,
-    closest: tl.tensor,
-    adopt: tl.tensor,
-    weights: tl.tensor,
-    weighted: tl.tensor,
-    out: tl.tensor,
-    TILE: tl.constexpr,
-) -> None:
-    program = tl.program_id(0).to(tl.int64)
-    slots = program // trials * TILE.height + tl.arange(0, TILE.height)
-    rows, real = tl.minimum(slots, count - 1), slots < count
-    candidate = tl.zeros_like(rows) + tl.load(candidates + program % trials)
-    before = tl.load(closest + slots, real, 0.0)
-    after = tl.minimum(measure(sets, rows, candidate, TILE), before)
-    weight = tl.load(weights + slots, real & (weighted != 0), 1.0)
-    tl.store(out + program, tl.sum((before - after) * weight))
-    tl.store(closest + slots, after, real & (adopt != 0))

@@ -5,7 +5,7 @@ nothing unless it was ordinary, so any iterations that were launched after that 
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import triton
 import triton.language as tl
@@ -16,7 +16,7 @@ from covey.kernels._assign import ARRANGING_CALLS
 from covey.kernels._encoding import Encoding
 from covey.kernels._gpu.cells import arranged
 from covey.kernels._gpu.encode import encode_unmeasured
-from covey.kernels._gpu.launch import launch, recording
+from covey.kernels._gpu.launch import Recording, launch
 from covey.kernels._gpu.nearest import start_nearest
 from covey.kernels._gpu.sums import start_means, start_sums
 from covey.kernels._gpu.tiles import ceiling
@@ -77,16 +77,15 @@ class Sprint:
         place, (k, columns) = self._rows.rows.place, course.centers.shape
         state, work = _state_for(place, course, earlier), len(self._rows.rows) * (k + 256) * columns
         done, stride, most_stride = 0, 1, min(math.ceil(_WORK_PER_LOOK / work), _MOST_PER_LOOK)
-        launches: list[Any] = []
+        iteration = None
         while True:
-            if not launches:
-                with recording(launches):
+            if iteration is None:
+                with Recording() as iteration:
                     centers, changes, found = self._iterate(state, course)
             else:
                 stops = [call - course.done for call in ARRANGING_CALLS] + [course.most]
                 stride = min(2 * stride, most_stride)
-                for again in launches * min(stride, *(s - done for s in stops if s > done)):
-                    again()
+                iteration.repeat(min(stride, *(s - done for s in stops if s > done)))
             _, afresh, done, ordinary, moved, settled, bounded = to_host(state.tally).tolist()
             if not ordinary:
                 break
@@ -94,7 +93,7 @@ class Sprint:
                 bounds, plain = self._screen.bounds(self._rows, self._error), self._rows
                 rows = arranged(self._screen, plain, centers, bounds, found.labels)
                 if rows is not plain:
-                    self._encoding[self._encoding.spans[0]], launches = rows, []
+                    self._encoding[self._encoding.spans[0]], iteration = rows, None
         if done:
             course.origins[...], course.floor[...] = state.origins, to_host(state.floor)
         if not bounded:

@@ -13,7 +13,9 @@ def sparse_products(rows: SparseMatrix, others: Encoded | SparseMatrix) -> Array
     xp = place_of(rows).xp
     left = rows.with_data(xp.astype(rows.data, xp.float64)).tocsr()
     if isinstance(others, SparseMatrix):
-        return (left @ others.with_data(xp.astype(others.data, xp.float64)).tocsr()).toarray()
+        product = left @ others.with_data(xp.astype(others.data, xp.float64)).tocsr()
+        # CuPy's `toarray` would first sort the cells, in case any were repeated.
+        return SparseMatrix(product.data, product.indices, product.indptr, others.columns).dense()
     return left @ xp.astype(others.rows.values, xp.float64, copy=False).T
 
 
