@@ -23,11 +23,12 @@ from covey.kernels._gpu.tiles import (
     reduction,
     score_tile,
 )
-from covey.kernels._portable.walks import link_in_rounds
+from covey.kernels._gpu.tree import components
 from covey.kernels._screens import Bounds, Screen, exact_screen
 from covey.kernels._tree import PACKET, WIDE_LEAF, Packets, Tree
 
 _SHAPE = Shape(64, 64, 4, 1)
+_LINKS_PER_ROW = 2
 _NO_ID = tl.constexpr(2**31 - 1)
 
 
@@ -58,6 +59,7 @@ class _Question(NamedTuple):
     certain: float  # and the greatest that must be
     enough: float
     k: int
+    links: Array  # how many pairs of tags were met, and then as many of them as there is room for
 
 
 def _scores_within(screen: Screen, bounds: Bounds, radius: float) -> tuple[float, float]:
@@ -85,6 +87,7 @@ def _walk(
     k: int = 1,
     radius: float | None = None,
     enough: float = 0.0,
+    links: Array = None,
 ) -> tuple[Array, Array]:
     place, xp, metric = tree.rows.place, tree.rows.xp, tree.rows.metric
     screen = tree.screen
@@ -109,7 +112,8 @@ def _walk(
     nodes = _Nodes(low, high, *ranges, stretch, *sizes, coordinates, queries.homes)
     loose = (tags, tags) if screen.exact else (points.loose, asking.loose)
     limits = (0.0, 0.0) if radius is None else _scores_within(screen, bounds, radius)
-    question = _Question(tags, tree.ids, loose[0], own, reach, loose[1], *limits, enough, k)
+    links = tree.ids if links is None else links
+    question = _Question(tags, tree.ids, loose[0], own, reach, loose[1], *limits, enough, k, links)
     stored, exact = pairing(queries.rows, tree.points)
     values, ids = (place.empty((len(queries.rows), k), dtype) for dtype in (xp.float64, xp.int64))
     job.launch(
@@ -148,14 +152,22 @@ def walk_count(
 
 
 def walk_link(tree: Tree, radius: float, members: Array) -> Array:
-    xp, reach = tree.rows.xp, tree.rows.place.full(len(tree), radius, tree.rows.xp.float64)
-    everyone = tree.own()
-
-    def least_nearby(labels: Array) -> Array:
-        own = xp.where(members, labels, -1.0)  # no tag is lower, so the others ask nothing
-        return _walk("least", tree, everyone, labels, own, reach, 1, float(radius))[0][:, 0]
-
-    return link_in_rounds(members, least_nearby)
+    """Once the pairs that link two components are few enough to list, they finish the job. Until
+    then, each round hooks a component to the least one in reach."""
+    place, xp, count = tree.rows.place, tree.rows.xp, len(tree)
+    reach, everyone = place.full(count, radius, xp.float64), tree.own()
+    roots, room = place.arange(count), _LINKS_PER_ROW * count
+    while True:
+        labels = xp.astype(roots, xp.float64)
+        # No tag is lower than -1, so the others ask nothing.
+        sides = [xp.where(members, labels, other) for other in (math.inf, -1.0)]
+        walk = tree, everyone, *sides, reach, 1, float(radius), float(room)
+        _walk("links", *walk, links := place.full((room + 1, 2), 0, xp.int64))
+        if (met := int(links[0, 0])) <= room:
+            listed = links[1 : met + 1, :]
+            return xp.take(components(count, listed[:, 0], listed[:, 1]), roots)
+        least = xp.where(members, _walk("least", *walk)[0][:, 0], labels)
+        roots = xp.take(components(count, roots, xp.astype(least, xp.int64)), roots)
 
 
 @triton.jit
@@ -209,11 +221,30 @@ def _limit(reach: tl.tensor, bounds: tl.tuple, TILE: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def _tally(own: tl.tensor, near: tl.tensor, tags: tl.tensor, REDUCER: tl.constexpr) -> tl.tensor:
+def _tally(
+    own: tl.tensor, near: tl.tensor, tags: tl.tensor, question: tl.tuple, REDUCER: tl.constexpr
+) -> tl.tensor:
     if REDUCER == "count":
         own += tl.sum(tl.where(near, tags, 0.0), 1)
-    else:
+    elif REDUCER == "least":
         own = tl.minimum(own, tl.min(tl.where(near, tags, float("inf")), 1))
+    else:
+        own = _list_links(own, near & (tags < own[:, None]), tags, question)
+    return own
+
+
+@triton.jit
+def _list_links(own: tl.tensor, near: tl.tensor, tags: tl.tensor, question: tl.tuple) -> tl.tensor:
+    """Once the list is full, the queries ask no more."""
+    flags = near.to(tl.int32)
+    each = tl.sum(flags, 1)
+    if tl.sum(each) > 0:
+        first = tl.atomic_add(question.links, tl.sum(each).to(tl.int64), sem="relaxed")
+        slot = first + (tl.cumsum(each, 0) - each)[:, None] + tl.cumsum(flags, 1)
+        room = question.enough.to(tl.int64)
+        tl.store(question.links + 2 * slot, own[:, None].to(tl.int64), near & (slot <= room))
+        tl.store(question.links + 2 * slot + 1, tags.to(tl.int64), near & (slot <= room))
+        own = tl.where(first > room, -1.0, own)
     return own
 
 
@@ -231,21 +262,20 @@ def _meet_within(
     """`own` after a tile, for a fixed radius."""
     scores, near, rows, points, tags = tile
     if TILE.bytes == 8:
-        own = _tally(own, near, tags, REDUCER)
+        own = _tally(own, near, tags, question, REDUCER)
     else:
         loose = tl.load(question.loose_queries + rows)[:, None] | tl.load(
             question.loose_points + points
         )
         certain = near & (scores <= question.certain.to(tl.float32)) & (loose == 0)
-        own, near = _tally(own, certain, tags, REDUCER), near & ~certain
+        own, near = _tally(own, certain, tags, question, REDUCER), near & ~certain
         near &= own[:, None] < question.enough if REDUCER == "count" else tags < own[:, None]
         while _any(near):
             point = _first(scores, points, near)[1]
             asked = point != _NO_ID
             inside = asked & (measure(stored, rows, tl.where(asked, point, 0), EXACT) <= reach)
-            own = _tally(
-                own, inside[:, None], tl.load(question.tags + point, asked, 0.0)[:, None], REDUCER
-            )
+            tag = tl.load(question.tags + point, asked, 0.0)[:, None]
+            own = _tally(own, inside[:, None], tag, question, REDUCER)
             near &= points != point[:, None]
             near &= own[:, None] < question.enough if REDUCER == "count" else tags < own[:, None]
     return own
@@ -302,7 +332,8 @@ def _walking(
     AXES: tl.constexpr,
 ) -> None:
     """With "count", tags are weights and `own` adds them up. With "least", `own` is the least tag
-    met. With "nearest", points tagged `own` are left out."""
+    met. With "links", lower tags are listed beside it, up to `enough` of them. With "nearest",
+    points tagged `own` are left out."""
     kept, _ = kept_rows(sets, TILE)
     count, k, held = sets.streamed_count.to(tl.int32), question.k, hold(sets, kept, TILE)
     rows, real = tl.minimum(kept, sets.kept_count - 1), kept < sets.kept_count
@@ -328,10 +359,10 @@ def _walking(
         low_tag, high_tag = tl.load(nodes.low_tag + node), tl.load(nodes.high_tag + node)
         if REDUCER == "count":
             wanted = own < tl.where(low_tag <= high_tag, question.enough, 0.0)
-        elif REDUCER == "least":
-            wanted = low_tag < own
-        else:
+        elif REDUCER == "nearest":
             wanted = (low_tag < own) | (high_tag > own)
+        else:
+            wanted = low_tag < own
         if SLOTS > 1:  # among many copies, only lower ids can do better
             wanted &= (reach > 0) | (tl.load(nodes.low_id + node) < worst_id)
         if AXES > 0:

@@ -1,7 +1,7 @@
 """What a walk must return, by brute force; and the parts of a tree that need no tuned kernel."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from covey._backend.arrays import Array, blocks, namespace, place_of
 from covey._backend.operations import group_minima
@@ -98,27 +98,15 @@ def walk_count(
     return xp.concat(totals) >= enough
 
 
-def link_in_rounds(members: Array, least_nearby: Callable[[Array], Array]) -> Array:
-    """`walk_link` from a reducer that needs no shared state. Given labels, infinite for
-    non-members, it returns the least label within reach of each member."""
+def walk_link(tree: Tree, radius: float, members: Array) -> Array:
+    """Each round hooks a component to the least one within reach of its members."""
     place, count = place_of(members), members.shape[0]
     xp, roots = place.xp, place.arange(count)
     while True:
         own = xp.astype(roots, xp.float64)
-        least = xp.minimum(least_nearby(xp.where(members, own, math.inf)), own)
-        least = xp.astype(xp.where(members, least, own), xp.int64)
+        labels, parts = xp.where(members, own, math.inf), _distances(tree, tree.own())
+        nearby = [xp.min(xp.where(d <= radius, labels, math.inf), axis=1) for _, d in parts]
+        least = xp.astype(xp.where(members, xp.minimum(xp.concat(nearby), own), own), xp.int64)
         if xp.all(least == roots):
             return roots
         roots = xp.take(tier_at(place).components(count, roots, least), roots)
-
-
-def walk_link(tree: Tree, radius: float, members: Array) -> Array:
-    xp = tree.rows.xp
-
-    def least_nearby(labels: Array) -> Array:
-        parts = _distances(tree, tree.own())
-        return xp.concat(
-            [xp.min(xp.where(d <= radius, labels, math.inf), axis=1) for _, d in parts]
-        )
-
-    return link_in_rounds(members, least_nearby)
