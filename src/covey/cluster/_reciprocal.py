@@ -48,20 +48,22 @@ def merge_reciprocals(clusters: Clusters, sizes: HostArray, by_size: bool) -> Me
     """Without `by_size`, the two sides of a merge count alike."""
     n, sizes = len(sizes), sizes.astype(np.float64)
     distance, nearest, height = np.zeros(n), np.zeros(n, np.int64), np.zeros(n)
+    # On random flags, `compress` is several times as quick as indexing.
     alive, stale, quota, rounds = np.arange(n), np.ones(n, bool), n, []
     while len(alive) > 1:
         report("Merging clusters", n - len(alive), n - 1)
-        asking = alive[stale[alive]]
+        asking, fresh = alive.compress(stale[alive]), alive
         if len(asking) > quota:
             # Where one cluster is everyone's nearest, asking all after each merge would be cubic.
             # Those at the end of a chain go first, and then the lowest old distances: lower bounds.
-            wanted = np.isin(asking, nearest[alive[~stale[alive]]])
+            wanted = np.isin(asking, nearest[fresh := alive[~stale[alive]]])
             asking = np.sort(asking[np.lexsort((distance[asking], ~wanted))[:quota]])
+            fresh = np.sort(np.concatenate([fresh, asking]))
         if len(asking):
             distance[asking], nearest[asking] = clusters.nearest(asking)
             stale[asking] = False
 
-        kept, gone, heights = _pairs(alive[~stale[alive]], distance, nearest, stale)
+        kept, gone, heights = _pairs(fresh, distance, nearest, stale)
         quota = max(_LEAST_QUERIES, 8 * len(kept))
         if len(kept):
             first, second = (sizes[kept], sizes[gone]) if by_size else np.ones((2, len(kept)))
@@ -69,14 +71,14 @@ def merge_reciprocals(clusters: Clusters, sizes: HostArray, by_size: bool) -> Me
             scale = np.ldexp(1.0, -np.frexp(first + second)[1])
             clusters.merge(kept, gone, (first * scale, second * scale))
             # Rounding must not put a merge below one of its parts.
-            height[kept] = np.maximum(heights, np.maximum(height[kept], height[gone]))
-            rounds.append(Merges(kept, gone, height[kept]))
+            height[kept] = heights = np.maximum(heights, np.maximum(height[kept], height[gone]))
+            rounds.append(Merges(kept, gone, heights))
             sizes[kept] += sizes[gone]
-            sizes[gone] = 0
             merged = np.zeros(n, bool)
-            merged[kept] = merged[gone] = True
-            alive = alive[sizes[alive] > 0]
-            stale[alive] |= merged[alive] | merged[nearest[alive]]
+            merged[gone] = True
+            alive = alive.compress(~merged[alive])
+            merged[kept] = stale[kept] = True
+            stale[alive.compress(merged[nearest[alive]])] = True
             if (
                 len(alive) > 1
                 and isinstance(clusters, WardClusters)
@@ -97,9 +99,9 @@ def _pairs(fresh: HostArray, distance: HostArray, nearest: HostArray, stale: Hos
     """Disjoint pairs in which neither has anything nearer. Among ties, that is more than the pairs
     that name each other."""
     other = nearest[fresh]
-    named = ~stale[other] & (nearest[other] == fresh)
-    first, second = fresh[named & (fresh < other)], other[named & (fresh < other)]
-    tied = ~stale[other] & ~named & (distance[fresh] <= distance[other])
+    known, mutual = ~stale[other], nearest[other] == fresh
+    named, tied = known & mutual, known & ~mutual & (distance[fresh] <= distance[other])
+    second = nearest[first := fresh.compress(named & (fresh < other))]
     if tied.any():
         taken, more = set(fresh[named].tolist()), []
         for pair in zip(fresh[tied].tolist(), other[tied].tolist(), strict=True):
@@ -164,7 +166,9 @@ class WardClusters:
         plain, shares = self.centroids[alive], place.put(1 / self.sizes[alive])
         distance, nearest = np.empty(len(slots)), np.empty(len(slots), np.int64)
         pending = np.arange(len(slots))
-        positions = alive.searchsorted(slots)
+        positions = np.empty(len(self.sizes), np.int64)
+        positions[alive] = np.arange(len(alive))
+        positions = positions[slots]
         points = Screened(plain)
         if self._scan is None and scans(plain):
             self._lengths, self._scan = (), WardScan(plain)
@@ -202,7 +206,7 @@ class WardClusters:
         set_rows(values, pairs[0, :], a + (both[1, ...] - a) * share)
         self.sizes[kept] += self.sizes[gone]
         self.sizes[gone] = 0
-        self._alive = self._alive[self.sizes[self._alive] > 0]
+        self._alive = self._alive.compress(self.sizes[self._alive] > 0)
 
     def last_merges(self) -> Merges | None:
         alive = self._alive
