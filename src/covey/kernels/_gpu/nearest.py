@@ -208,14 +208,14 @@ def _screen(
             streamed = on_list(lists, cell, length, streamed, k)
             members = on_list(lists, cell, length, members, k)
         scores, shared = group_tile(sets, held, streamed, members, TILE)
+        known = tl.minimum(members.to(tl.int32), k.to(tl.int32) - 1)
         if WARD:
-            shares = tl.load(center_shares + members, members < k, 1.0).to(tl.float32)
+            # A division takes twice as long.
+            root = tl.rsqrt(share[:, :, None] + tl.load(center_shares + known).to(tl.float32))
             scores += (tl.zeros_like(share) + shared - _ward_margin(bounds))[:, :, None]
-            scores, shared = tl.fdiv(scores, share[:, :, None] + shares), 0.0
+            scores, shared = scores * root * root, 0.0
         if TAGS:
-            scores = tl.where(
-                tl.load(tags.of_centers + members, members < k, 0) == own, FAR, scores
-            )
+            scores = tl.where(tl.load(tags.of_centers + known) == own, FAR, scores)
         if TILE.bytes != 2:
             scores = tl.where(members < length, scores, FAR)
         low = tl.min(scores, 2) + shared
