@@ -67,10 +67,8 @@ class Ballot(NamedTuple):
         return results.whole()
 
     def _class_by_class(self, queries: Rows) -> Array:
-        points, (first, second) = (
-            self.similarity.rows(self.vectors),
-            pair_positions(len(self.sizes)),
-        )
+        points = self.similarity.rows(self.vectors)
+        first, second = pair_positions(len(self.sizes))
         parts = [
             self.similarity.sums(queries, points[own], self.duals[:, own]).T
             for own in by_class(self.sizes)

@@ -156,8 +156,8 @@ class SVC(Classifier, DistanceEstimator):
         def shaped(decisions: Array) -> Array:
             if (count := len(self.n_support_)) == 2:
                 return decisions[0, :]
-            by_class = self.decision_function_shape == "ovr"
-            return (class_scores(decisions, count) if by_class else decisions).T
+            by_pair = self.decision_function_shape != "ovr"
+            return (decisions if by_pair else class_scores(decisions, count)).T
 
         with self._new_rows(X) as rows:
             return place_of(X).put(self._decided(rows, shaped))

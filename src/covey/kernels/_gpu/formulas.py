@@ -237,13 +237,22 @@ def _haversine(pair: tl.tuple) -> tl.tensor:
 
 
 @triton.jit
+def _nearest_root(square: tl.tensor) -> tl.tensor:
+    """In float32, by one of Newton's steps. The library's has a branch for extreme values, which
+    slows a tile by a third."""
+    inverse = tl.rsqrt(tl.maximum(square, 2.0**-125))
+    root = square * inverse
+    return tl.fma(tl.fma(-root, root, square), 0.5 * inverse, root)
+
+
+@triton.jit
 def distance(pair: tl.tuple, TILE: tl.constexpr) -> tl.tensor:
     """`pair` is ``(points' side, queries' side, columns, parameters, zeros of the result)``."""
     if TILE.formula == "sqeuclidean":
         value = _sum(pair, 0, 0, "square", TILE)
     elif TILE.formula == "euclidean":
         value = _sum(pair, 0, 0, "square", TILE)
-        value = tl.sqrt_rn(value) if TILE.rounded else tl.sqrt(value)
+        value = _nearest_root(value) if TILE.rounded else tl.sqrt(value)
     elif TILE.formula == "manhattan":
         value = _sum(pair, 0, 0, "absolute", TILE)
     elif TILE.formula == "chebyshev":

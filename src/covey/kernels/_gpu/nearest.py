@@ -17,6 +17,7 @@ from covey._backend.arrays import Array, blocks, to_host
 from covey._backend.memory import rows_within_budget
 from covey._backend.operations import set_rows
 from covey.kernels._gpu.cells import Lists, lists_for, on_list
+from covey.kernels._gpu.claims import claim
 from covey.kernels._gpu.encode import encode
 from covey.kernels._gpu.launch import launch
 from covey.kernels._gpu.pairs import measure, pairing, to_labelled
@@ -142,14 +143,6 @@ def _clear(tallies: tl.tensor) -> None:
 
 
 @triton.jit
-def _claim(tally: tl.tensor, wanted: tl.tensor) -> tl.tensor:
-    """Places at the end of a list that all programs add to, in an order that varies."""
-    flags = wanted.to(tl.int32)
-    first = tl.atomic_add(tally, tl.sum(flags).to(tl.int64), sem="relaxed")
-    return first + tl.cumsum(flags, 0) - 1
-
-
-@triton.jit
 def _ward_margin(bounds: tl.tuple) -> tl.tensor:
     """A squared length is within this, and a share `_WARD_SHARE`, of its score: for any t,
     ``2 x e <= t x x + e e / t``. So bounds on Ward's costs take no root."""
@@ -249,7 +242,7 @@ def _screen(
     tl.store(out + kept, tl.where(done, label, -1), real)
 
     few = bounded & (contenders > 1) & (contenders <= _MOST_CONTENDERS)
-    slot = _claim(left.tallies, few)
+    slot = claim(left.tallies, few)[1]
     tl.store(left.rows + slot, kept, few)
     tl.store(left.cells + slot, cell, few)
     cells = left.marks + tl.arange(0, marks.shape[1])[None, :] * left.room + slot[:, None]
@@ -260,7 +253,7 @@ def _screen(
 @triton.jit
 def _note_failures(left: tl.tuple, rows: tl.tensor, failed: tl.tensor) -> None:
     if tl.max(failed.to(tl.int32)) > 0:
-        slot = _claim(left.tallies + 1, failed)
+        slot = claim(left.tallies + 1, failed)[1]
         tl.store(left.failed + slot, rows, failed & (slot < left.most_failed))
 
 

@@ -13,6 +13,7 @@ import triton
 import triton.language as tl
 
 from covey._backend.arrays import Array
+from covey.kernels._gpu.claims import claim_in_rows
 from covey.kernels._gpu.encode import encode
 from covey.kernels._gpu.pairs import measure, pairing
 from covey.kernels._gpu.tiles import (
@@ -160,13 +161,13 @@ def walk_link(tree: Tree, radius: float, members: Array) -> Array:
     while True:
         labels = xp.astype(roots, xp.float64)
         # No tag is lower than -1, so the others ask nothing.
-        sides = [xp.where(members, labels, other) for other in (math.inf, -1.0)]
-        walk = tree, everyone, *sides, reach, 1, float(radius), float(room)
-        _walk("links", *walk, links := place.full((room + 1, 2), 0, xp.int64))
+        tags, own = (xp.where(members, labels, other) for other in (math.inf, -1.0))
+        walk, links = (tree, everyone, tags, own, reach), place.full((room + 1, 2), 0, xp.int64)
+        _walk("links", *walk, radius=float(radius), enough=float(room), links=links)
         if (met := int(links[0, 0])) <= room:
             listed = links[1 : met + 1, :]
             return xp.take(components(count, listed[:, 0], listed[:, 1]), roots)
-        least = xp.where(members, _walk("least", *walk)[0][:, 0], labels)
+        least = xp.where(members, _walk("least", *walk, radius=float(radius))[0][:, 0], labels)
         roots = xp.take(components(count, roots, xp.astype(least, xp.int64)), roots)
 
 
@@ -236,15 +237,12 @@ def _tally(
 @triton.jit
 def _list_links(own: tl.tensor, near: tl.tensor, tags: tl.tensor, question: tl.tuple) -> tl.tensor:
     """Once the list is full, the queries ask no more."""
-    flags = near.to(tl.int32)
-    each = tl.sum(flags, 1)
-    if tl.sum(each) > 0:
-        first = tl.atomic_add(question.links, tl.sum(each).to(tl.int64), sem="relaxed")
-        slot = first + (tl.cumsum(each, 0) - each)[:, None] + tl.cumsum(flags, 1)
-        room = question.enough.to(tl.int64)
-        tl.store(question.links + 2 * slot, own[:, None].to(tl.int64), near & (slot <= room))
-        tl.store(question.links + 2 * slot + 1, tags.to(tl.int64), near & (slot <= room))
-        own = tl.where(first > room, -1.0, own)
+    if tl.max(near.to(tl.int32)) > 0:
+        before, slot = claim_in_rows(question.links, near)
+        room, cells = question.enough.to(tl.int64), question.links + 2 + 2 * slot
+        tl.store(cells, own[:, None].to(tl.int64), near & (slot < room))
+        tl.store(cells + 1, tags.to(tl.int64), near & (slot < room))
+        own = tl.where(before > room, -1.0, own)
     return own
 
 
