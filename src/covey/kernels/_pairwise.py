@@ -18,6 +18,7 @@ from covey.kernels._tiers import tier_for
 
 # These add or compare terms of one sign, so float32 keeps its relative accuracy throughout.
 _STABLE_IN_FLOAT32 = ("euclidean", "sqeuclidean", "manhattan", "chebyshev")
+CALLS_TO_EXPAND = 16  # what setting up a product costs on a device
 _FEW_POINTS = 2  # would leave most lanes of a tile idle, so the two sets change places
 _SIDE_FOR_COPIES, _WORK_FOR_COPIES = 128, 5e8  # from which looking for them costs next to nothing
 
@@ -95,7 +96,8 @@ def distance_matrix(queries: Rows, points: Rows, dtype: DType, rough: bool = Fal
         and _stable(queries)
     )
     out, roughly = place.empty((m, n), dtype), getattr(tier, "store_roughly", None)
-    wide = points.columns >= 24 and min(m, n) >= 32 and m * n * points.columns >= tier.SMALL_WORK
+    least_work = tier.SMALL_WORK * (1 if place is HOST else CALLS_TO_EXPAND)
+    wide = points.columns >= 24 and min(m, n) >= 32 and m * n * points.columns >= least_work
     if rough and wide and roughly and roughly(queries, points, out, single):
         return out
     single = single and all(map(suits_float32, {queries, points}))

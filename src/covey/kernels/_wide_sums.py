@@ -8,7 +8,7 @@ import numpy as np
 from covey._backend.arrays import HOST, Array, HostArray, blocks, even_blocks
 from covey._backend.memory import rows_within_budget
 from covey._backend.threads import parallel_map, thread_count
-from covey.kernels._pairwise import distance_matrix, suits_float32
+from covey.kernels._pairwise import CALLS_TO_EXPAND, distance_matrix, suits_float32
 from covey.kernels._prepare import result_dtype
 from covey.kernels._rows import Rows
 from covey.kernels._screens import Precision, Screen
@@ -23,7 +23,9 @@ def are_wide(rows: Rows) -> bool:
     if rows.place is HOST or not expanding:
         return expanding and rows.columns >= _WIDE
     least = _WIDE if rows.metric.name == "cosine" else _WIDE_ON_A_DEVICE
-    return rows.columns >= least and hasattr(tier_at(rows.place), "store_roughly")
+    tier = tier_at(rows.place)
+    large = len(rows) ** 2 * rows.columns >= CALLS_TO_EXPAND * tier.SMALL_WORK
+    return rows.columns >= least and large and hasattr(tier, "store_roughly")
 
 
 def summed_bands(rows: Rows, labels: Array, groups: int) -> Iterator[tuple[slice, Array]]:

@@ -93,7 +93,7 @@ def _mostly_doubtful(sample: Rows, center: Array, rule: _Rule) -> bool:
     moved, norms = to_host(side.moved), to_host(side.norms)
     with np.errstate(all="ignore"):
         sums = norms[:, None] + norms
-        squares = sums - 2 * np.einsum("ij,kj->ik", moved, moved)
+        squares = sums - 2 * np.vecdot(moved[:, None], moved)
         sound = squares > np.maximum(rule.least_share * sums, rule.least_square)
     return bool(sound.size - sound.sum() - len(sample) > _MOST_DOUBTFUL * sound.size)
 
