@@ -110,6 +110,20 @@ def test_working_sets_on_every_tier(backend, rng, monkeypatch, kernel):
     assert_array_equal(backend.get(model.predict(backend(X))), expected.predict(X))
 
 
+def test_a_hard_problem_gets_a_larger_working_set(rng, monkeypatch):
+    X, y = overlapping(rng, 300)
+    whole = SVC(C=1000).fit(X, y)
+    monkeypatch.setattr(_decomposition, "_HOST_SET", 32)
+    monkeypatch.setattr(_decomposition, "_WHOLE", 32)
+    rounds, solve = [], _decomposition.optimise_pairs
+    monkeypatch.setattr(_decomposition, "optimise_pairs", lambda *a: rounds.append(a) or solve(*a))
+    assert_allclose(SVC(C=1000).fit(X, y).objective_, whole.objective_, rtol=1e-6)
+    widened = len(rounds)
+    monkeypatch.setattr(_decomposition, "_LARGEST_SET", 32)
+    SVC(C=1000).fit(X, y)
+    assert 4 * widened < len(rounds) - widened
+
+
 @pytest.mark.backends(*QUICK)
 @pytest.mark.parametrize("model", [LinearSVC(loss="hinge"), SVC()], ids=repr)
 def test_three_classes_on_a_device(backend, rng, model):

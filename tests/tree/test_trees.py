@@ -254,3 +254,11 @@ def test_common_rows_of_tiny_weight_still_get_their_leaf():
     X, y = np.r_[np.zeros(90), np.ones(10)][:, None], np.r_[np.full(90, 7.0), np.arange(10)]
     model = DecisionTreeRegressor().fit(X, y, np.r_[np.full(90, 1e-9), np.full(10, 1e3)])
     assert_allclose(model.predict([[0], [1]]), [7, 4.5])
+
+
+@pytest.mark.parametrize("dtype", ["?", "u1", "i2", "u2", "i4", "i8"])
+def test_whole_numbers_go_where_their_floats_do(dtype):
+    top = 1 if dtype == "?" else min(np.iinfo(dtype).max, 2**40)
+    X = np.array([[top - 1], [top]])
+    model = DecisionTreeClassifier().fit(X.astype("f8"), [3, 4])
+    assert model.predict(X.astype(dtype)).tolist() == [3, 4]

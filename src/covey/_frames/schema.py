@@ -142,8 +142,12 @@ class Schema:
             schema = Schema(tuple(self[name] for name in self.names if name in only), True)
         numeric = all(column.kind == "numeric" for column in schema.columns)
         if numeric and names == schema.names and is_plain(X):
-            values = as_matrix(X, "X", by_row=False)
+            whole = type(X) is np.ndarray and X.dtype.kind in "biu"
+            short = whole and X.itemsize <= 2  # as pixels are: float32 holds them, at half the cost
+            values = as_matrix(X.astype(np.float32) if short else X, "X", by_row=False)
             check_width(values.shape[1], len(names), owner)
+            if whole:
+                return Table(values, schema)
         else:
             shape, read = column_reader(X)
             check_width(shape[1], len(names), owner)

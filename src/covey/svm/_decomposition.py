@@ -17,6 +17,7 @@ from covey.kernels import Rows, optimise_pairs
 from covey.svm._similarity import Similarity
 
 _HOST_SET, _DEVICE_SET = 512, 1024
+_LARGEST_SET, _MANY_STEPS = 2048, 20  # the second for each free dual
 _STEPS_AT_ONCE = 10_000  # on all active rows, between chances to set some aside
 _WHOLE = 1200  # rows whose matrix is small enough to keep
 _WHOLE_IF_LONG, _LONG_ROW = 2400, 100  # or so many, if their similarities are dear
@@ -73,6 +74,12 @@ class _Dual:
 
     def movable(self) -> tuple[HostArray, HostArray]:
         return _movable(self.state.take(self.active, axis=1) if self.resting else self.state)
+
+    def widen(self, steps: int) -> None:
+        """On a hard problem, free duals that take turns in the set undo each other's work."""
+        free = np.count_nonzero((self.bounds[0] < self.duals) & (self.duals < self.bounds[1]))
+        if 2 * free > self.size and steps > _MANY_STEPS * free:
+            self.size = min(2 * self.size, _LARGEST_SET)
 
     def choose(self, rising: HostArray, falling: HostArray) -> None:
         """The worst violators on each side, beside the part of the last set that is still free."""
@@ -175,6 +182,7 @@ def solve(
         if taken == _STEPS_AT_ONCE or (rounds % 4 == 3 and len(dual.active) > dual.size):
             dual.rest(rising, falling)
             rising, falling = dual.movable()
+        dual.widen(steps)
         dual.choose(rising, falling)
         whole = len(dual.working) == len(dual.active)
         limit = min(most - steps, _STEPS_AT_ONCE if whole else 10 * dual.size)
