@@ -9,7 +9,7 @@ from sklearn.metrics.pairwise import pairwise_kernels
 from support.backends import NAMES, QUICK
 
 import covey
-from covey.svm import SVC, LinearSVC, _decomposition, _design, _pairs
+from covey.svm import SVC, LinearSVC, _decomposition, _design, _linear, _pairs
 from covey.svm._similarity import Similarity
 
 
@@ -108,6 +108,21 @@ def test_working_sets_on_every_tier(backend, rng, monkeypatch, kernel):
     model = SVC(kernel=kernel).fit(backend(X), backend(y))
     assert_allclose(model.objective_, expected.objective_, rtol=1e-5)
     assert_array_equal(backend.get(model.predict(backend(X))), expected.predict(X))
+
+
+def test_a_nearly_square_table_with_a_high_cost_takes_few_steps(rng):
+    X, y = rng.normal(size=(220, 200)), rng.integers(2, size=220)
+    model = LinearSVC(C=1000).fit(X, y)
+    assert model.n_iter_ < 50
+    assert_allclose(primal(model, X, y), LinearSVC(C=1000, tol=1e-12).fit(X, y).objective_, 1e-5)
+
+
+def test_the_hinge_on_many_unit_rows_needs_no_newton_step(rng, monkeypatch):
+    X, y = overlapping(rng, 900, d=100)
+    X /= np.linalg.norm(X, axis=1, keepdims=True)
+    expected = sklearn.svm.LinearSVC(loss="hinge", tol=1e-8, max_iter=10**6).fit(X, y)
+    monkeypatch.setattr(_linear, "solve", None)
+    assert_allclose(primal(LinearSVC(loss="hinge").fit(X, y), X, y), primal(expected, X, y), 1e-6)
 
 
 def test_a_hard_problem_gets_a_larger_working_set(rng, monkeypatch):

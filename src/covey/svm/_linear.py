@@ -15,7 +15,7 @@ from covey._blocks import rowwise
 from covey._estimator import DistanceEstimator, check_target_count
 from covey._supervised import Classifier, class_row_weights
 from covey.kernels import Rows, leaders_of
-from covey.svm._coordinates import packed_if_wide, try_coordinates
+from covey.svm._coordinates import packed_if_promising, try_coordinates
 from covey.svm._design import design_for
 from covey.svm._newton import Fit, packed_if_small, solve, try_compiled
 
@@ -97,7 +97,8 @@ class LinearSVC(Classifier, DistanceEstimator):
             place, count, fits = rows.place, classes.shape[0], list[Fit]()
             costs = row_costs(self, classes, codes, sample_weight)
             rows, codes, costs = _with_copies_merged(rows, codes, costs)
-            packed, squared = packed_if_wide(rows.values, constant), self.loss != "hinge"
+            squared = self.loss != "hinge"
+            packed = packed_if_promising(rows.values, constant, squared)
             # One smooth problem on a tall table has too few steps to repay a wait for the compiler.
             long = count > 2 or not squared or len(rows) < rows.columns
             small = functools.cache(lambda: packed_if_small(rows.values, constant, costs))

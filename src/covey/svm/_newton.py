@@ -10,7 +10,7 @@ from covey.kernels import STIFFENING, newton_descent, tier_at
 from covey.svm._design import Design
 from covey.svm._steps import Steps
 
-_WHOLE_STEPS = 20  # with more columns than rows, these find the rows on the margin in a few tries
+_WHOLE_STEPS = 20  # on rows that a plane parts, these find the rows on the margin in a few tries
 _SMALL_CELLS, _SMALL_SYSTEM = 1 << 17, 1 << 23  # and products to set a system up
 
 
@@ -45,7 +45,12 @@ def solve(design: Design, signs: Array, costs: Array, squared: bool, tol: float,
 
 
 def _whole_steps(allowed: bool, shape: tuple[int, int]) -> int:
-    return _WHOLE_STEPS if allowed and shape[0] < shape[1] else 0
+    return _WHOLE_STEPS if allowed and is_separable(shape) else 0
+
+
+def is_separable(shape: tuple[int, int]) -> bool:
+    """Whether a plane is likely to part so few rows, whatever their classes (Cover 1965)."""
+    return shape[0] < 2 * shape[1]
 
 
 class _Primal:
