@@ -67,7 +67,6 @@ def _interpreted_gpu_tier():
         mock.patch.object(launch, "joined", lambda launches: lambda: [go() for go in launches]),
         mock.patch.object(launch, "shared_memory", return_value=99 << 10),
         mock.patch.object(launch, "quick_in_float64", return_value=True),
-        interpreter.mended(),
         mock.patch.object(encode, "half_floats", interpreter.HalfFloats),
         mock.patch.object(_tiers, "_load", lambda name: load(name.replace("_portable", "_gpu"))),
     ):

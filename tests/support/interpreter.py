@@ -1,52 +1,57 @@
 """Runs the GPU tier without a GPU: Triton's interpreter stands in for the launch."""
 
-import contextlib
 import dataclasses
-from unittest import mock
+import functools
 
 import numpy as np
 
 
-def mended():
-    """The interpreter gives a comparison its operands' type, and a scalar one then broadcasts to
-    something that is no mask."""
+@functools.cache
+def _prepare():
+    """Mend the interpreter and spare it needless work. It stays so: a process that interprets
+    cannot compile anyway."""
     import triton.language as tl
-    from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
-
-    binary_op = InterpreterBuilder.binary_op
-
-    def typed(*arguments):
-        found = binary_op(*arguments)
-        return TensorHandle(found.data, tl.int1) if found.data.dtype == bool else found
-
-    return mock.patch.object(InterpreterBuilder, "binary_op", typed)
-
-
-@contextlib.contextmanager
-def _hurried():
-    """Within a launch, the interpreter would patch its language afresh for every nested call, and
-    work out overflow checks that nothing reads. Those are two thirds of its time."""
     from triton.runtime import interpreter
 
-    patch, builder, patched = interpreter._patch_lang, interpreter.interpreter_builder, {}
+    from support.replay import replayed
 
-    def once(function):
-        if function.__module__ not in patched:
-            patched[function.__module__] = patch(function)
-        return patched[function.__module__]
+    builder, patch_language = interpreter.interpreter_builder, interpreter._patch_lang
+    binary_op, modules = builder.binary_op, set()
 
-    unchecked = dataclasses.replace(builder.options, sanitize_overflow=False)
-    with (
-        mock.patch.object(interpreter, "_patch_lang", once),
-        mock.patch.object(builder, "options", unchecked),
-    ):
-        yield
+    def typed(*arguments):
+        """The interpreter gives a comparison its operands' type, and a scalar one then broadcasts
+        to something that is no mask."""
+        found = binary_op(*arguments)
+        if found.data.dtype == bool:
+            found.dtype = tl.int1
+        return found
+
+    def patch_once(function):
+        """It would patch its language afresh for every launch and every nested call."""
+        if function.__module__ not in modules:
+            modules.add(function.__module__)
+            patch_language(function)
+        return interpreter._LangPatchScope()  # with nothing to undo
+
+    def patch_builtin(owner, name, operation, _builder, _scope):
+        setattr(owner, name, replayed(operation))
+
+    builder.binary_op = typed
+    builder.options = dataclasses.replace(builder.options, sanitize_overflow=False)  # never read
+    interpreter._patch_lang, interpreter._patch_attr = patch_once, patch_builtin
+    interpreter._get_np_dtype = _by_name(interpreter._get_np_dtype)
+
+
+def _by_name(function):
+    known = {}
+    return lambda kind: known.get(kind.name) or known.setdefault(kind.name, function(kind))
 
 
 def run(variant, programs, leaves):
     import triton.language as tl
     from triton.runtime.interpreter import TensorHandle
 
+    _prepare()
     alive = []
 
     def handle(name, leaf):
@@ -58,7 +63,7 @@ def run(variant, programs, leaves):
             value = np.array([alive[-1].ctypes.data], np.uint64)
         return tl.tensor(TensorHandle(value, kind), kind)
 
-    with _hurried(), np.errstate(all="ignore"):  # a GPU raises no floating-point warnings
+    with np.errstate(all="ignore"):  # a GPU raises no floating-point warnings
         handles = variant.gathered(map(handle, variant.types, leaves))
         variant.kernel[(programs,)](*handles, **dict(variant.constants))
     return lambda: run(variant, programs, leaves)
