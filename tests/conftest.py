@@ -1,3 +1,4 @@
+import gc
 import os
 
 import array_api_strict as strict
@@ -14,6 +15,9 @@ if why_no_gpu():
     os.environ["TRITON_INTERPRET"] = "1"  # Triton reads this when it is imported
 elif os.getenv("COVEY_TEST_WITHOUT_POOL"):  # in which a sanitizer would see no stray access
     __import__("cupy").cuda.set_allocator(None)
+
+# Numba's compiler makes millions of lasting objects, which the collector would keep going over.
+gc.set_threshold(200_000)
 
 settings.register_profile(
     "seeded",
@@ -32,6 +36,10 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     if config.getoption("--require-gpu") and (reason := why_no_gpu()):
         raise pytest.UsageError(f"--require-gpu: {reason}")
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 def pytest_generate_tests(metafunc):
