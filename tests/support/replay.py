@@ -11,6 +11,7 @@ from triton.runtime.interpreter import TensorHandle, interpreter_builder, interp
 
 _PLAIN = {int, bool, float, str, slice, tl.dtype, type(None)}
 _SEQUENCES = {tuple, list, tl.tuple}
+_FIXED = "get_", "create_splat", "create_make_range"  # the same result from the same arguments
 
 
 def replayed(operation):
@@ -62,15 +63,17 @@ def _replay(steps, fields, position, handles):
             arguments[place] = handles[source]
         handles.append(request(*arguments))
     result = object.__new__(tl.tensor)
-    result.__dict__ = {**fields, "handle": handles[position]}
+    result.__dict__ = fields.copy()
+    result.handle = handles[position]
     return result
 
 
 class _Recorder:
-    """A builder that lists the requests that take or give a tensor."""
+    """A builder that lists the requests whose answers can change."""
 
     def __init__(self, handles):
         self._handles, self._steps, self._whole = handles, [], True
+        self._constants = {}
 
     def _position(self, value):
         return next((at for at, each in enumerate(self._handles) if each is value), None)
@@ -81,13 +84,15 @@ class _Recorder:
         def listed(*arguments):
             result, constants, operands = request(*arguments), [*arguments], []
             for place, value in enumerate(arguments):
-                if isinstance(value, TensorHandle):
+                if isinstance(value, TensorHandle) and id(value) not in self._constants:
                     constants[place] = None
                     operands.append((place, self._position(value)))
                     self._whole &= self._position(value) is not None
                 elif isinstance(value, list | tuple):
                     self._whole &= not any(isinstance(each, TensorHandle) for each in value)
-            if operands or isinstance(result, TensorHandle):
+            if not operands and name.startswith(_FIXED):
+                self._constants[id(result)] = result
+            else:
                 self._steps.append((request, constants, operands))
                 self._handles.append(result)
             return result
@@ -97,6 +102,9 @@ class _Recorder:
     def recording(self, result):
         """None unless `result` is one tensor, which the listed requests account for."""
         if self._whole and type(result) is tl.tensor:
+            if id(result.handle) in self._constants:
+                self._steps.append((lambda: result.handle, [], []))
+                self._handles.append(result.handle)
             position = self._position(result.handle)
             if position is not None:
                 return self._steps, {**vars(result), "handle": None}, position
