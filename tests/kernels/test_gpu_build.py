@@ -88,20 +88,54 @@ def variants():
     return launches()
 
 
+def test_every_kernel_is_launched(variants):
+    sources = (path.read_text() for path in Path(launch.__file__).parent.glob("*.py"))
+    launched = re.findall(r"launch\(\s*(_\w+)", "".join(sources))
+    assert {variant.kernel.fn.__name__ for variant in variants} == set(launched)
+
+
 def test_a_new_size_needs_no_new_compilation(variants):
     assert set(launches(sizes=(173, 23))) <= set(variants)
 
 
-def one_of_each_kind(variants):
-    """What differs between chips goes by the kernel and its precision, and not by the formula."""
-    tiles = [dict(variant.constants).get("TILE") for variant in variants]
-    kinds = [t and (t.bytes, t.bytes == 2 and (t.height, t.width, t.depth)) for t in tiles]
-    return {(v.kernel, kind): v for v, kind in zip(variants, kinds, strict=True)}.values()
+def traits(variant):
+    """What selects the code that is compiled. All kernels share the formulas."""
+    constants = dict(variant.constants)
+    tile = constants.pop("TILE", None)
+    own = {*enumerate(variant.types), *constants.items(), ("warps", variant.warps)}
+    if tile is None:
+        return {(variant.kernel, trait) for trait in own}
+    own |= tile._replace(formula=(tile.bytes, tile.formula.endswith("euclidean")))._asdict().items()
+    formula = tile.formula, tile.weighted, tile.bytes, bool(tile.width)
+    return {formula, *((variant.kernel, trait) for trait in own)}
+
+
+def covering(variants):
+    """A few of `variants` that between them have all the traits."""
+    has = {variant: traits(variant) for variant in variants}
+    left = set().union(*has.values())
+    while left:
+        best = max(has, key=lambda variant: len(has[variant] & left))
+        left -= has[best]
+        yield best
+
+
+def product_shape(variant):
+    tile = dict(variant.constants).get("TILE")
+    return (tile.height, tile.width, tile.depth) if tile and tile.bytes == 2 else None
+
+
+def to_compile(variants, capability):
+    """Chips differ in their tensor cores. Other code that the oldest takes, the later ones do."""
+    if capability == 90:
+        return covering(variants)
+    kinds = {(v.kernel, product_shape(v)): v for v in variants}
+    return [v for v in kinds.values() if product_shape(v) or capability == min(SHARED_MEMORY_KB)]
 
 
 @pytest.mark.parametrize("capability", SHARED_MEMORY_KB)
-def test_every_kernel_compiles_within_the_chips_shared_memory(variants, capability, tmp_path):
-    variants = variants if capability == 90 else one_of_each_kind(variants)
+def test_kernels_compile_within_the_chips_shared_memory(variants, capability, tmp_path):
+    variants = list(to_compile(variants, capability))
     named = [((v.kernel.fn.__module__, v.kernel.fn.__name__), *v[1:]) for v in variants]
     (tmp_path / "launches").write_bytes(pickle.dumps(named))
     environment = {k: v for k, v in os.environ.items() if k != "TRITON_INTERPRET"}
@@ -111,13 +145,16 @@ def test_every_kernel_compiles_within_the_chips_shared_memory(variants, capabili
     assert done.returncode == 0, done.stderr[-1500:]
 
     built = [json.loads(line) for line in done.stdout.splitlines()]
-    sources = (path.read_text() for path in Path(launch.__file__).parent.glob("*.py"))
-    launched = re.findall(r"launch\(\s*(_\w+)", "".join(sources))
-    assert {facts["kernel"] for facts in built} == set(launched)
+    assert len(built) == len(variants) > 0
     for facts in built:
         expands = facts["kernel"] == "_expand"  # in float64, which only some tensor cores take
         assert facts["cubin"] > 0
-        assert facts["shared"] <= SHARED_MEMORY_KB[capability] * 1024, facts
+        room = (
+            SHARED_MEMORY_KB[capability]
+            if facts["tensor_cores"]
+            else min(SHARED_MEMORY_KB.values())
+        )
+        assert facts["shared"] <= room * 1024, facts
         assert (facts["scratch_pointers"], facts["scratch_bytes"]) == (2, 0)
         assert facts["tensor_cores"] == (facts["tile"].get("bytes") == 2) or expands, facts
         if (
