@@ -18,6 +18,9 @@ elif os.getenv("COVEY_TEST_WITHOUT_POOL"):  # in which a sanitizer would see no 
 
 # Numba's compiler makes millions of lasting objects, which the collector would keep going over.
 gc.set_threshold(200_000)
+# In the workers, idle BLAS and OpenMP threads sleep. They would spin on another worker's core.
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
 settings.register_profile(
     "seeded",
@@ -64,6 +67,14 @@ def screened(backend):
 def pruned(backend):
     with backends.screening(backend, rows_for_a_tree=0):
         yield backend
+
+
+@pytest.fixture
+def small_blocks(monkeypatch):
+    """A few thousand rows then take all the paths that millions would."""
+    monkeypatch.setattr("covey._blocks.local._HOST_CELLS", 1 << 12)
+    monkeypatch.setattr("covey._backend.scratch._SMALL_BYTES", 0)
+    monkeypatch.setattr("covey.cluster._coreset._MOST_ROWS", 400)
 
 
 @pytest.fixture

@@ -134,7 +134,8 @@ def test_topics_are_found_with_no_dense_copy(rng, kind, init):
         (np.ones(words.size), (np.arange(3000).repeat(25), words.ravel())), (3000, width)
     )
     model = kind(3, metric="cosine", init=init, n_init=8, random_state=0)
-    NearestNeighbors().fit(X).kneighbors(model.fit(X).cluster_centers_)  # compiles
+    once = clone(model).set_params(n_init=1)
+    NearestNeighbors().fit(X).kneighbors(once.fit(X).cluster_centers_)  # compiles
     tracemalloc.start()
     labels, (_, near) = model.fit_predict(X), NearestNeighbors().fit(X).kneighbors()
     peak = tracemalloc.get_traced_memory()[1]

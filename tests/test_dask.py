@@ -1,4 +1,8 @@
-"""On a real cluster of two worker processes."""
+"""On a real cluster of two worker processes.
+
+This file runs after the folders of tests, which leave kernels in the cache. Before them, each
+worker would compile its own.
+"""
 
 import os
 import signal
