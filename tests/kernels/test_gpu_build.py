@@ -1,6 +1,7 @@
 """The GPU kernels compile for each supported chip, and are launched as CuPy expects."""
 
 import importlib
+import inspect
 import json
 import os
 import pickle
@@ -130,7 +131,11 @@ def to_compile(variants, capability):
     if capability == 90:
         return covering(variants)
     kinds = {(v.kernel, product_shape(v)): v for v in variants}
-    return [v for v in kinds.values() if product_shape(v) or capability == min(SHARED_MEMORY_KB)]
+    if capability == min(SHARED_MEMORY_KB):
+        return kinds.values()
+    return [
+        v for v in kinds.values() if product_shape(v) or "tl.dot(" in inspect.getsource(v.kernel.fn)
+    ]
 
 
 @pytest.mark.parametrize("capability", SHARED_MEMORY_KB)
@@ -139,6 +144,7 @@ def test_kernels_compile_within_the_chips_shared_memory(variants, capability, tm
     named = [((v.kernel.fn.__module__, v.kernel.fn.__name__), *v[1:]) for v in variants]
     (tmp_path / "launches").write_bytes(pickle.dumps(named))
     environment = {k: v for k, v in os.environ.items() if k != "TRITON_INTERPRET"}
+    environment["TRITON_DISABLE_LINE_INFO"] = "1"  # for debuggers, at a tenth of the time
     script = ROOT / "tests" / "support" / "cross_compile.py"
     command = [sys.executable, script, tmp_path / "launches", str(capability)]
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
