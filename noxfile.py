@@ -11,7 +11,9 @@ nox.options.sessions = ["tests", "lint"]
 def tests(session):
     """Run the suite. Arguments after ``--`` go to pytest."""
     session.install("-e", ".[test]")
-    session.run("pytest", "-n", "auto", *session.posargs)
+    session.run(
+        "pytest", "-n", "auto", "--dist", "loadfile", "--no-loadscope-reorder", *session.posargs
+    )
 
 
 @nox.session

@@ -41,6 +41,12 @@ def pytest_configure(config):
         raise pytest.UsageError(f"--require-gpu: {reason}")
 
 
+def pytest_collection_modifyitems(items):
+    """The longest file goes first. It needs no CPU kernels, so meanwhile another worker compiles
+    the common ones, which both would otherwise do at once."""
+    items.sort(key=lambda item: item.path.name != "test_gpu_build.py")
+
+
 def pytest_collection_finish():
     gc.freeze()
 
