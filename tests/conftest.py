@@ -17,7 +17,7 @@ elif os.getenv("COVEY_TEST_WITHOUT_POOL"):  # in which a sanitizer would see no 
     __import__("cupy").cuda.set_allocator(None)
 
 # Numba's compiler makes millions of lasting objects, which the collector would keep going over.
-gc.set_threshold(200_000)
+gc.set_threshold(1_000_000)
 # In the workers, idle BLAS and OpenMP threads sleep. They would spin on another worker's core.
 os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
@@ -45,10 +45,6 @@ def pytest_collection_modifyitems(items):
     """The longest file goes first. It needs no CPU kernels, so meanwhile another worker compiles
     the common ones, which both would otherwise do at once."""
     items.sort(key=lambda item: item.path.name != "test_gpu_build.py")
-
-
-def pytest_collection_finish():
-    gc.freeze()
 
 
 def pytest_generate_tests(metafunc):
