@@ -110,10 +110,11 @@ def test_working_sets_on_every_tier(backend, rng, monkeypatch, kernel):
     assert_array_equal(backend.get(model.predict(backend(X))), expected.predict(X))
 
 
-def test_a_nearly_square_table_with_a_high_cost_takes_few_steps(rng):
-    X, y = rng.normal(size=(220, 200)), rng.integers(2, size=220)
+@pytest.mark.parametrize(("n", "d"), [(220, 200), (600, 280)])
+def test_a_nearly_square_table_with_a_high_cost_takes_few_steps(rng, n, d):
+    X, y = rng.normal(size=(n, d)), rng.integers(2, size=n)
     model = LinearSVC(C=1000).fit(X, y)
-    assert model.n_iter_ < 50
+    assert model.n_iter_ < 60
     assert_allclose(primal(model, X, y), LinearSVC(C=1000, tol=1e-12).fit(X, y).objective_, 1e-5)
 
 

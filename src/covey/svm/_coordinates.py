@@ -12,7 +12,8 @@ import numpy as np
 from covey._backend.arrays import HOST, Array, HostArray, place_of, to_host
 from covey._backend.threads import serial_blas
 from covey.kernels import dual_rows
-from covey.svm._newton import Fit, is_separable
+from covey.svm._design import is_separable
+from covey.svm._newton import Fit
 
 _LEAST_ROWS, _MOST_CELLS = 128, 1 << 26  # the most that is worth bringing to the host
 _TRIAL_PASSES, _ROWS_PER_PASS = 4, 6  # it may take a pass for so many rows, and still be ahead

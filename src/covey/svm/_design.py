@@ -100,6 +100,11 @@ class _SmallDesign(Design):
         return self._gram_of_block(rows, amounts, axes, slice(None))
 
 
+def is_separable(shape: tuple[int, int]) -> bool:
+    """Whether a plane is likely to part so few rows, whatever their classes (Cover 1965)."""
+    return shape[0] < 2 * shape[1]
+
+
 def design_for(values: Array, constant: float) -> Design:
     if place_of(values) is not HOST:
         return Design(values, constant)

@@ -1,16 +1,18 @@
 """Newton's method for a linear support vector machine, on a table of any size, on any device."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from covey._backend.arrays import Array, HostArray, namespace, place_of
+from covey._backend.arrays import Array, HostArray, namespace, place_of, to_host
 from covey._backend.threads import serial_blas
 from covey.kernels import STIFFENING, newton_descent, tier_at
-from covey.svm._design import Design
+from covey.svm._design import Design, is_separable
 from covey.svm._steps import Steps
 
 _WHOLE_STEPS = 20  # on rows that a plane parts, these find the rows on the margin in a few tries
+_NEARLY_SQUARE, _SOFT, _MOST_STAGES = 3, 100.0, 6  # the second is a cost times a squared length
 _SMALL_CELLS, _SMALL_SYSTEM = 1 << 17, 1 << 23  # and products to set a system up
 
 
@@ -37,20 +39,34 @@ def try_compiled(rows: Any, signs: Array, squared: bool, tol: float, most: int) 
 
 def solve(design: Design, signs: Array, costs: Array, squared: bool, tol: float, most: int) -> Fit:
     """Minimise ``|w|^2 / 2 + sum(costs * loss(signs * (x . w)))`` to within a share `tol`."""
-    primal = _Primal(design, signs, costs, squared)
-    whole_steps = _whole_steps(squared and primal.steps.fits, design.values.shape)
+    primal, (count, columns) = _Primal(design, signs, costs, squared), design.values.shape
+    whole_steps = _whole_steps(squared and primal.steps.wide, (count, columns))
     with serial_blas():
-        objective, steps, converged = newton_descent(primal, tol, most, whole_steps)
-    return Fit(primal.kept, float(objective), steps, bool(converged))
+        early = _ease_in(primal, most) if columns <= count < _NEARLY_SQUARE * columns else 0
+        objective, steps, converged = newton_descent(primal, tol, most - early, whole_steps)
+    return Fit(primal.kept, float(objective), early + steps, bool(converged))
+
+
+def _ease_in(primal: "_Primal", most: int) -> int:
+    """Where a plane only just parts the rows, stiff ones let each step go but a tiny way. Softer
+    problems come first, each solved roughly. Returns the steps that those took."""
+    values, costs, steps = primal.design.values, primal.costs, 0
+    sample = to_host(values[0 : values.shape[0] : max(1, values.shape[0] // 16), :])
+    size = float(np.square(sample, dtype=np.float64).sum(axis=1).mean())
+    size *= float(primal.xp.mean(costs))
+    stages = math.ceil(math.log10(min(max(size / _SOFT, 1.0), 10.0**_MOST_STAGES)))
+    if not primal.squared:  # the hinge's own course stiffens it
+        primal.stiffness = costs / 10.0**stages
+        return 0
+    for stage in range(stages, -1, -1):
+        primal.costs = costs / 10.0**stage
+        primal.stiffness = 2 * primal.costs
+        steps += newton_descent(primal, 0.1, most - steps, 0)[1] if stage else 0
+    return steps
 
 
 def _whole_steps(allowed: bool, shape: tuple[int, int]) -> int:
     return _WHOLE_STEPS if allowed and is_separable(shape) else 0
-
-
-def is_separable(shape: tuple[int, int]) -> bool:
-    """Whether a plane is likely to part so few rows, whatever their classes (Cover 1965)."""
-    return shape[0] < 2 * shape[1]
 
 
 class _Primal:
