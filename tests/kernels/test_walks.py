@@ -140,8 +140,10 @@ def test_the_order_makes_small_boxes(backend, rng):
 
 
 @pytest.mark.backends(*FAST)
-def test_a_search_among_many_copies(backend):
-    X = np.zeros((300_000, 2))
+@pytest.mark.parametrize("thinned", [True, False])
+def test_a_search_among_many_copies(backend, monkeypatch, thinned):
+    monkeypatch.setattr("covey.kernels._knn._ROWS_PER_QUERY_TO_THIN", 16 * thinned)
+    X = np.zeros((300_000 if thinned else 30_000, 2))
     assert_array_equal(backend.get(knn(backend(X), None, 3))[1], np.tile([0, 1, 2], (len(X), 1)))
 
 

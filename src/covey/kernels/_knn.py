@@ -38,6 +38,7 @@ from covey.kernels._trial import tree_on_trial
 _PROBE_QUERIES = 64
 _FEW_VALUES, _WIDE = 1 << 18, 256
 _FEW_QUERIES = 16  # so few do not repay encoding the points for a screen
+_ROWS_PER_QUERY_TO_THIN = 16
 
 
 def knn(
@@ -225,7 +226,9 @@ def _by_a_shortcut(queries: Rows, points: Screened, k: int, record: Callable[...
         return True
     walks = k <= points.tier.WALK_NEIGHBORS or (on_host and _walks_far(points, k))
     tree = points.tree_for(count) if walks else None
-    if not tree and on_host and (thinned := points.without_spare_copies(k)):
+    # Among a crowd of copies a walk meets many leaves before it has the lowest numbers.
+    thins = on_host and (not tree or count * _ROWS_PER_QUERY_TO_THIN >= len(points.rows))
+    if thins and (thinned := points.without_spare_copies(k)):
         for block in blocks(count, rows_within_budget(HOST, 32 * k, count)):
             distinct, equals = without_copies(queries[block])
             found, ids = neighbors(distinct, thinned[1], k, queries.xp.float64)
