@@ -271,9 +271,11 @@ class LocalOutlierFactor(_NeighborDetector):
         return -self.outlier_scores_
 
     def _score(self, distances: Array, indices: Array) -> Array:
-        home = place_of(self._radii)  # they have a number for every training row, and so stay put
-        with home.active():
-            factors = _factors(home.put(distances), home.put(indices), self._radii, self._spacing)
+        # These have a number for every training row, and so stay put. PyTorch must not work on
+        # them: it rounds a division otherwise, which can tip a row that is at the threshold.
+        place = place_of(self._radii).for_kernels
+        with place.active():
+            factors = _factors(*map(place.put, (distances, indices, self._radii, self._spacing)))
         return place_of(distances).put(factors)
 
 
