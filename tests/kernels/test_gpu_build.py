@@ -130,12 +130,10 @@ def product_shape(variant):
 
 
 def to_compile(variants, capability):
-    """Chips differ in their tensor cores. Other code that the oldest takes, the later ones do."""
+    """Chips differ in their tensor cores. All take the same other code."""
     if capability == 90:
         return covering(variants)
     kinds = {(v.kernel, product_shape(v)): v for v in variants}
-    if capability == min(SHARED_MEMORY_KB):
-        return kinds.values()
     return [
         v for v in kinds.values() if product_shape(v) or "tl.dot(" in inspect.getsource(v.kernel.fn)
     ]

@@ -60,7 +60,14 @@ class Walker:
             np.zeros(PACKET, np.int64),  # and for each query, the points that passed
         )
         coordinates, ranked = frozen(queries.coordinates[block]), np.zeros(PACKET, np.int64)
-        return scratch, tiles, exact, coordinates, queries.homes[block], ranked
+        return (
+            scratch,
+            tiles,
+            None if screen.exact else exact,
+            coordinates,
+            queries.homes[block],
+            ranked,
+        )
 
 
 @helper
@@ -170,9 +177,15 @@ def scan(packets: Any, first: int, active: int, start: int, stop: int) -> int:
 @inline
 def decide(packets: Any, first: int, lane: int, start: int, slot: int) -> float:
     """The exact distance of a pair that the last scan passed."""
-    scores = packets[0][2]
-    if scores.itemsize == 8:
-        return np.sqrt(scores[lane, slot]) if packets[1][3][0] == 2 else scores[lane, slot]
-    metric, queries, points, pair = packets[2]
-    pair[0, 0], pair[1, 0] = first + lane, start + slot
+    score = packets[0][2][lane, slot]
+    return _decided(packets[2], score, packets[1][3], first + lane, start + slot)
+
+
+@inline
+def _decided(exact: Any, score: Any, bounds: Any, query: int, point: int) -> float:
+    """Numba compiles only one branch, so exact tiles share a kernel whatever the rows' dtype."""
+    if exact is None:
+        return np.sqrt(score) if bounds[0] == 2 else score
+    metric, queries, points, pair = exact
+    pair[0, 0], pair[1, 0] = query, point
     return pair_distances(metric, queries, pair[0], points, pair[1], 0, 1)[0]
