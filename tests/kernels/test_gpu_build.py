@@ -55,7 +55,6 @@ def use_every_kernel(on, sizes=(160, 20)):
     DBSCAN(3.0).fit(wide)
     with mock.patch("covey.kernels._gpu.walks._LINKS_PER_ROW", 0):  # too many links to list
         DBSCAN(2.0).fit(X[:m, :])
-        DBSCAN(5.0).fit(wide[:m, :])
     linkage(wide[:70, :], "single")
     linkage(wide[:m, :], "single", "hamming")
     with mock.patch.object(_reciprocal, "_WORK_FOR_ROUNDS", 999):

@@ -120,7 +120,9 @@ def _run_sum(
                 value = _term(lefts[step], rights[step], a, b, parameters, TERM, TILE)
                 total += _weighted(value, parameters + WEIGHTS + index + step, TERM, TILE)
     else:
-        for index in tl.range(start, stop, num_stages=1, loop_unroll_factor=TILE.turn):
+        # Listed pairs wait for their loads, and a tile has no registers to spare.
+        turn: tl.constexpr = 1 if TILE.width else 4
+        for index in tl.range(start, stop, num_stages=1, loop_unroll_factor=turn):
             left, right = _column(x, index, zero), _column(y, index, zero)
             value = _term(left, right, a, b, parameters, TERM, TILE)
             total += _weighted(value, parameters + WEIGHTS + index, TERM, TILE)

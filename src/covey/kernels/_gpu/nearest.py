@@ -41,7 +41,7 @@ from covey.kernels._rows import Rows
 from covey.kernels._screens import Bounds, Encoded, Screen, exact_screen
 from covey.kernels._tiers import tier_at
 
-_SHAPE = Shape(128, 64, 4, 2)
+_SHAPE = Shape(128, 64, 4, 3)
 _MARKS, _BITS = tl.constexpr(4), tl.constexpr(0xFFFF)
 _MOST_CONTENDERS = tl.constexpr(16)  # for more, a finer screen is quicker
 _WARD_SHARE = tl.constexpr(2.0**-9)

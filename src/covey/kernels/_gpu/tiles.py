@@ -21,7 +21,6 @@ PRODUCT_ROWS = 256  # encodings for the product are padded to a multiple of this
 FAR = tl.constexpr(1e30)  # the score of the padding
 GROUP = tl.constexpr(16)  # how many of a kept row's scores lie in one thread
 _LAID_ROWS, _LAID_COLUMNS = 128, 16
-_TURN = 1
 _PLAIN_SUMS = ("euclidean", "sqeuclidean", "manhattan", "chebyshev", "product", "ward")
 
 
@@ -37,7 +36,6 @@ class Tile(NamedTuple):
     width: int = 0  # streamed rows
     depth: int = 0  # columns in one step of a product
     in_fours: bool = False  # whether listed rows can be loaded four columns at a time
-    turn: int = 4  # columns in one turn of the loop over them
     rounded: bool = False  # whether a float32 root is the nearest float, and not just close to it
 
 
@@ -123,7 +121,6 @@ def reduction(
         *(columns, parameters),
     )
     tile = Tile(*screen.metric.formula, wide, screen.precision.value, height, width, depth)
-    tile = tile._replace(turn=_TURN if screen.metric.name in _PLAIN_SUMS else 1)
     return Reduction(sets, tile, warps, stages)
 
 

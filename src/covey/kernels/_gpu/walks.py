@@ -153,8 +153,8 @@ def walk_count(
 
 
 def walk_link(tree: Tree, radius: float, members: Array) -> Array:
-    """Once the pairs that link two components are few enough to list, they finish the job. Until
-    then, each round hooks a component to the least one in reach."""
+    """Each round hooks a component to the least one in reach. But once the pairs that link two
+    components are few enough to list, they finish the job."""
     place, xp, count = tree.rows.place, tree.rows.xp, len(tree)
     reach, everyone = place.full(count, radius, xp.float64), tree.own()
     roots, room = place.arange(count), _LINKS_PER_ROW * count
@@ -162,12 +162,16 @@ def walk_link(tree: Tree, radius: float, members: Array) -> Array:
         labels = xp.astype(roots, xp.float64)
         # No tag is lower than -1, so the others ask nothing.
         tags, own = (xp.where(members, labels, other) for other in (math.inf, -1.0))
-        walk, links = (tree, everyone, tags, own, reach), place.full((room + 1, 2), 0, xp.int64)
-        _walk("links", *walk, radius=float(radius), enough=float(room), links=links)
-        if (met := int(links[0, 0])) <= room:
-            listed = links[1 : met + 1, :]
-            return xp.take(components(count, listed[:, 0], listed[:, 1]), roots)
+        walk = tree, everyone, tags, own, reach
+        if tree.leaf < WIDE_LEAF:  # in large leaves, listing costs more than the rounds it saves
+            links = place.full((room + 1, 2), 0, xp.int64)
+            _walk("links", *walk, radius=float(radius), enough=float(room), links=links)
+            if (met := int(links[0, 0])) <= room:
+                listed = links[1 : met + 1, :]
+                return xp.take(components(count, listed[:, 0], listed[:, 1]), roots)
         least = xp.where(members, _walk("least", *walk, radius=float(radius))[0][:, 0], labels)
+        if xp.all(least == labels):
+            return roots
         roots = xp.take(components(count, roots, xp.astype(least, xp.int64)), roots)
 
 
