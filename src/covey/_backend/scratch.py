@@ -11,6 +11,7 @@ import numpy as np
 
 from covey._backend.arrays import HOST, Array, HostArray, place_of
 from covey._backend.memory import budget
+from covey._backend.operations import at_rank
 
 _SHARE_OF_BUDGET, _SMALL_BYTES = 8, 1 << 20
 
@@ -60,7 +61,7 @@ def scratch_array(shape: int | tuple[int, ...], dtype: Any) -> HostArray:
 def value_at_rank(values: Array, rank: int) -> float:
     """``sort(values)[rank]``. The working copy of values in a file is in a file too."""
     if place_of(values) is not HOST:
-        return float(place_of(values).xp.sort(values)[rank])
+        return float(at_rank(values, rank))
     copy = (scratch_array if in_a_file(values) else np.empty)(values.shape, values.dtype)
     copy[:] = values
     copy.partition(rank)

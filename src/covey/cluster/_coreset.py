@@ -91,7 +91,7 @@ def _merge(count: int, earlier: _Drawn, later: _Drawn) -> _Drawn:
 
 
 def _highest(drawn: _Drawn, count: int) -> _Drawn:
-    """On the host."""
+    """The `count` with the highest priorities, brought to the host."""
     priorities, xp = drawn.priorities, namespace(drawn.priorities)
     spare = priorities.shape[0] - count
     least = at_rank(priorities, spare) if spare > 0 else 0.0

@@ -48,10 +48,10 @@ def merge_reciprocals(clusters: Clusters, sizes: HostArray, by_size: bool) -> Me
     """Without `by_size`, the two sides of a merge count alike."""
     n, sizes = len(sizes), sizes.astype(np.float64)
     distance, nearest, height = np.zeros(n), np.zeros(n, np.int64), np.zeros(n)
-    # On random flags, `compress` is several times as quick as indexing.
     alive, stale, quota, rounds = np.arange(n), np.ones(n, bool), n, []
     while len(alive) > 1:
         report("Merging clusters", n - len(alive), n - 1)
+        # On random flags, `compress` is several times as quick as indexing.
         asking, fresh = alive.compress(stale[alive]), alive
         if len(asking) > quota:
             # Where one cluster is everyone's nearest, asking all after each merge would be cubic.

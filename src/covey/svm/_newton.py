@@ -58,10 +58,10 @@ def _ease_in(primal: "_Primal", most: int) -> int:
     if not primal.squared:  # the hinge's own course stiffens it
         primal.stiffness = costs / 10.0**stages
         return 0
-    for stage in range(stages, -1, -1):
-        primal.costs = costs / 10.0**stage
-        primal.stiffness = 2 * primal.costs
-        steps += newton_descent(primal, 0.1, most - steps, 0)[1] if stage else 0
+    for stage in range(stages, 0, -1):
+        primal.charge(costs / 10.0**stage)
+        steps += newton_descent(primal, 0.1, most - steps, 0)[1]
+    primal.charge(costs)
     return steps
 
 
@@ -80,6 +80,10 @@ class _Primal:
         self.slack, self.shift = xp.ones_like(costs), xp.zeros_like(costs)
         self.stiffness = 2 * costs if squared else costs
         self.caps = xp.full_like(costs, xp.inf) if squared else costs
+
+    def charge(self, costs: Array) -> None:
+        """Go on from these weights with other costs. Only for the squared hinge."""
+        self.costs, self.stiffness = costs, 2 * costs
 
     def _clipped(self, pressures: Array) -> Array:
         return self.xp.minimum(self.xp.maximum(pressures, 0.0), self.caps)
