@@ -2,6 +2,7 @@
 
 A walk for a few neighbours costs little more than one for the nearest, and answers most questions
 of the first rounds. So each point starts with such a list, and later answers take its last place.
+A point moves along its list only while it could still have its component's shortest edge.
 
 In late rounds most points lie deep inside their components. One in a run of them then finds its
 nearest foreign point, and the triangle inequality rules out the others, often for good.
@@ -38,30 +39,32 @@ class _Frontier:
         else:  # with no boxes to guide it, a walk would measure many more pairs
             distances, others = neighbors(tree.rows, Screened(tree.rows), length, np.float64)
         positions = tree.positions  # made once, before the threads need them
-        self._parts, self._threads = list(blocks(count, 1 << 16)), workers(16 * count)
         parallel_map(
             lambda part: np.copyto(others[part], positions.take(others[part])),
-            self._parts,
-            self._threads,
+            blocks(count, 1 << 13),
+            workers(16 * count),
         )
-        self.labels = np.arange(count)
+        self.labels, self._asking = np.arange(count), np.empty(count + 1, np.int64)
         # Per point: how far along its list it is, and that entry; -1 and a lower bound past the
-        # end.
-        self._lists = distances, others, np.zeros(count, np.uint8)
-        self._nearest = self._lists[1][:, 0].copy(), distances[:, 0].copy()
+        # end. It starts before the list, at itself.
+        self._lists = distances, others, np.zeros(count, np.int8)
+        self._nearest = np.arange(count), np.zeros(count)
 
     def questions(self) -> tuple[HostArray, HostArray]:
-        state = self.labels, self._lists, self._nearest
-        parallel_map(
-            lambda part: _advance(*state, part.start, part.stop), self._parts, self._threads
-        )
-        caps, asking = np.full(self.count, np.inf), np.empty(len(self.labels) + 1, np.int64)
-        count, tree = _ask(self.labels, self._nearest, caps, asking), self._tree
+        tree, asking = self._tree, self._asking
+        # Per component: the point with the shortest edge out that is known, and its length.
+        self._best = np.full(self.count, -1), np.full(self.count, np.inf)
+        count = _survey(self._state, self._lists, asking)
+        count = _still_asking(self._state, asking[:count])
         many = count > _RUN * _LEAST_RUNS * self.count
         if many and tree.rows.metric.norm and 0 < tree.axes <= FEW_AXES:
             self._sound(asking[: count - count % _RUN])
-            count = _ask(self.labels, self._nearest, caps, asking)
-        return asking[:count], caps
+            count = _still_asking(self._state, asking[:count])
+        return asking[:count], self._best[1]
+
+    @property
+    def _state(self) -> tuple[HostArray, ...]:
+        return self.labels, self._tree.ids, *self._nearest, *self._best
 
     def _sound(self, asking: HostArray) -> None:
         tree, middles = self._tree, asking[_RUN // 2 :: _RUN].copy()
@@ -77,12 +80,11 @@ class _Frontier:
         self, asked: HostArray, distances: HostArray, ids: HostArray, caps: HostArray
     ) -> None:
         found = np.ascontiguousarray(distances), np.ascontiguousarray(ids)
-        _learn(self.labels, self._tree.positions, self._nearest, asked, *found, caps)
+        _learn(self._state, self._tree.positions, asked, *found, caps)
 
     def join(self, caps: HostArray) -> tuple[HostArray, HostArray, HostArray]:
         ends, lengths = np.empty((2, self.count), np.int64), np.empty(self.count)
-        scratch = np.full(self.count, -1), np.arange(self.count)
-        taken = _join(self.labels, self._tree.ids, self._nearest, caps, *scratch, ends, lengths)
+        taken = _join(self._state, np.empty(self.count, np.int64), ends, lengths)
         self.count -= taken
         return ends[0, :taken], ends[1, :taken], lengths[:taken]
 
@@ -90,32 +92,58 @@ class _Frontier:
 frontier = _Frontier
 
 
-@kernel
-def _advance(labels: HostArray, lists: Any, nearest: Any, start: int, stop: int) -> None:
-    (distances, others, cursors), (targets, reach) = lists, nearest
-    last = others.shape[1] - 1
-    for point in range(start, stop):
-        while targets[point] >= 0 and labels[targets[point]] == labels[point]:
-            if cursors[point] == last:
-                targets[point] = -1
-            else:
-                cursors[point] += 1
-                targets[point], reach[point] = (
-                    others[point, cursors[point]],
-                    distances[point, cursors[point]],
-                )
+@inline
+def _ends(state: Any, point: Any) -> tuple[int, int]:
+    _, ids, targets, _, _, _ = state
+    one, two = ids[point], ids[np.uint64(targets[point])]
+    return min(one, two), max(one, two)
+
+
+@inline
+def _offer(state: Any, point: Any) -> None:
+    """The point's edge, to its component."""
+    labels, _, _, reach, chosen, caps = state
+    label = np.uint64(labels[point])
+    rival = np.uint64(chosen[label])
+    if (
+        chosen[label] < 0
+        or reach[point] < reach[rival]
+        or (reach[point] == reach[rival] and _ends(state, point) < _ends(state, rival))
+    ):
+        chosen[label], caps[label] = point, min(caps[label], reach[point])
 
 
 @kernel
-def _ask(labels: HostArray, nearest: Any, caps: HostArray, asking: HostArray) -> int:
-    (targets, reach), count = nearest, 0
-    for point in range(labels.size):
-        if targets[point] >= 0 and reach[point] < caps[np.uint64(labels[point])]:
-            caps[np.uint64(labels[point])] = reach[point]
-    for point in range(labels.size):
+def _survey(state: Any, lists: Any, asking: HostArray) -> int:
+    """Offers the listed edges. Returns how many points are left `asking`, by the caps until then."""
+    (labels, _, targets, reach, _, caps), (distances, others, cursors) = state, lists
+    count = np.uint64(0)
+    for point in range(np.uint64(labels.size)):
+        label = labels[point]
+        cap, target, length = caps[np.uint64(label)], targets[point], reach[point]
+        if (target >= 0) & (length <= cap):
+            cursor = cursors[point]
+            while target >= 0 and length <= cap and labels[np.uint64(target)] == label:
+                if cursor == others.shape[1]:
+                    target = -1
+                else:
+                    target = others[point, np.uint64(cursor)]
+                    length, cursor = distances[point, np.uint64(cursor)], cursor + 1
+            targets[point], reach[point], cursors[point] = target, length, cursor
+            if (target >= 0) & (length <= cap):
+                _offer(state, point)
         asking[count] = point
-        count += (targets[point] < 0) & (reach[point] <= caps[np.uint64(labels[point])])
-    return count
+        count += np.uint64((target < 0) & (length <= cap))
+    return np.int64(count)
+
+
+@kernel
+def _still_asking(state: Any, asking: HostArray) -> int:
+    (labels, _, targets, reach, _, caps), count = state, np.uint64(0)
+    for slot in range(np.uint64(asking.size)):
+        asking[count] = point = np.uint64(asking[slot])
+        count += np.uint64((targets[point] < 0) & (reach[point] <= caps[np.uint64(labels[point])]))
+    return np.int64(count)
 
 
 @kernel
@@ -140,55 +168,37 @@ def _deepen(
 
 @kernel
 def _learn(
-    labels: HostArray,
+    state: Any,
     positions: HostArray,
-    nearest: Any,
     asked: HostArray,
     distances: HostArray,
     ids: HostArray,
     caps: HostArray,
 ) -> None:
-    targets, reach = nearest
+    labels, _, targets, reach, _, _ = state
     for i, point in enumerate(asked):
         if ids[i] >= 0:
             targets[point], reach[point] = positions[ids[i]], distances[i]
+            _offer(state, np.uint64(point))
         else:
             reach[point] = max(reach[point], caps[labels[point]])
 
 
-@inline
-def _ends(ids: HostArray, targets: HostArray, point: int) -> tuple[int, int]:
-    return min(ids[point], ids[targets[point]]), max(ids[point], ids[targets[point]])
-
-
 @kernel
-def _join(
-    labels: HostArray,
-    ids: HostArray,
-    nearest: Any,
-    caps: HostArray,
-    chosen: HostArray,
-    parents: HostArray,
-    ends: HostArray,
-    lengths: HostArray,
-) -> int:
-    (targets, reach), taken, count = nearest, 0, 0
-    for point in range(labels.size):
-        label = labels[point]
-        shortest = reach[point] == caps[label] and targets[point] >= 0
-        if shortest and (
-            chosen[label] < 0 or _ends(ids, targets, point) < _ends(ids, targets, chosen[label])
-        ):
-            chosen[label] = point
-    for label, point in enumerate(chosen):
-        one, two = find(parents, label), find(parents, labels[targets[point]])
-        if one != two:  # or both components chose this edge
-            parents[max(one, two)] = min(one, two)
-            ends[0, taken], ends[1, taken] = _ends(ids, targets, point)
-            lengths[taken], taken = reach[point], taken + 1
-    for label in range(chosen.size):  # parents are lower than their children
-        chosen[label] = count if parents[label] == label else chosen[parents[label]]
-        count += parents[label] == label
+def _join(state: Any, parents: HostArray, ends: HostArray, lengths: HostArray) -> int:
+    """Each component hangs from the one that it chose. Of two that chose each other, and so the
+    same edge, the lower is a root."""
+    (labels, _, targets, reach, chosen, _), taken, roots = state, np.uint64(0), 0
+    for label in range(chosen.size):
+        parents[label] = labels[np.uint64(targets[np.uint64(chosen[label])])]
+    for label in range(chosen.size):
+        point, parent = np.uint64(chosen[label]), parents[label]
+        root = (parents[np.uint64(parent)] == label) & (label < parent)
+        ends[0, taken], ends[1, taken] = _ends(state, point)
+        lengths[taken], taken = reach[point], taken + np.uint64(not root)
+        parents[label], chosen[label], roots = label if root else parent, roots, roots + root
+    for label in range(chosen.size):
+        chosen[label] = chosen[np.uint64(find(parents, label))]
     for point in range(labels.size):
         labels[point] = chosen[np.uint64(labels[point])]
-    return taken
+    return np.int64(taken)
