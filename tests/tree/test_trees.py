@@ -262,3 +262,20 @@ def test_whole_numbers_go_where_their_floats_do(dtype):
     X = np.array([[top - 1], [top]])
     model = DecisionTreeClassifier().fit(X.astype("f8"), [3, 4])
     assert model.predict(X.astype(dtype)).tolist() == [3, 4]
+
+
+@pytest.mark.parametrize("kind", [DecisionTreeClassifier, DecisionTreeRegressor])
+@pytest.mark.parametrize("options", [{}, {"prune": "1se"}, {"max_leaf_nodes": 3}], ids=str)
+def test_a_constant_target_gives_the_root_alone(rng, kind, options):
+    X = pd.DataFrame({"a": list("xyz") * 30, "b": rng.normal(size=90), "c": np.nan})
+    for table in (X, X[["c", "b"]]):
+        model = kind(**options).fit(table, np.full(90, 7), sample_weight=np.arange(90) % 3)
+        assert model.tree_.n_node_samples.tolist() == [60]
+        assert model.predict(table).tolist() == [7] * 90
+
+
+def test_a_view_of_some_columns_is_read_as_its_copy_is(rng):
+    X, y = smooth(rng)
+    for view in (X[:, :3], X[::2, 1:], X[::-1], X[:, ::-2]):
+        models = [DecisionTreeRegressor().fit(rows, y[: len(rows)]) for rows in (view, view.copy())]
+        assert_array_equal(models[0].apply(view), models[1].apply(view.copy()))

@@ -61,7 +61,7 @@ def float_type(xp: Namespace, dtype: DType, name: str = "X") -> DType:
 
 def as_floats(values: Any, name: str, by_row: bool = True) -> Array:
     """An array of `float_type` in the input's own place. It is C-ordered, though without `by_row`
-    one that lies column by column stays so."""
+    one that lies column by column stays so, and a slice of a wider table stays a view."""
     if isinstance(values, SparseMatrix):
         return values.with_data(as_floats(values.data, name))
     refuse_sparse(values, name)
@@ -70,10 +70,11 @@ def as_floats(values: Any, name: str, by_row: bool = True) -> Array:
     array = _host_numbers(values, name) if place is HOST else values
     dtype = float_type(xp, array.dtype, name)
     if place is HOST:
-        by_column = not by_row and array.ndim == 2 and array.strides[0] == array.itemsize
-        if array.dtype == dtype and (by_column or array.flags.c_contiguous) and array.flags.aligned:
+        steps = array.strides if not by_row and array.ndim == 2 else (0, 0)
+        in_order = array.flags.c_contiguous or array.itemsize in steps
+        if array.dtype == dtype and in_order and array.flags.aligned:
             return array
-        return _converted(array, dtype, "F" if by_column else "C")
+        return _converted(array, dtype, "F" if steps[0] == array.itemsize else "C")
     with place.active():
         if place.is_cuda:
             return xp.asarray(array, dtype=dtype, order="C")
@@ -271,14 +272,21 @@ def refuse_infinity(array: Array, name: str, columns: Any = None) -> None:
     by_column = xp is np and array.strides[0] < array.strides[1]
     lines = array.T if by_column else array
     at_once = (_CACHED_VALUES if xp is np else 1 << 28) // max(lines.shape[1], 1)
-    for block in blocks(lines.shape[0], at_once):
-        if xp.any(infinite := xp.isinf(lines[block, :])):
-            cell = np.add(np.argwhere(to_host(infinite))[0], [block.start, 0]).tolist()
-            position = _position(tuple(cell[::-1] if by_column else cell), columns)
-            raise ValueError(
-                f"{name} contains infinity at {position}. "
-                "Replace it with a number, or with NaN for a missing cell."
-            )
+
+    def check(block: slice) -> tuple[int, ...] | None:
+        if not xp.any(infinite := xp.isinf(lines[block, :])):
+            return None
+        return tuple(np.add(np.argwhere(to_host(infinite))[0], [block.start, 0]).tolist())
+
+    threads = thread_count() if xp is np and array.size > 4 * _CACHED_VALUES else 1
+    if cell := next(
+        filter(None, parallel_map(check, blocks(lines.shape[0], at_once), threads)), ()
+    ):
+        position = _position(cell[::-1] if by_column else cell, columns)
+        raise ValueError(
+            f"{name} contains infinity at {position}. "
+            "Replace it with a number, or with NaN for a missing cell."
+        )
 
 
 def as_weights(values: Any, name: str, count: int, per: str) -> HostArray:

@@ -54,7 +54,11 @@ class SupervisedTree(TreeModel):
         alpha, place = as_amount(self.ccp_alpha, "ccp_alpha"), table.place
         there = Target(target.width, *(None if a is None else place.put(a) for a in target[1:]))
         counted = np.ones(table.rows, bool) if target.weights is None else target.weights > 0
-        columns = SortedColumns.of(table.values, table.schema.nominal, target.width, counted)
+        # Where every row has the same target nothing is split, and any one column will do.
+        truth = target.amounts if target.codes is None else target.codes
+        searched = slice(1 if _all_alike(truth) else len(table.columns))
+        values, nominal = table.values[:, searched], table.schema.nominal[searched]
+        columns = SortedColumns.of(values, nominal, target.width, counted)
 
         def grown(rows: HostArray | None) -> Tree:
             return grow(table, columns if rows is None else columns.where(rows), there, how, limits)
@@ -148,6 +152,10 @@ class SupervisedTree(TreeModel):
 
         scores = clone(self).set_params(prune=None).fit(X, y, sample_weight).pruning_table_
         return Bunch(ccp_alphas=scores["ccp_alpha"], impurities=scores["risk"])
+
+
+def _all_alike(truth: Any) -> bool:
+    return all((part == truth[0]).all() for part in (truth[:64], truth))
 
 
 def _row_count(value: Any, name: str, rows: int, at_least: int) -> int:
