@@ -115,7 +115,7 @@ def _offer(state: Any, point: Any) -> None:
 
 @kernel
 def _survey(state: Any, lists: Any, asking: HostArray) -> int:
-    """Offers the listed edges. Returns how many points are left `asking`, by the caps until then."""
+    """Offers the listed edges. Returns how many points are `asking`, by the caps until then."""
     (labels, _, targets, reach, _, caps), (distances, others, cursors) = state, lists
     count = np.uint64(0)
     for point in range(np.uint64(labels.size)):
