@@ -26,6 +26,8 @@ class Encoding:
         self.spans = list(blocks(len(rows), tier.span_rows(screen, rows, pieces)))
         self._kept: dict[int, Encoded] = {}
         self._errors: dict[int, float] = {}
+        self.shadows: Any = None  # see `gains_shadows`, which also counts the `searches`
+        self.searches = 0.0
 
     def __len__(self) -> int:
         return len(self.rows)

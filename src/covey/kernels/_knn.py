@@ -31,6 +31,7 @@ from covey.kernels._prepare import round_up
 from covey.kernels._problems import Problems
 from covey.kernels._rows import Rows
 from covey.kernels._screens import Screen
+from covey.kernels._shadows import gains_shadows
 from covey.kernels._tiers import tier_at
 from covey.kernels._tree import FEW_AXES, Packets, Tree
 from covey.kernels._trial import tree_on_trial
@@ -207,6 +208,8 @@ def neighbors(
         failed = attempt_all(tried, encoding, rung)
         mostly_failed = 2 * failed.shape[0] > tried.shape[0]
         if untried.shape[0] and not mostly_failed:
+            if position == 0 and place is HOST:
+                gains_shadows(points, screen, queries[tried], radii[tried], count, wanted)
             untried = attempt_all(untried, encoding, rung)
         pending = xp.concat([failed, untried])
         if mostly_failed and position == 0 and place is HOST:

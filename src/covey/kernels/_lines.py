@@ -17,6 +17,7 @@ from covey.kernels._encoding import Screened
 from covey.kernels._pairwise import distance_matrix
 from covey.kernels._rows import Rows
 from covey.kernels._screens import Encoded, Screen
+from covey.kernels._shadows import gains_shadows
 
 type Record = Callable[[HostArray, HostArray, HostArray], None]  # queries, distances and points
 
@@ -62,7 +63,7 @@ def by_screened_lines(queries: Rows, points: Screened, k: int, record: Record) -
     if screen.exact or (encoded := points.in_one_piece(screen)) is None:
         return False
     if count > 4 * _PROBED:
-        found, ids = _ranked(queries[:: count // _PROBED], points, screen, encoded, k)
+        found, ids = _ranked(probes := queries[:: count // _PROBED], points, screen, encoded, k)
         if 4 * np.count_nonzero(unanswered := ids[:, 0] < 0) > len(ids):
             return False
         last = found[~unanswered, -2:]
@@ -73,6 +74,10 @@ def by_screened_lines(queries: Rows, points: Screened, k: int, record: Record) -
         typical = float(sample_median(last[:, -1]))
         blind = not screen.resolves(typical, columns, clearance=1)
         if blind and n > _FEW_POINTS and _regions.suits(count, points.rows, screen, typical):
+            return False
+        if gains_shadows(
+            points, screen, probes[np.flatnonzero(~unanswered)], last[:, -1], count, k
+        ):
             return False
     _answer_all(queries, points, screen, encoded, k, record)
     return True

@@ -25,6 +25,7 @@ from covey.kernels._cpu.routing import descend
 from covey.kernels._cpu.scaled import ScaledPoints
 from covey.kernels._cpu.scanning import scan_within
 from covey.kernels._cpu.select import smallest
+from covey.kernels._cpu.shadows import Shadows
 from covey.kernels._cpu.shortlist import shortlist, shortlist_bytes
 from covey.kernels._cpu.sifting import sift
 from covey.kernels._cpu.spanning import frontier
@@ -63,6 +64,7 @@ __all__ = [
     "DirectRows",
     "Margins",
     "ScaledPoints",
+    "Shadows",
     "SmallPrimal",
     "Sprint",
     "Stepper",

@@ -88,7 +88,7 @@ for _function in (abs, vectors.sqrt, vectors.rint):
     _lanewise(_function, 1)
 for _function in (
     *(operator.add, operator.sub, operator.mul, operator.truediv, operator.or_, operator.and_),
-    *(vectors.minimum, vectors.maximum),
+    *(vectors.minimum, vectors.maximum, vectors.paired_products),
 ):
     _lanewise(_function, 2)
 for _function in (operator.lt, operator.le, operator.gt):

@@ -114,7 +114,7 @@ def _offer(state: Any, point: Any) -> None:
 
 
 @kernel
-def _survey(state: Any, lists: Any, asking: HostArray) -> int:
+def _survey(state: Any, lists: Any, asking: HostArray) -> Any:
     """Offers the listed edges. Returns how many points are `asking`, by the caps until then."""
     (labels, _, targets, reach, _, caps), (distances, others, cursors) = state, lists
     count = np.uint64(0)
@@ -138,7 +138,7 @@ def _survey(state: Any, lists: Any, asking: HostArray) -> int:
 
 
 @kernel
-def _still_asking(state: Any, asking: HostArray) -> int:
+def _still_asking(state: Any, asking: HostArray) -> Any:
     (labels, _, targets, reach, _, caps), count = state, np.uint64(0)
     for slot in range(np.uint64(asking.size)):
         asking[count] = point = np.uint64(asking[slot])
@@ -185,7 +185,7 @@ def _learn(
 
 
 @kernel
-def _join(state: Any, parents: HostArray, ends: HostArray, lengths: HostArray) -> int:
+def _join(state: Any, parents: HostArray, ends: HostArray, lengths: HostArray) -> Any:
     """Each component hangs from the one that it chose. Of two that chose each other, and so the
     same edge, the lower is a root."""
     (labels, _, targets, reach, chosen, _), taken, roots = state, np.uint64(0), 0
@@ -199,6 +199,6 @@ def _join(state: Any, parents: HostArray, ends: HostArray, lengths: HostArray) -
         parents[label], chosen[label], roots = label if root else parent, roots, roots + root
     for label in range(chosen.size):
         chosen[label] = chosen[np.uint64(find(parents, label))]
-    for point in range(labels.size):
-        labels[point] = chosen[np.uint64(labels[point])]
+    for member in range(labels.size):
+        labels[member] = chosen[np.uint64(labels[member])]
     return np.int64(taken)

@@ -25,7 +25,7 @@ from covey.kernels._cpu import vectors
 from covey.kernels._cpu.jit import frozen
 from covey.kernels._cpu.lanes import ROWS, Lanes, element_type, panel_lanes
 from covey.kernels._cpu.power import decay, power
-from covey.kernels._cpu.vectors import F64, I1, I16, I32, I64, Vectors
+from covey.kernels._cpu.vectors import F64, I1, I32, I64, Vectors
 from covey.kernels._metric import ONE, WEIGHTS, Formula, Metric
 from covey.kernels._rows import Rows
 
@@ -340,19 +340,10 @@ class Pair:
         return read()
 
     def product(self) -> Vectors:
-        """Half the squared distance, exactly, between rows of int16 pairs.
-
-        LLVM turns the widening multiply and the pairwise add into one instruction.
-        """
-        b, count = self.builder, self.y.count
-
-        def multiply_pairs(*operands: Any) -> Any:
-            halves = (b.bitcast(value, ir.VectorType(I16, 2 * count)) for value in operands)
-            products = b.mul(*(b.sext(half, ir.VectorType(I32, 2 * count)) for half in halves))
-            return b.add(*(vectors.shuffle(b, products, range(i, 2 * count, 2)) for i in (0, 1)))
+        """Half the squared distance, exactly, between rows of int16 pairs."""
 
         def step(total: Vectors, index: Any) -> Vectors:
-            return total + self.x.column(index).map(multiply_pairs, self.y.column(index))
+            return total + vectors.paired_products(self.x.column(index), self.y.column(index))
 
         dots = self._loop(self.zero - self.y.extra(), (I64(0), self.y.columns, 1), step)
         return self.x.extra() - dots

@@ -187,6 +187,19 @@ def maximum(a: Vectors, b: Any) -> Vectors:
     return where(a > b, a, b)
 
 
+def paired_products(a: Vectors, b: Vectors) -> Vectors:
+    """Each lane holds two int16 values, and gets the sum of their products. LLVM turns the widening
+    multiply and the pairwise add into one instruction."""
+    builder, count = a.builder, 2 * a.type.count
+
+    def emit(*operands: Any) -> Any:
+        halves = (builder.bitcast(value, ir.VectorType(I16, count)) for value in operands)
+        products = builder.mul(*(builder.sext(half, ir.VectorType(I32, count)) for half in halves))
+        return builder.add(*(shuffle(builder, products, range(i, count, 2)) for i in (0, 1)))
+
+    return a.map(emit, b)
+
+
 def isnan(a: Vectors) -> Vectors:
     return a.map(lambda part: a.builder.fcmp_unordered("uno", part, part))
 
