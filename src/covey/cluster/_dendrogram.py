@@ -35,7 +35,7 @@ class Merges(NamedTuple):
         tied = order[at := in_runs(rough)]
         keys = tied if tie_order is None else tie_order[tied]
         order[at] = tied[np.lexsort((keys, self.heights[tied]))]
-        return Merges(*(field[order] for field in self))
+        return Merges(*(field.take(order) for field in self))
 
     def matrix(self) -> HostArray:
         table = merge_table(self.first, self.second)

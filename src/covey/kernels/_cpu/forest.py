@@ -47,7 +47,8 @@ def merge_table(first: HostArray, second: HostArray) -> HostArray:
     count = len(first) + 1
     table = np.empty((count - 1, 4))
     # A node's parent, and for a root its cluster and size, share a cache line.
-    nodes = np.column_stack([np.arange(count), np.arange(count), np.ones(count, np.int64)])
+    nodes = np.ones((count, 3), np.int32 if count < 1 << 30 else np.int64)
+    nodes[:, 0] = nodes[:, 1] = np.arange(count, dtype=nodes.dtype)
     _merge(frozen(np.asarray(first, np.int64)), frozen(np.asarray(second, np.int64)), nodes, table)
     return table
 

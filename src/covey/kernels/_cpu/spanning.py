@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from covey._backend.arrays import HostArray, blocks
+from covey._backend.arrays import HostArray, blocks, even_blocks
 from covey._backend.memory import rows_within_budget
 from covey._backend.threads import parallel_map
 from covey.kernels._cpu.forest import find
@@ -24,7 +24,7 @@ from covey.kernels._encoding import Screened
 from covey.kernels._knn import neighbors
 from covey.kernels._tree import FEW_AXES, Tree
 
-_LIST = 9  # a point's own place included
+_LIST, _SHORT_LIST = 9, 7  # a point's own place included. The second is for up to three axes
 _SURELY_BELOW = 1 - 1e-9
 _RUN, _LEAST_RUNS = 64, 8  # points for each that is sounded; and runs for each component
 
@@ -33,7 +33,8 @@ class _Frontier:
     def __init__(self, tree: Tree) -> None:
         self._tree = tree
         self.count = count = len(tree)
-        length = min(count, max(2, rows_within_budget(tree.rows.place, 16 * count, _LIST)))
+        length = _SHORT_LIST if 0 < tree.axes <= 3 else _LIST
+        length = min(count, max(2, rows_within_budget(tree.rows.place, 16 * count, length)))
         if tree.axes or tree.rows.metric.precomputed:
             distances, others = walk_nearest(tree, tree.own(), length, np.full(1, np.inf), None)
         else:  # with no boxes to guide it, a walk would measure many more pairs
@@ -44,18 +45,24 @@ class _Frontier:
             blocks(count, 1 << 13),
             workers(16 * count),
         )
-        self.labels, self._asking = np.arange(count), np.empty(count + 1, np.int64)
+        self.labels, self._listed = np.arange(count), np.empty(count, np.int64)
         # Per point: how far along its list it is, and that entry; -1 and a lower bound past the
         # end. It starts before the list, at itself.
         self._lists = distances, others, np.zeros(count, np.int8)
         self._nearest = np.arange(count), np.zeros(count)
 
     def questions(self) -> tuple[HostArray, HostArray]:
-        tree, asking = self._tree, self._asking
+        tree, threads = self._tree, workers(16 * len(self.labels))
         # Per component: the point with the shortest edge out that is known, and its length.
         self._best = np.full(self.count, -1), np.full(self.count, np.inf)
-        count = _survey(self._state, self._lists, asking)
-        count = _still_asking(self._state, asking[:count])
+
+        def survey(part: slice) -> HostArray:
+            listed = self._listed[part]
+            return listed[: _survey(self._state, self._lists, part.start, listed)]
+
+        parts = parallel_map(survey, even_blocks(len(tree), 1 << 17, threads), threads)
+        asking = np.concatenate(parts)
+        count = _still_asking(self._state, asking)
         many = count > _RUN * _LEAST_RUNS * self.count
         if many and tree.rows.metric.norm and 0 < tree.axes <= FEW_AXES:
             self._sound(asking[: count - count % _RUN])
@@ -114,11 +121,12 @@ def _offer(state: Any, point: Any) -> None:
 
 
 @kernel
-def _survey(state: Any, lists: Any, asking: HostArray) -> Any:
-    """Offers the listed edges. Returns how many points are `asking`, by the caps until then."""
+def _survey(state: Any, lists: Any, start: int, listed: HostArray) -> Any:
+    """Lists those of some points that are within their cap so far. Threads lower the caps without
+    a lock: whichever write wins is a true distance, so no point that matters is left out."""
     (labels, _, targets, reach, _, caps), (distances, others, cursors) = state, lists
     count = np.uint64(0)
-    for point in range(np.uint64(labels.size)):
+    for point in range(np.uint64(start), np.uint64(start + listed.size)):
         label = labels[point]
         cap, target, length = caps[np.uint64(label)], targets[point], reach[point]
         if (target >= 0) & (length <= cap):
@@ -130,19 +138,23 @@ def _survey(state: Any, lists: Any, asking: HostArray) -> Any:
                     target = others[point, np.uint64(cursor)]
                     length, cursor = distances[point, np.uint64(cursor)], cursor + 1
             targets[point], reach[point], cursors[point] = target, length, cursor
-            if (target >= 0) & (length <= cap):
-                _offer(state, point)
-        asking[count] = point
-        count += np.uint64((target < 0) & (length <= cap))
+            caps[np.uint64(label)] = length if (target >= 0) & (length < cap) else cap
+        listed[count] = point
+        count += np.uint64(length <= cap)
     return np.int64(count)
 
 
 @kernel
-def _still_asking(state: Any, asking: HostArray) -> Any:
+def _still_asking(state: Any, listed: HostArray) -> Any:
+    """Offers the edges of the `listed` points, and keeps the others that may have a shorter one."""
     (labels, _, targets, reach, _, caps), count = state, np.uint64(0)
-    for slot in range(np.uint64(asking.size)):
-        asking[count] = point = np.uint64(asking[slot])
-        count += np.uint64((targets[point] < 0) & (reach[point] <= caps[np.uint64(labels[point])]))
+    for slot in range(np.uint64(listed.size)):
+        listed[count] = point = np.uint64(listed[slot])
+        if reach[point] <= caps[np.uint64(labels[point])]:
+            if targets[point] < 0:
+                count += np.uint64(1)
+            else:
+                _offer(state, point)
     return np.int64(count)
 
 
