@@ -39,7 +39,7 @@ def test_an_answer_that_is_given_is_exact(seed, kind, metric, columns, n, share)
     rows, k = bind(X, Metric.parse(metric, X.shape[1], w=weights)), round(n**share)
     points, queries = rows[:n], rows[n:]
     expected = by_definition(queries, points, k)
-    for screen in screens_for(points, 0.0)[:1]:
+    for screen in screens_for(points, 0.0):
         found = _cpu.rank_lines(screen, *(_cpu.encode(screen, s) for s in (queries, points)), k)
         answered = found[1][:, 0] >= 0
         assert_array_equal(np.array(found)[:, answered], np.array(expected)[:, answered])

@@ -15,7 +15,9 @@ from covey.kernels import (
     Metric,
     Screened,
     Swaps,
+    _cpu,
     assign,
+    distance_matrix,
     joined,
     knn,
     pairwise_distances,
@@ -24,7 +26,7 @@ from covey.kernels import (
     within_radius,
 )
 from covey.kernels._savings import ListedSavings, Savings, TabledSavings
-from covey.kernels._screens import Precision
+from covey.kernels._screens import Precision, screens_for
 
 SCREENED = ("euclidean", "sqeuclidean", "cosine", "manhattan", "chebyshev")
 
@@ -138,3 +140,15 @@ def test_a_list_narrows_from_bundles_to_groups_to_points(screened, rng):
     for k in (1, 2):
         found = screened.get(knn(screened(X[-17:]), screened(X), k))
         oracle.assert_neighbors(found, oracle.distances(X[-17:], X))
+
+
+@settings(max_examples=150)
+@given(problem=problems(80))
+def test_a_query_s_own_bounds_hold_for_every_point(problem):
+    X, metric, _ = problem
+    rows = prepare(X, Metric.parse(metric, X.shape[1]))
+    for screen in screens_for(rows, 0.0)[-1:]:
+        encoded, scores = _cpu.encode(screen, rows), np.empty((len(X), len(X)), np.float32)
+        _cpu.store_encoded(screen, encoded, encoded, (0, len(X), 0, len(X)), scores)
+        floors = screen.own_bounds(encoded, encoded.error).floor(scores.T.astype(float)).T
+        assert (floors <= distance_matrix(rows, rows, np.float64)).all()

@@ -334,10 +334,11 @@ def test_slices_are_read_where_they_lie(rng, order, view):
 @WITHOUT_LINES
 def test_neighbours_found_region_by_region(rng, monkeypatch, metric, spread):
     X = rng.integers(3, size=(2400, 40)).astype(float)  # with many ties
+    gap = 1e9 if metric == "manhattan" else 1e5  # beyond what the first screen sees into
     if spread == "clusters":
-        X += 1e5 * rng.choice(40, (2400, 1), p=np.r_[[0.3] * 3, [0.1 / 37] * 37])
+        X += gap * rng.choice(40, (2400, 1), p=np.r_[[0.3] * 3, [0.1 / 37] * 37])
     else:
-        X[:, 0] += (1e9 if metric == "manhattan" else 1e5) * rng.integers(100, size=2400)
+        X[:, 0] += gap * rng.integers(100, size=2400)
     regions, found = _regions.regions, []
     monkeypatch.setattr(
         _regions, "regions", lambda *a: found.extend(own := list(regions(*a))) or own
@@ -584,3 +585,21 @@ def test_the_first_query_among_many_narrow_rows_finds_a_tree_ready(rng):
         _, ids = model.kneighbors([[0.0, 0.0]])
     assert walk.called
     assert_array_equal(ids[0], np.hypot(*X.T).argsort()[:2])
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "chebyshev"])
+@pytest.mark.parametrize(("n", "m"), [(3000, 300), (30_000, 300), (30_000, 40)])
+def test_small_rows_among_huge_ones_are_told_apart_in_float32(rng, monkeypatch, metric, n, m):
+    X = np.exp(rng.normal(0, 0.5, (n + m, 40)) + rng.normal(0, 3, (n + m, 1)))
+    by_definition, search = [], _knn._search
+
+    def noted(queries, points, *rest):
+        by_definition.append(len(queries) * points.screen.exact)
+        return search(queries, points, *rest)
+
+    monkeypatch.setattr(_knn, "_search", noted)
+    distances, ids = knn(X[n:], X[:n], 5, metric=metric)
+    D = oracle.distances(X[n : n + 40], X[:n], metric)
+    assert_array_equal(ids[:40], D.argsort(axis=1, stable=True)[:, :5])
+    assert_allclose(distances[:40], np.sort(D, axis=1)[:, :5], rtol=1e-12)
+    assert sum(by_definition) <= m // 10

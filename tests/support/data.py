@@ -70,6 +70,7 @@ HARD = {
     "far clusters": lambda rng, n, d: blobs(rng, n, d, spread=1e6),
     "huge column": lambda rng, n, d: np.c_[rng.integers(3, size=n) * 1e7, rng.normal(size=(n, d))],
     "heavy tail": lambda rng, n, d: rng.lognormal(0, 3, (n, d)),
+    "all sizes": lambda rng, n, d: np.exp(rng.normal(0, 0.5, (n, d)) + rng.normal(0, 4, (n, 1))),
     "duplicates": lambda rng, n, d: rng.normal(size=(7, d))[rng.integers(7, size=n)],
     "integers": lambda rng, n, d: rng.integers(0, 3, (n, d)).astype(float),
     "sorted": lambda rng, n, d: np.cumsum(rng.random((n, d)), axis=0),

@@ -21,7 +21,7 @@ from covey._backend.arrays import (
     place_of,
 )
 from covey._backend.memory import budget, check_result_fits, rows_within_budget
-from covey._backend.operations import sample_median, set_rows
+from covey._backend.operations import at_rank, sample_median, set_rows
 from covey._backend.parameters import as_count
 from covey._backend.threads import parallel_map, thread_count
 from covey.kernels import _lines, _regions
@@ -30,7 +30,7 @@ from covey.kernels._encoding import Encoding, Screened
 from covey.kernels._prepare import round_up
 from covey.kernels._problems import Problems
 from covey.kernels._rows import Rows
-from covey.kernels._screens import Screen
+from covey.kernels._screens import Precision, Screen
 from covey.kernels._shadows import gains_shadows
 from covey.kernels._tiers import tier_at
 from covey.kernels._tree import FEW_AXES, Packets, Tree
@@ -188,14 +188,15 @@ def neighbors(
             left[members] = False
         return numbers[left]
 
-    pending, typical = place.arange(m), 0.0  # the k-th distance, where a screen has mostly failed
+    pending = place.arange(m)
     rungs = _ladder(points, wanted, 0 if once and m <= _FEW_QUERIES else m * work)
     for position, rung in enumerate(rungs):
         screen, count = rung.screen, pending.shape[0]
         if position > 1 and place is HOST and not screen.exact:
-            blind = typical and not screen.resolves(16 * typical, queries.columns)
-            if blind or (count + 8) * work < 4 * tier.SMALL_WORK:
+            if (count + 8) * work < 4 * tier.SMALL_WORK:
                 continue  # the definition is quicker
+        elif rung.sift and _too_coarse(screen, radii[pending], queries.columns):
+            continue
         reused = not once and (count == m or count > _FEW_QUERIES)
         encoding = points.encoding(screen, keep=reused or count > 2 * _PROBE_QUERIES)
         encoding.fill()
@@ -214,7 +215,7 @@ def neighbors(
         pending = xp.concat([failed, untried])
         if mostly_failed and position == 0 and place is HOST:
             typical = float(sample_median(radii[failed]))
-            if _regions.suits(len(pending), points.rows, screen, typical):
+            if _regions.suits(queries[failed[:64]], len(pending), points, screen, typical):
                 pending = by_regions(pending, screen)
         if pending.shape[0] == 0:
             break
@@ -231,11 +232,7 @@ def _by_a_shortcut(queries: Rows, points: Screened, k: int, record: Callable[...
     tree = points.tree_for(count) if walks else None
     # Among a crowd of copies a walk meets many leaves before it has the lowest numbers.
     thins = on_host and (not tree or count * _ROWS_PER_QUERY_TO_THIN >= len(points.rows))
-    if thins and (thinned := points.without_spare_copies(k)):
-        for block in blocks(count, rows_within_budget(HOST, 32 * k, count)):
-            distinct, equals = without_copies(queries[block])
-            found, ids = neighbors(distinct, thinned[1], k, queries.xp.float64)
-            record(HOST.arange(block.start, block.stop), found[equals], thinned[0][ids][equals])
+    if thins and _by_fewer_copies(queries, points, k, record):
         return True
     if walks and not tree:
         tree = tree_on_trial(queries, points, k, lambda some: _last_distances(some, points, k))
@@ -244,10 +241,23 @@ def _by_a_shortcut(queries: Rows, points: Screened, k: int, record: Callable[...
         return True
     if on_host and not lines_first and _lines.by_screened_lines(queries, points, k, record):
         return True
-    if on_host and _lines.all_distances_suit(len(points.rows), points.rows.columns, k):
+    if not (on_host and _lines.all_distances_suit(len(points.rows), points.rows.columns, k)):
+        return False
+    if not _by_fewer_copies(queries, points, k, record, unscreened=True):
         _lines.by_all_distances(queries, points, k, record)
-        return True
-    return False
+    return True
+
+
+def _by_fewer_copies(
+    queries: Rows, points: Screened, k: int, record: Callable[..., None], unscreened: bool = False
+) -> bool:
+    if not (thinned := points.without_spare_copies(k, unscreened)):
+        return False
+    for block in blocks(len(queries), rows_within_budget(HOST, 32 * k, len(queries))):
+        distinct, equals = without_copies(queries[block])
+        found, ids = neighbors(distinct, thinned[1], k, queries.xp.float64)
+        record(HOST.arange(block.start, block.stop), found[equals], thinned[0][ids][equals])
+    return True
 
 
 def _walks_far(points: Screened, k: int) -> bool:
@@ -301,6 +311,14 @@ def _ladder(points: Screened, k: int, work: float) -> Iterator[_Rung]:
     yield _Rung(points.exact, k)
 
 
+def _too_coarse(screen: Screen, radii: HostArray, columns: int) -> bool:
+    """Whether a product left many of these queries open by its rounding, rather than by ties."""
+    known = radii[(radii > 0) & (radii < math.inf)]
+    if screen.precision is not Precision.PRODUCT or 2 * len(known) <= (radii == 0).sum():
+        return False
+    return not screen.resolves(float(at_rank(known, len(known) // 4)), columns, clearance=8)
+
+
 def _search(
     queries: Rows, points: Encoding, k: int, rung: _Rung
 ) -> tuple[Array, Array, Array | None]:
@@ -320,7 +338,7 @@ def _search(
     distances, ids = (xp.take_along_axis(array, order, axis=1) for array in (distances, ids))
     if screen.exact:
         return distances, ids, None
-    proven = distances[:, -1] < screen.bounds(encoded, points.error).floor(floor)
+    proven = distances[:, -1] < screen.own_bounds(encoded, points.error).floor(floor)
     return distances, ids, proven
 
 

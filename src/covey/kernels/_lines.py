@@ -53,34 +53,40 @@ def beat_any_tree(points: Screened, k: int) -> bool:
 
 
 def by_screened_lines(queries: Rows, points: Screened, k: int, record: Record) -> bool:
-    """By a tier's `rank_lines`, if that suits and the first screen sees enough. Returns whether it
-    did."""
+    """By a tier's `rank_lines`, if that suits and a screen sees enough. Returns whether it did."""
     n, columns, count = len(points.rows), points.rows.columns, len(queries)
     repaid = count >= _QUERIES_TO_ENCODE or n * columns <= _CELLS_AT_ONCE
     if not (repaid and screened_lines_suit(points, k)):
         return False
-    screen = points.screens(count * n * (columns + 20) / 3)[0]
-    if screen.exact or (encoded := points.in_one_piece(screen)) is None:
-        return False
-    if count > 4 * _PROBED:
-        found, ids = _ranked(probes := queries[:: count // _PROBED], points, screen, encoded, k)
-        if 4 * np.count_nonzero(unanswered := ids[:, 0] < 0) > len(ids):
+    probes = queries[:: count // _PROBED] if count > 4 * _PROBED else None
+    for screen in points.screens(count * n * (columns + 20) / 3)[:-1]:
+        if (encoded := points.in_one_piece(screen)) is None:
             return False
-        last = found[~unanswered, -2:]
-        # No screen parts ties, and all that tie with the last neighbour must be measured.
-        tied = k > 1 and 2 * np.count_nonzero(last[:, 0] == last[:, -1]) > len(ids)
-        if tied and _unscreened_time(n, columns, k) < 2 * screened_time(n, columns, k):
-            return False
-        typical = float(sample_median(last[:, -1]))
-        blind = not screen.resolves(typical, columns, clearance=1)
-        if blind and n > _FEW_POINTS and _regions.suits(count, points.rows, screen, typical):
-            return False
-        if gains_shadows(
-            points, screen, probes[np.flatnonzero(~unanswered)], last[:, -1], count, k
-        ):
-            return False
-    _answer_all(queries, points, screen, encoded, k, record)
-    return True
+        if probes:
+            found, ids = _ranked(probes, points, screen, encoded, k)
+            if 4 * len(answered := np.flatnonzero(ids[:, 0] >= 0)) < 3 * len(ids):
+                continue
+            if _another_way_suits(probes[answered], found[answered], count, points, screen):
+                return False
+        _answer_all(queries, points, screen, encoded, k, record)
+        return True
+    return False
+
+
+def _another_way_suits(
+    probes: Rows, found: HostArray, count: int, points: Screened, screen: Screen
+) -> bool:
+    """For `count` queries, by the distances that were `found` for some."""
+    (n, columns), k, last = points.rows.values.shape, found.shape[1], found[:, -1]
+    # No screen parts ties, and all that tie with the last neighbour must be measured.
+    tied = k > 1 and 2 * np.count_nonzero(found[:, -2] == last) > len(last)
+    if tied and _unscreened_time(n, columns, k) < 2 * screened_time(n, columns, k):
+        return True
+    typical = float(sample_median(last))
+    blind = not screen.resolves(typical, columns, clearance=1)
+    if blind and n > _FEW_POINTS and _regions.suits(probes, count, points, screen, typical):
+        return True
+    return gains_shadows(points, screen, probes, last, count, k)
 
 
 def _ranked(

@@ -4,27 +4,36 @@ No screen over all the points can tell such neighbours apart. But the queries ar
 have their answers in a small ball, by the triangle inequality, and that ball's own screens can.
 """
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
 
 from covey._backend.arrays import HOST, HostArray, blocks
 from covey._backend.memory import budget, rows_within_budget
+from covey.kernels._encoding import Screened
 from covey.kernels._pairwise import distance_matrix
 from covey.kernels._rows import Rows
 from covey.kernels._screens import BALL, Screen
 
 _LEAST_QUERIES = 20  # to repay copying and encoding a region's points
+_MANY_QUERIES, _CLEARANCE = 512, 256
 _REGIONS_ACROSS, _SAMPLE_ROWS, _PIVOTS_AT_ONCE = 32, 256, 8
 
 
-def suits(queries: int, points: Rows, screen: Screen, distance: float) -> bool:
-    """Whether neighbours at about this `distance` defeat the screen by their scale, not by ties."""
+def suits(some: Rows, queries: int, screened: Screened, screen: Screen, distance: float) -> bool:
+    """Whether neighbours at about this `distance` defeat the screen by their scale, not by ties;
+    for so many `queries`, of which these are `some`."""
+    points, length = screened.rows, distance ** (1 / screen.power)
     if queries < _LEAST_QUERIES or points.metric.name in ("cosine", "haversine"):
         return False
     copies = points.values.nbytes // 2 + 128 * len(points) + 16 * queries * points.columns
-    near = 0 < _REGIONS_ACROSS * distance ** (1 / screen.power) * screen.unit < BALL
-    return near and 2 * copies <= budget(HOST)
+    if not 0 < _REGIONS_ACROSS * length * screen.unit < BALL or 2 * copies > budget(HOST):
+        return False
+    # For a few queries the float32 screen is the quicker way, if it sees enough.
+    fine = screened.screens(math.inf)[-2]
+    seen = _CLEARANCE * np.median(fine.own_errors(some)) < length * fine.unit
+    return fine is screen or not seen or queries >= _MANY_QUERIES
 
 
 def regions(

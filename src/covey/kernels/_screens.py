@@ -22,7 +22,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from covey._backend.arrays import Array, HostArray, namespace, to_host
+from covey._backend.arrays import HOST, Array, HostArray, namespace, to_host
 from covey.kernels._formulas import RUN
 from covey.kernels._metric import Metric
 from covey.kernels._rows import Rows
@@ -101,6 +101,29 @@ class Screen:
             error /= math.sqrt(2)  # its score is half the squared distance
         root = 2.0 if self.order == 2 else 1.0
         return Bounds(root, self.blur, self.relative, error, self.unit, float(self.power))
+
+    def moved(self, rows: Rows) -> HostArray:
+        """Rows on the host, within the box but not yet rounded."""
+        values, factors = rows.embedding()
+        with np.errstate(over="ignore", invalid="ignore"):
+            centred = (values if factors is None else values * factors[:, None]) - self.center
+            return np.clip(centred * self.scale, -BOX, BOX)
+
+    def own_errors(self, queries: Rows) -> HostArray | float:
+        """A limit on `Bounds.error` for each query. float32 moves a row by a share of its length,
+        and a point is no longer than the query and their distance together, for which `relative`
+        has room. So small rows are told apart, however large the others are."""
+        if self.precision is not Precision.SINGLE or queries.place is not HOST:
+            return math.inf
+        return 2.0**-22 * np.linalg.norm(self.moved(queries), self.order, axis=1) + self.noise
+
+    def own_bounds(self, queries: Encoded, points_error: float) -> Bounds:
+        """On the host, `bounds` with an array of errors: one for each query."""
+        bounds = self.bounds(queries, points_error)
+        if queries.rows.place is not HOST:
+            return bounds
+        errors: Any = np.full(len(queries.rows), bounds.error)
+        return bounds._replace(error=np.minimum(errors, self.own_errors(queries.rows), out=errors))
 
     def holds(self, values: HostArray) -> bool:
         """Whether these plain rows lie within the ball, so that none is loose."""

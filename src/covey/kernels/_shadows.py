@@ -71,11 +71,8 @@ def gains_shadows(
 
 
 def _moved(rows: Rows, screen: Screen) -> HostArray:
-    """As the screen moves them, short of rounding."""
-    values, factors = rows.embedding()
-    moved = (values if factors is None else values * factors[:, None]) - screen.center
-    with np.errstate(over="ignore"):
-        moved = np.clip(moved * screen.scale, -BALL, BALL).astype(np.float32)
+    """Into the screen's ball, so that no outlier decides the axes."""
+    moved = screen.moved(rows).astype(np.float32)
     return moved * (BALL / np.maximum(np.linalg.norm(moved, axis=1, keepdims=True), BALL))
 
 

@@ -11,6 +11,13 @@ from covey.kernels._cpu.vectors import maximum, sqrt
 
 
 @inline
+def of_query(bounds: Any, query: int) -> Any:
+    """From `Screen.own_bounds`."""
+    root, blur, relative, errors, unit, power = bounds
+    return root, blur, relative, errors[query], unit, power
+
+
+@inline
 def least_length(score: Any, bounds: Any) -> Any:
     root, blur, relative, error, _, _ = bounds
     length = maximum(to_float(score) - blur, 0.0)

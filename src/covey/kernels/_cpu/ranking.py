@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from covey._backend.arrays import HostArray
-from covey.kernels._cpu.bounds import greatest_score, score_limit
+from covey.kernels._cpu.bounds import greatest_score, of_query, score_limit
 from covey.kernels._cpu.contenders import measure_listed
 from covey.kernels._cpu.encode import aligned, rows_of
 from covey.kernels._cpu.jit import helper, inline, kernel
@@ -59,7 +59,7 @@ def rank_lines(
     keys = scores.view(np.int32), np.empty((2, width + _LANES), np.int32), cut, cut.view(np.int32)
     exact = compiled(queries.rows.metric), stored(queries.rows), stored(points.rows)
     room = np.empty((2, width), np.int64), np.empty(width + PACKET)
-    limits = tuple(screen.bounds(queries, points.error)), float(worst_score(dtype))
+    limits = tuple(screen.own_bounds(queries, points.error)), float(worst_score(dtype))
     distances, ids = np.empty((count, k)), np.empty((count, k), np.int64)
     _rank(scoring, keys, (*exact, *room), limits, n, distances, ids)
     return distances, ids
@@ -93,7 +93,11 @@ def _answer(
     distances: HostArray,
     ids: HostArray,
 ) -> None:
-    (_, lists, cut, cut_key), (bounds, worst), k = keys, limits, ids.size
+    (_, lists, cut, cut_key), (bounds, worst), k = (
+        keys,
+        (of_query(limits[0], query), limits[1]),
+        ids.size,
+    )
     (listed, points), most = (lists[0], lists[1]), 2 * k + min(n // 3, 256 + n // 32)
     _pad(line, n)
     cut_key[0] = _with_k_within(listed, _group_minima(line, n, k, listed), k)

@@ -12,7 +12,7 @@ import numpy as np
 
 from covey._backend.arrays import HostArray
 from covey._backend.threads import parallel_map
-from covey.kernels._cpu.bounds import any_within, score_limit
+from covey.kernels._cpu.bounds import any_within, of_query, score_limit
 from covey.kernels._cpu.chords import LONGEST_CHORD, SHORTEST_CHORD, squared_chord
 from covey.kernels._cpu.encode import panels_of, rows_of
 from covey.kernels._cpu.jit import helper, inline, kernel
@@ -32,36 +32,44 @@ from covey.kernels._screens import Encoded
 
 _PENDING = 32
 _ENCODING = 24  # queries that take as long
+_ADVANCE = 0.06  # the share of its allowance that a query has at once. It earns the rest on the way
 
 
 def sift(
     queries: Encoded, points: Encoding, radii: HostArray, k: int
 ) -> tuple[HostArray, HostArray, HostArray]:
     """The distances to each query's `k` nearest points within its radius, and their numbers; and
-    whether those are all there. A query is given up once it has cost as much as the next way."""
+    whether those are all there. A query is given up once it costs more than the next way would."""
     screen, metric, count, n = points.screen, points.rows.metric, len(radii), len(points)
     columns, worst = metric.columns, worst_score(queries.values.dtype)
     by_chord = metric.name in ("euclidean", "sqeuclidean", "cosine") and metric.weights is None
     by_chord &= SHORTEST_CHORD <= columns <= LONGEST_CHORD
     noise = (columns + 8) * 2.0**-50 * (metric.name == "cosine")  # of rows made length 1
-    rule = by_chord, metric.name == "euclidean", noise, 3 * columns + 60, 5 * columns + 80
     # Costs are in a tile's column differences. The next way must also encode the points, and no way
     # can do without deciding some multiple of k.
-    allowance = n * (columns + 8) * (0.6 + _ENCODING / count) + 6 * k * (8 * columns + 140)
+    wage = (columns + 8) * (0.6 + _ENCODING / count)
+    allowance = int(n * wage + 6 * k * (8 * columns + 140) * math.log2(n / k + 1) ** 0.5)
+    costs = 3 * columns + 60, 5 * columns + 80, wage * (1 - _ADVANCE)
+    rule = by_chord, metric.name == "euclidean", noise, *costs
+    own_errors = np.full(count, screen.own_errors(queries.rows))
     exact = compiled(metric), stored(queries.rows), stored(points.rows)
     shares = shares_of(points, 4 * count)
 
     def search(spans: list[slice]) -> tuple[HostArray, ...]:
         distances, ids = np.repeat(radii[:, None], k, axis=1), np.full((count, k), n)
-        credit = np.full(count, int(allowance) // len(shares))
+        credit, left = (
+            np.full(count, allowance // len(shares)),
+            sum(s.stop - s.start for s in spans),
+        )
         limits = np.full(count + ROWS, -worst, queries.values.dtype)
         for span in spans:
-            some = points[span]
-            panels, bounds = panels_of(screen, some), tuple(screen.bounds(queries, some.error))
-            tiles = compiled(screen.metric), rows_of(queries), panels, span.start, span.stop
+            some, left = points[span], left - (span.stop - span.start)
+            panels, bounds = panels_of(screen, some), screen.bounds(queries, some.error)
+            tiles = compiled(screen.metric), rows_of(queries), panels, span.start, span.stop, left
             spill = np.empty((ROWS, panels[0].shape[2]), limits.dtype)
             pending = np.empty((2, _PENDING + spill.size), np.int64)
-            lists = distances, ids, credit, limits, bounds, float(worst), n
+            bounds = bounds._replace(error=np.minimum(own_errors, bounds.error))
+            lists = distances, ids, credit, limits, tuple(bounds), float(worst), n
             if not _sift(tiles, exact, rule, lists, spill, pending):
                 break
         return distances, ids, credit[:, None]
@@ -81,7 +89,7 @@ def _set_limit(lists: Any, query: int) -> bool:
     reach = distances[query, -1]
     # Points come in order, and so none can now displace a copy of the query.
     live = credit[query] >= 0 and (reach > 0 or ids[query, -1] == nobody)
-    limits[query] = score_limit(reach, bounds, worst) if live else -worst
+    limits[query] = score_limit(reach, of_query(bounds, query), worst) if live else -worst
     return live
 
 
@@ -90,13 +98,13 @@ def _sift(
     tiles: Any, exact: Any, rule: Any, lists: Any, spill: HostArray, pending: HostArray
 ) -> bool:
     """Returns whether any query was open at the start."""
-    (metric, queries, points, start, stop), (distances, _, credit, limits) = tiles, lists[:4]
-    by_chord, rooted, noise, chord_cost, exact_cost = rule
+    (metric, queries, points, start, stop, later), (distances, _, credit, limits) = tiles, lists[:4]
+    by_chord, rooted, noise, chord_cost, exact_cost, wage = rule
     count, lanes, found, any_open = credit.size, spill.shape[1], 0, False
     for query in range(count):
         any_open |= _set_limit(lists, query)
     for first in range(start, stop * any_open, lanes):
-        real = (1 << min(lanes, stop - first)) - 1
+        real, unearned = (1 << min(lanes, stop - first)) - 1, wage * (later + stop - first)
         for row in range(0, count, ROWS):
             if max(limits[row], limits[row + 1], limits[row + 2], limits[row + 3]) < -1e9:
                 continue
@@ -116,7 +124,8 @@ def _sift(
                 while mask:
                     pending[0, found], pending[1, found] = query, first + lowest_bit(mask)
                     found, mask = found + 1, mask & (mask - 1)
-                if credit[query] < 0:
+                if credit[query] < unearned:
+                    credit[query] = -1
                     _set_limit(lists, query)
             if found >= _PENDING:
                 found = _decide(exact, lists, pending[0], pending[1], found)
