@@ -1,3 +1,5 @@
+from unittest import mock
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -17,11 +19,13 @@ from covey.cluster import (
     MergedKMeans,
     _diana,
     _linkage,
+    _reciprocal,
     cophenetic_correlation,
     cut,
     linkage,
 )
 from covey.cluster._linkage import LINKAGES
+from covey.kernels._cpu import merging
 from covey.metrics import adjusted_rand_score
 
 methods, quick = pytest.mark.parametrize("method", LINKAGES), pytest.mark.backends(*QUICK)
@@ -93,6 +97,34 @@ def test_linkage_on_thousands_of_rows(backend, rng, method, columns):
 def test_ties_copies_and_scales(backend, seed, kind, method, rows, columns):
     X = HARD[kind](np.random.default_rng(seed), rows, columns)
     assert_always_merges_a_closest_pair(backend.get(linkage(backend(X), method)), X, method)
+
+
+@settings(max_examples=200)
+@given(
+    st.integers(0, 999),
+    st.sampled_from(list(HARD)),
+    st.sampled_from(["complete", "average", "weighted", "ward"]),
+    st.integers(2, 70),
+    st.sampled_from([1, 2, 11]),
+)
+def test_a_chain_can_take_over_from_any_round(seed, kind, method, rows, columns):
+    X = HARD[kind](np.random.default_rng(seed), rows, columns)
+    soon = {"_IDLE_ROUNDS": seed % 3, "_IDLE_MERGES": 99, "_LEAST_CHAINED": 2}
+    with (
+        mock.patch.object(_linkage, "_ROWS_FOR_ROUNDS", 0),
+        mock.patch.multiple(_reciprocal, **soon, _WORK_FOR_ROUNDS=0, _MANY_ROWS=99 * (seed % 2)),
+        mock.patch.object(merging, "_GIVEN_AT_ONCE", 2 + seed % 50),
+    ):
+        assert_always_merges_a_closest_pair(linkage(X, method), X, method)
+
+
+@pytest.mark.parametrize("method", ["ward", "average"])
+@pytest.mark.parametrize(("rows", "columns"), [(2100, 300), (4100, 40)])
+def test_rows_with_heavy_tails_take_few_rounds(rng, method, rows, columns):
+    X = rng.normal(size=(rows, columns)) * rng.lognormal(size=(rows, 1))
+    with mock.patch.object(_reciprocal, "_pairs", wraps=_reciprocal._pairs) as rounds:
+        assert_same_dendrogram(linkage(X, method), scipy.linkage(X, method))
+    assert rounds.call_count < rows / 20
 
 
 @methods

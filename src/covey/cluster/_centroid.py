@@ -30,8 +30,9 @@ def worth_a_matrix(centroids: Rows) -> bool:
     )
 
 
-def merge_closest(centroids: Rows, sizes: HostArray, method: str) -> Merges:
-    """Heights are squared."""
+def merge_closest(centroids: Rows, sizes: HostArray, method: str, chained: bool = False) -> Merges:
+    """Heights are squared. Ward's merges may be `chained`, and are then not in order of height.
+    That is for rows that need many searches, so they get a matrix a little sooner."""
     n = len(centroids)
     bounds, others = np.zeros(n), np.full(n, -1)  # notes that are all to be renewed
     if n > _FEW_ROWS and method != "ward":
@@ -39,22 +40,23 @@ def merge_closest(centroids: Rows, sizes: HostArray, method: str) -> Merges:
             centroids, Screened(centroids), 1, centroids.xp.float64, exclude_self=True
         )
         bounds, others = (to_host(table)[:, 0] for table in found)
-    tabled = worth_a_matrix(centroids)
+    tabled = worth_a_matrix(centroids) or (chained and n <= 8 * centroids.columns)
     values = (
         distance_matrix(centroids, centroids, centroids.xp.float64) if tabled else centroids.values
     )
-    return _merged(
-        merging_centroids(to_host(values), tabled, sizes, bounds, others), centroids, method
-    )
+    clusters = merging_centroids(to_host(values), tabled, sizes, bounds, others, chained)
+    return _merged(clusters, centroids, method, rising=method == "ward" and not chained)
 
 
 def merge_by_matrix(rows: Rows, sizes: HostArray, method: str) -> Merges:
     """Complete, average or weighted linkage."""
     n, table = len(rows), to_host(distance_matrix(rows, rows.as_points(), rows.xp.float64))
-    return _merged(merging_centroids(table, True, sizes, np.zeros(n), np.full(n, -1)), rows, method)
+    clusters = merging_centroids(table, True, sizes, np.zeros(n), np.full(n, -1))
+    return _merged(clusters, rows, method, rising=True)
 
 
-def _merged(clusters: Any, rows: Rows, method: str) -> Merges:
+def _merged(clusters: Any, rows: Rows, method: str, rising: bool) -> Merges:
+    """`rising` heights would fall only by rounding."""
     n = len(rows)
     for steps in blocks(n - 1, _WORK_AT_ONCE // (n * rows.columns)):
         report("Merging clusters", steps.start, n - 1)
@@ -66,6 +68,5 @@ def _merged(clusters: Any, rows: Rows, method: str) -> Merges:
             farthest=method == "complete",
         )
     first, second, heights = clusters.merges.T
-    if method not in ("centroid", "median"):  # the others' heights never fall, but for rounding
-        heights = np.maximum.accumulate(heights)
+    heights = np.maximum.accumulate(heights) if rising else heights
     return Merges(first.astype(np.int64), second.astype(np.int64), heights)

@@ -3,6 +3,9 @@
 Under complete, average, weighted and Ward linkage, a merged cluster is never nearer to a third than
 the nearer of its parts was. So such a pair would merge sooner or later whatever else happened, and
 a cluster's nearest stays that until it is merged (Bruynooghe 1977; Murtagh 1983).
+
+Where one cluster takes in all the others in turn, as among rows with heavy tails, each round merges
+next to nothing. After some such *idle* rounds, single merges in compiled code finish the job.
 """
 
 import functools
@@ -10,7 +13,7 @@ from typing import Protocol, cast
 
 import numpy as np
 
-from covey._backend.arrays import Array, HostArray, to_host
+from covey._backend.arrays import HOST, Array, HostArray, to_host
 from covey._backend.memory import check_working_matrix_fits
 from covey._backend.operations import lookup, set_rows
 from covey._backend.progress import report
@@ -31,6 +34,7 @@ from covey.kernels import (
 
 _LEAST_QUERIES = 64
 _WORK_FOR_ROUNDS = 4e7
+_IDLE_MERGES, _IDLE_ROUNDS, _LEAST_CHAINED = 4, 16, 256
 _MANY_ROWS, _MANY_COLUMNS = 4000, 64
 
 
@@ -49,6 +53,7 @@ def merge_reciprocals(clusters: Clusters, sizes: HostArray, by_size: bool) -> Me
     n, sizes = len(sizes), sizes.astype(np.float64)
     distance, nearest, height = np.zeros(n), np.zeros(n, np.int64), np.zeros(n)
     alive, stale, quota, rounds = np.arange(n), np.ones(n, bool), n, []
+    idle = 0
     while len(alive) > 1:
         report("Merging clusters", n - len(alive), n - 1)
         # On random flags, `compress` is several times as quick as indexing.
@@ -64,7 +69,7 @@ def merge_reciprocals(clusters: Clusters, sizes: HostArray, by_size: bool) -> Me
             stale[asking] = False
 
         kept, gone, heights = _pairs(fresh, distance, nearest, stale)
-        quota = max(_LEAST_QUERIES, 8 * len(kept))
+        quota, idle = max(_LEAST_QUERIES, 8 * len(kept)), idle + (len(kept) <= _IDLE_MERGES)
         if len(kept):
             first, second = (sizes[kept], sizes[gone]) if by_size else np.ones((2, len(kept)))
             # Scaled exactly, so that no weighted sum of distances overflows.
@@ -79,20 +84,32 @@ def merge_reciprocals(clusters: Clusters, sizes: HostArray, by_size: bool) -> Me
             alive = alive.compress(~merged[alive])
             merged[kept] = stale[kept] = True
             stale[alive.compress(merged[nearest[alive]])] = True
-            if (
-                len(alive) > 1
-                and isinstance(clusters, WardClusters)
-                and (last := clusters.last_merges())
-            ):
+            if len(alive) > 1 and (last := _last_merges(clusters, alive, sizes, by_size, idle)):
                 rounds.append(_above_their_parts(last, height))
                 break
     return Merges.join(*rounds).by_height()
 
 
+def _last_merges(
+    clusters: Clusters, alive: HostArray, sizes: HostArray, by_size: bool, idle: int
+) -> Merges | None:
+    """All that are left, if taking them one by one is now the quicker way."""
+    if isinstance(clusters, WardClusters):
+        return clusters.last_merges(idle)
+    chained = getattr(clusters, "chained_merges", None)
+    if chained and idle >= _IDLE_ROUNDS and len(alive) >= _LEAST_CHAINED:
+        return Merges(*chained(alive, sizes if by_size else None))
+    return None
+
+
 def _above_their_parts(merges: Merges, height: HostArray) -> Merges:
-    """For merges in ascending order, of clusters that were made at this `height`."""
-    parts = np.maximum(height[merges.first], height[merges.second])
-    return merges._replace(heights=np.maximum.accumulate(np.maximum(merges.heights, parts)))
+    """For merges of clusters that were made at this `height`."""
+    made, heights = dict[int, float](), []
+    floors = np.maximum(merges.heights, np.maximum(height[merges.first], height[merges.second]))
+    for one, two, floor in zip(*map(np.ndarray.tolist, (*merges[:2], floors)), strict=True):
+        made[one] = made[two] = own = max(floor, made.get(one, 0.0), made.get(two, 0.0))
+        heights.append(own)
+    return merges._replace(heights=np.array(heights))
 
 
 def _pairs(fresh: HostArray, distance: HostArray, nearest: HostArray, stale: HostArray) -> Merges:
@@ -208,9 +225,15 @@ class WardClusters:
         self.sizes[gone] = 0
         self._alive = self._alive.compress(self.sizes[self._alive] > 0)
 
-    def last_merges(self) -> Merges | None:
-        alive = self._alive
-        if worth_rounds(len(alive), self.centroids.columns):
+    def last_merges(self, idle: int) -> Merges | None:
+        alive, on_host = self._alive, self.centroids.place is HOST
+        many = worth_rounds(len(alive), self.centroids.columns)
+        # Idle rounds may take a twentieth of the time that single merges would. On the host, one
+        # takes as long as five of those; on a device, as long as half a million cells of one.
+        patience = len(alive) / 100 * (1 if on_host else len(alive) * self.centroids.columns / 1e5)
+        if many and idle < _IDLE_ROUNDS + patience:
             return None
-        first, second, heights = merge_closest(self.centroids[alive], self.sizes[alive], "ward")
+        first, second, heights = merge_closest(
+            self.centroids[alive], self.sizes[alive], "ward", many
+        )
         return Merges(alive[first], alive[second], heights)

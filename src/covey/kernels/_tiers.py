@@ -289,10 +289,15 @@ def community_level(
 
 
 def merging_centroids(
-    values: HostArray, tabled: bool, sizes: HostArray, bounds: HostArray, others: HostArray
+    values: HostArray,
+    tabled: bool,
+    sizes: HostArray,
+    bounds: HostArray,
+    others: HostArray,
+    chained: bool = False,
 ) -> Any:
     """Clusters that merge a pair at a time, on the host. Each is at least its bound from its
     nearest, which is one of the `others` or -1 if unknown."""
     from covey.kernels._cpu.centroids import Centroids
 
-    return Centroids(values, tabled, sizes, bounds, others)
+    return Centroids(values, tabled, sizes, bounds, others, chained)

@@ -5,26 +5,25 @@ from typing import Any
 import numpy as np
 
 from covey._backend.arrays import HostArray
+from covey.kernels._cpu.chains import empty_chain, end_of, follow, least_position
 from covey.kernels._cpu.jit import helper, kernel
 from covey.kernels._cpu.lanes import (
     bits,
     count_bits,
     load,
-    lowest_bit,
-    lowest_lane,
     store,
     zeros_for,
 )
-from covey.kernels._cpu.vectors import minimum
 
-_PADDING = 16
+_PADDING, _COLUMNS_AT_ONCE = 16, 8
 
 
 class Centroids:
     """The living clusters fill the first slots, a column at a time so that a scan is all vectors.
 
     With `tabled`, `values` are not the centroids but the distances between the clusters: squared,
-    if the linkage is one between centroids. They are overwritten.
+    if the linkage is one between centroids. They are overwritten. If `chained`, the merges come in
+    the order of a chain, and not by height.
     """
 
     def __init__(
@@ -34,6 +33,7 @@ class Centroids:
         sizes: HostArray,
         bounds: HostArray,
         others: HostArray,
+        chained: bool,
     ) -> None:
         count, room = len(values), len(values) + _PADDING
         self._tabled, self._numbers = tabled, np.full((3, room), np.inf)
@@ -48,27 +48,24 @@ class Centroids:
         # nearest.
         self._names = np.array([np.arange(count), np.arange(count), others])
         self._slots = np.append(np.arange(count), np.full(count, -1))
-        self.merges = np.empty((count - 1, 3))
+        self.merges, self._chain = np.empty((count - 1, 3)), empty_chain(count * chained)
 
     def merge(
         self, steps: slice, *, by_size: bool, ward: bool, on_centroids: bool, farthest: bool
     ) -> None:
         state = self._values, self._numbers, self._names, self._slots, self._tabled
         rule = by_size, ward, on_centroids, farthest
-        _merge(state, steps.start, steps.stop, rule, self.merges)
+        _merge(state, self._chain, steps.start, steps.stop, rule, self.merges)
 
 
 @kernel
-def _merge(state: Any, start: int, stop: int, rule: Any, merges: HostArray) -> None:
+def _merge(state: Any, chain: Any, start: int, stop: int, rule: Any, merges: HostArray) -> None:
     (values, numbers, names, slots, tabled), (by_size, ward, on_centroids, farthest) = state, rule
     sizes, bounds, clusters, rows, nearest = numbers[0], numbers[1], names[0], names[1], names[2]
     for step in range(start, stop):
         alive = clusters.size - step
-        one = _least(bounds, alive)
-        while slots[nearest[one]] < 0:
-            _note(state, one, alive, ward)
-            one = _least(bounds, alive)
-        kept, gone = min(one, slots[nearest[one]]), max(one, slots[nearest[one]])
+        one, two = _next_pair(state, chain, alive, ward)
+        kept, gone = min(one, two), max(one, two)
         merges[step, 0], merges[step, 1], merges[step, 2] = rows[kept], rows[gone], bounds[one]
         share, last = sizes[gone] / (sizes[kept] + sizes[gone]) if by_size else 0.5, alive - 1
         if tabled:
@@ -81,11 +78,28 @@ def _merge(state: Any, start: int, stop: int, rule: Any, merges: HostArray) -> N
         sizes[kept] += sizes[gone]
         slots[clusters[last]] = gone
         slots[clusters[kept]] = slots[clusters[gone]] = -1
-        sizes[gone], bounds[gone], bounds[last] = sizes[last], bounds[last], np.inf
+        sizes[gone], bounds[gone] = sizes[last], bounds[last]
         clusters[gone], rows[gone], nearest[gone] = clusters[last], rows[last], nearest[last]
         clusters[kept], slots[clusters.size + step] = clusters.size + step, kept
-        if last > 1:
+        if last > 1 and chain[0].size == 1:
             _note(state, kept, last, ward)
+
+
+@helper
+def _next_pair(state: Any, chain: Any, alive: int, ward: bool) -> tuple[int, int]:
+    """Their slots. The first one's bound is their distance."""
+    bounds, clusters, nearest, slots = state[1][1], state[2][0], state[2][2], state[3]
+    while chain[0].size > 1:
+        one = slots[end_of(chain, clusters[0])]
+        _note(state, one, alive, ward)
+        other = follow(chain, nearest[one], bounds[one])
+        if other >= 0:
+            return one, slots[other]
+    one = least_position(bounds, alive)
+    while slots[nearest[one]] < 0:
+        _note(state, one, alive, ward)
+        one = least_position(bounds, alive)
+    return one, slots[nearest[one]]
 
 
 @helper
@@ -110,33 +124,19 @@ def _note(state: Any, slot: int, alive: int, ward: bool) -> None:
     lanes = count_bits(bits(zero <= 0.0))
     for other in range(np.uint64(alive * tabled)):
         squares[other] = values[slot, other]
-    for start in range(0, alive if ward or not tabled else 0, lanes):
-        total = load(squares, start, zero) if tabled else zero
-        for column in range(0 if tabled else values.shape[0]):
-            gap = load(values, column * room + start, zero) - values[column, slot]
-            total = total + gap * gap
-        if ward:
-            total = (total + total) / (
-                (zero + 1.0) / load(numbers, start, zero) + 1 / numbers[0, slot]
-            )
-        store(squares, start, total)
-    for past in range(alive, alive + lanes):
-        squares[past] = np.inf
+    # A few columns at a time, as the processor can fetch ahead along only so many.
+    columns = 0 if tabled else values.shape[0]
+    for first in range(0, columns, _COLUMNS_AT_ONCE):
+        for start in range(0, alive, lanes):
+            total = load(squares, start, zero) if first else zero
+            for column in range(first, min(first + _COLUMNS_AT_ONCE, columns)):
+                gap = load(values, column * room + start, zero) - values[np.uint64(column), slot]
+                total = total + gap * gap
+            store(squares, start, total)
+    for start in range(0, alive * ward, lanes):
+        total = load(squares, start, zero)
+        shares = (zero + 1.0) / load(numbers, start, zero) + 1 / numbers[0, slot]
+        store(squares, start, (total + total) / shares)
     squares[slot] = np.inf
-    nearest = _least(squares, alive)
+    nearest = least_position(squares, alive)
     numbers[1, slot], names[2, slot] = squares[nearest], names[0, nearest]
-
-
-@helper
-def _least(values: HostArray, count: int) -> int:
-    """The first position of the least value. Those past `count` are infinite."""
-    zero = zeros_for(values)
-    lanes, least = count_bits(bits(zero <= 0.0)), zero + np.inf
-    for start in range(0, count, lanes):
-        least = minimum(least, load(values, start, zero))
-    best = lowest_lane(least)
-    for start in range(0, count, lanes):
-        found = bits(load(values, start, zero) <= best)
-        if found:
-            return start + lowest_bit(found)
-    return 0

@@ -14,7 +14,9 @@ from typing import Any
 import numpy as np
 
 from covey._backend.arrays import HostArray, blocks
+from covey._backend.progress import report
 from covey._backend.threads import parallel_map
+from covey.kernels._cpu.chains import empty_chain, end_of, follow, least_position
 from covey.kernels._cpu.encode import encode_panels
 from covey.kernels._cpu.forest import find
 from covey.kernels._cpu.jit import helper, inline, kernel
@@ -31,7 +33,7 @@ _LISTED, _ROWS_PER_LISTED = (
     16,
     512,
 )  # in a short row, a long list costs more than the scans it saves
-_ROWS_AT_ONCE = 16
+_ROWS_AT_ONCE, _GIVEN_AT_ONCE = 16, 128
 _FAR = np.finfo(np.float64).max
 _SURELY_BELOW = 1 - 1e-11  # a mean of means can round to less than the least of them
 
@@ -96,13 +98,31 @@ class _Matrix:
         self._lines[kept], self._parents[gone] = lines, kept
         self._logged = self._born[kept] = new.stop
 
+    def chained_merges(self, alive: HostArray, sizes: HostArray | None) -> tuple[HostArray, ...]:
+        """All the merges that are left, as two sides and a height. Without `sizes`, which are used
+        up, the sides count alike."""
+        n, first = len(self._lines), self._logged
+        chain, heights = empty_chain(len(alive)), np.empty(n - 1)
+        while self._logged < n - 1:
+            report("Merging clusters", self._logged, n - 1)
+            steps = self._logged, min(self._logged + 1 + (1 << 26) // n, n - 1)
+            log = self._pairs, self._weights, steps, self._replayed, self._farthest
+            weighing = np.ones(n) if sizes is None else sizes, sizes is not None
+            state = self._table, self._lines, self._parents
+            self._logged = _chain_merges(state, log, weighing, chain, heights)
+            self._give_lines(chain[0][: chain[2][0]][-2:])
+        return *self._pairs[first : n - 1].T.astype(np.int64), heights[first:]
+
+    def _give_lines(self, slots: HostArray) -> None:
+        """To these, and to others that are likely to need one soon."""
+
 
 class _MatrixOfMerged(_Matrix):
     """Only merged clusters have a line. At most half as many exist at once as there are rows."""
 
     def __init__(self, rows: Rows, search: Search, farthest: bool) -> None:
         n = len(rows)
-        super().__init__(np.empty((n // 2, n)), farthest)
+        super().__init__(np.empty((n // 2 + 2, n)), farthest)
         self._rows, self._screen = rows, exact_screen(rows.metric)
         self._points = encode_panels(self._screen, rows)
         self._lists, self._lines = search(min(_LISTED, n - 1)), np.full(n, -1)
@@ -123,6 +143,27 @@ class _MatrixOfMerged(_Matrix):
         lines[lines < 0] = self._spare[left:]
         self._spare = np.append(self._spare[:left], second[(first >= 0) & (second >= 0)])
         return lines
+
+    def _give_lines(self, slots: HostArray) -> None:
+        n, lines = len(self._lines), self._lines
+        alive = self._parents == np.arange(n)
+        lines[~alive] = -1
+        if len(self._table) - np.count_nonzero(lines >= 0) < len(slots):
+            # Single rows can have their lines again.
+            kept = np.concatenate([self._parents[~alive], slots])
+            lines[np.setdiff1d(np.flatnonzero(lines >= 0), kept)[: len(slots)]] = -1
+        spare = np.flatnonzero(np.isin(np.arange(len(self._table)), lines, invert=True))
+        # Rows tend to merge in the order of their distances to their nearest.
+        urgency = np.where(alive & (lines < 0), self._lists[0][:, 0], np.nan)
+        urgency[slots[lines[slots] < 0]] = -np.inf
+        count = min(len(spare), _GIVEN_AT_ONCE, int(np.count_nonzero(~np.isnan(urgency))))
+        chosen = np.argpartition(urgency, count - 1)[:count]
+
+        def give(part: slice) -> None:
+            self._table[spare[part]] = self._fresh_rows(chosen[part])
+
+        parallel_map(give, blocks(count, _ROWS_AT_ONCE), workers(16 * count * n))
+        lines[chosen], self._replayed[chosen] = spare[:count], 0
 
 
 merge_matrix, merge_rows = _Matrix, _MatrixOfMerged
@@ -192,6 +233,34 @@ def _merge_rows(
         home = table[homes[pair]]
         for column in range(0 if lines[slot] == homes[pair] else kept.size):
             home[column] = kept[column]
+
+
+@kernel
+def _chain_merges(state: Any, log: Any, weighing: Any, chain: Any, heights: HostArray) -> int:
+    """Returns the length of the log. It stops early if the chain comes to a slot with no line."""
+    (table, lines, parents), (pairs, weights, (logged, stop), replayed, farthest) = state, log
+    (sizes, by_size), (members, _, length), matrix = weighing, chain, (table, table, lines)
+    while logged < stop:
+        one = end_of(chain, np.int64(pairs[logged - 1, 0]))
+        if lines[one] < 0 or lines[members[max(length[0] - 2, 0)]] < 0:
+            break
+        now = pairs, weights, (logged, logged), replayed, farthest
+        row = _current_row(matrix, now, one, np.int64(0))[0]
+        nearest = least_position(row, row.size)
+        two = follow(chain, nearest, row[nearest])
+        if two >= 0:
+            other = _current_row(matrix, now, two, np.int64(0))[0]
+            # Scaled exactly, so that no weighted sum of distances overflows.
+            scale = 0.5 ** np.ceil(np.log2(sizes[one] + sizes[two]))
+            u, v, heights[logged] = sizes[one] * scale, sizes[two] * scale, row[two]
+            for column in range(row.size):
+                row[column] = _combined(row[column], other[column], u, v, farthest)
+            pairs[logged, 0], pairs[logged, 1] = one, two
+            weights[logged, 0], weights[logged, 1] = u, v
+            sizes[one] += sizes[two] * by_size
+            parents[two], logged = one, logged + 1
+            replayed[one] = logged
+    return logged
 
 
 @kernel
