@@ -119,7 +119,7 @@ def test_a_chain_can_take_over_from_any_round(seed, kind, method, rows, columns)
 
 
 @pytest.mark.parametrize("method", ["ward", "average"])
-@pytest.mark.parametrize(("rows", "columns"), [(2100, 300), (4100, 40)])
+@pytest.mark.parametrize(("rows", "columns"), [(2100, 100), (4100, 40)])
 def test_rows_with_heavy_tails_take_few_rounds(rng, method, rows, columns):
     X = rng.normal(size=(rows, columns)) * rng.lognormal(size=(rows, 1))
     with mock.patch.object(_reciprocal, "_pairs", wraps=_reciprocal._pairs) as rounds:

@@ -25,14 +25,13 @@ _WORK_AT_ONCE = 1 << 28
 def worth_a_matrix(centroids: Rows) -> bool:
     """Whether rows are so long that their distances are better kept than measured again and again,
     and so few that this takes no more than a fixed multiple of their own memory."""
-    return centroids.columns >= _LONG_ROW and len(centroids) <= min(
-        32 * centroids.columns, _FEW_ROWS
-    )
+    columns = centroids.columns
+    most = max(min(32 * columns, _FEW_ROWS), min(8 * columns, 2 * _FEW_ROWS))
+    return columns >= _LONG_ROW and len(centroids) <= most
 
 
 def merge_closest(centroids: Rows, sizes: HostArray, method: str, chained: bool = False) -> Merges:
-    """Heights are squared. Ward's merges may be `chained`, and are then not in order of height.
-    That is for rows that need many searches, so they get a matrix a little sooner."""
+    """Heights are squared. Ward's merges may be `chained`, and are then not in order of height."""
     n = len(centroids)
     bounds, others = np.zeros(n), np.full(n, -1)  # notes that are all to be renewed
     if n > _FEW_ROWS and method != "ward":
@@ -40,7 +39,7 @@ def merge_closest(centroids: Rows, sizes: HostArray, method: str, chained: bool 
             centroids, Screened(centroids), 1, centroids.xp.float64, exclude_self=True
         )
         bounds, others = (to_host(table)[:, 0] for table in found)
-    tabled = worth_a_matrix(centroids) or (chained and n <= 8 * centroids.columns)
+    tabled = worth_a_matrix(centroids)
     values = (
         distance_matrix(centroids, centroids, centroids.xp.float64) if tabled else centroids.values
     )
