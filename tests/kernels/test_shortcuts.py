@@ -16,6 +16,7 @@ from covey.cluster import KMeans, KMedoids, _reciprocal, linkage
 from covey.kernels import (
     Metric,
     Neighborhoods,
+    Proximity,
     Screened,
     _cpu,
     _encoding,
@@ -603,3 +604,12 @@ def test_small_rows_among_huge_ones_are_told_apart_in_float32(rng, monkeypatch, 
     assert_array_equal(ids[:40], D.argsort(axis=1, stable=True)[:, :5])
     assert_allclose(distances[:40], np.sort(D, axis=1)[:, :5], rtol=1e-12)
     assert sum(by_definition) <= m // 10
+
+
+@pytest.mark.parametrize(("copies", "jitter"), [(3, 0), (3, 1e-7), (100, 0)])
+def test_copies_do_not_cost_a_tiny_radius_its_screen(rng, copies, jitter):
+    X = rng.normal(size=(900 // copies, 50)).repeat(copies, axis=0)
+    near = Proximity(bind(X + jitter * rng.normal(size=X.shape), Metric("euclidean", 50)))
+    assert near.crowded(1e-5, copies).all()
+    assert_array_equal(near.chains(1e-5, np.ones(900, bool)), np.arange(900) // copies * copies)
+    assert near._tree.screen.precision.name == "PRODUCT"

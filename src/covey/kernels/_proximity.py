@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from covey._backend.arrays import HOST, Array, HostArray, place_of
+from covey._backend.arrays import HOST, Array, HostArray, place_of, to_host
 from covey._backend.operations import group_minima, sample_median, set_rows
 from covey._backend.progress import report
 from covey.kernels._edges import Edges, edges_if_few
 from covey.kernels._encoding import Screened
 from covey.kernels._knn import neighbors
+from covey.kernels._pairwise import distance_matrix
 from covey.kernels._prepare import symmetric
 from covey.kernels._rows import Rows
 from covey.kernels._screens import exact_screen, unrooted_screen
@@ -20,7 +21,7 @@ from covey.kernels._tiers import tier_at
 from covey.kernels._tree import FEW_AXES, Tree, axes_of
 from covey.kernels._trial import telling_columns
 
-_SCOUT_STRIDE, _FEW_MEMBERS = 64, 8
+_SCOUT_STRIDE, _FEW_MEMBERS, _NEAR_COPIES = 64, 8, 24
 
 
 def connected_components(count: int, first: Array, second: Array) -> Array:
@@ -29,10 +30,16 @@ def connected_components(count: int, first: Array, second: Array) -> Array:
 
 
 def _spacing(rows: Rows) -> float:
-    """A typical row's distance to its nearest."""
+    """A typical row's distance to its nearest, or if that is a copy, to one of a few others. The
+    host passes over some near copies too, as measuring those costs little."""
     sample = rows[0 : len(rows) : max(1, len(rows) // 16)]
-    distances, _ = neighbors(sample, Screened(rows.as_points()), 2, rows.xp.float64, once=True)
-    return float(sample_median(distances[:, 1]))
+    rank = 2 + min(len(rows) // 128, _NEAR_COPIES) * (rows.place is HOST)
+    distances, _ = neighbors(sample, Screened(rows.as_points()), rank, rows.xp.float64, once=True)
+    gaps = to_host(distances)[:, -1]
+    if not gaps.any() and not rows.metric.precomputed:
+        gaps = np.sort(to_host(distance_matrix(sample, sample, rows.xp.float64)), axis=None)
+        gaps = gaps[gaps > 0][:1]
+    return float(sample_median(gaps[gaps > 0])) if gaps.any() else 0.0
 
 
 def scans(rows: Rows) -> bool:
