@@ -6,6 +6,7 @@ without that proof go on to `_regions`, a tier's `sift` or a longer list, a fine
 last the definition. A tree, or `_lines` among few points, takes the place of all that.
 """
 
+import functools
 import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -40,6 +41,7 @@ _PROBE_QUERIES = 64
 _FEW_VALUES, _WIDE = 1 << 18, 256
 _FEW_QUERIES = 16  # so few do not repay encoding the points for a screen
 _ROWS_PER_QUERY_TO_THIN = 16
+_THRIFT = 10  # how much sooner to give a query up, if a finer screen would serve it
 
 
 def knn(
@@ -196,7 +198,9 @@ def neighbors(
             if (count + 8) * work < 4 * tier.SMALL_WORK:
                 continue  # the definition is quicker
         elif rung.sift and _too_coarse(screen, radii[pending], queries.columns):
-            continue
+            if count <= 2 * _PROBE_QUERIES:
+                continue  # the points would be encoded again in any case
+            rung = rung._replace(sift=functools.partial(rung.sift, thrift=_THRIFT))
         reused = not once and (count == m or count > _FEW_QUERIES)
         encoding = points.encoding(screen, keep=reused or count > 2 * _PROBE_QUERIES)
         encoding.fill()

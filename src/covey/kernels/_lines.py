@@ -25,6 +25,7 @@ _CELLS_AT_ONCE, _WORK_AT_ONCE = 1 << 18, 1e9
 _MOST_POINTS, _POINTS_PER_NEIGHBOR, _MOST_NEIGHBORS = 1 << 16, 1500, 512
 _FEWEST_POINTS = 8  # so few are all measured in the time that screening them takes
 _PROBED, _QUERIES_TO_ENCODE, _FEW_POINTS = 16, 256, 256
+_TIME_FOR_REGIONS = 4e6  # nanoseconds
 
 
 def screened_time(n: int, columns: int, k: int) -> float:
@@ -84,7 +85,15 @@ def _another_way_suits(
         return True
     typical = float(sample_median(last))
     blind = not screen.resolves(typical, columns, clearance=1)
-    if blind and n > _FEW_POINTS and _regions.suits(probes, count, points, screen, typical):
+    # So many can be left to measure for each query. Only large groups of queries gain from less.
+    group = min(n // 3, _FEW_POINTS + n // 32)
+    crowded = count * group / n * group * (columns / 8 + 18) > _TIME_FOR_REGIONS
+    if (
+        blind
+        and crowded
+        and n > _FEW_POINTS
+        and _regions.suits(probes, count, points, screen, typical)
+    ):
         return True
     return gains_shadows(points, screen, probes, last, count, k)
 

@@ -36,10 +36,11 @@ _ADVANCE = 0.06  # the share of its allowance that a query has at once. It earns
 
 
 def sift(
-    queries: Encoded, points: Encoding, radii: HostArray, k: int
+    queries: Encoded, points: Encoding, radii: HostArray, k: int, thrift: float = 1
 ) -> tuple[HostArray, HostArray, HostArray]:
     """The distances to each query's `k` nearest points within its radius, and their numbers; and
-    whether those are all there. A query is given up once it costs more than the next way would."""
+    whether those are all there. A query is given up once it costs more than the next way would,
+    divided by `thrift`."""
     screen, metric, count, n = points.screen, points.rows.metric, len(radii), len(points)
     columns, worst = metric.columns, worst_score(queries.values.dtype)
     by_chord = metric.name in ("euclidean", "sqeuclidean", "cosine") and metric.weights is None
@@ -47,7 +48,7 @@ def sift(
     noise = (columns + 8) * 2.0**-50 * (metric.name == "cosine")  # of rows made length 1
     # Costs are in a tile's column differences. The next way must also encode the points, and no way
     # can do without deciding some multiple of k.
-    wage = (columns + 8) * (0.6 + _ENCODING / count)
+    wage = (columns + 8) * (0.6 + _ENCODING / count) / thrift
     allowance = int(n * wage + 6 * k * (8 * columns + 140) * math.log2(n / k + 1) ** 0.5)
     costs = 3 * columns + 60, 5 * columns + 80, wage * (1 - _ADVANCE)
     rule = by_chord, metric.name == "euclidean", noise, *costs
