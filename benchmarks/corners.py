@@ -41,6 +41,16 @@ def with_outliers(n, d):
     return noise(n, d) * np.where(np.arange(n) % 33, 1, 1e4).astype("f4")[:, None]
 
 
+def heavy_tails(n, d):
+    """As customers' spending is, the rows are of very different sizes."""
+    return np.exp(noise(n, d, "f8") / 2 + np.random.default_rng(1).normal(0, 3, (n, 1)))
+
+
+def near_copies(n, d):
+    rng = np.random.default_rng(1)
+    return noise(n // 3, d, "f8")[rng.integers(n // 3, size=n)] + rng.normal(0, 1e-6, (n, d))
+
+
 def with_timestamps(n, d):
     return noise(n, d, "f8") * np.append(1e7, np.ones(d - 1))
 
@@ -82,6 +92,8 @@ DATA = {
     "far apart": far_apart,
     "mostly zeros": mostly_zeros,
     "outliers": with_outliers,
+    "heavy tails": heavy_tails,
+    "near copies": near_copies,
     "timestamps": with_timestamps,
     "some repeated": some_repeated,
     "gaps": with_gaps,
@@ -400,3 +412,11 @@ for name, n, options in [
     ("svm.LinearSVC", 12_000, {}),
 ]:
     fit(name, n, 384, "sentences", **options)
+
+for trained, n, d in [(2500, 300, 100), (30_000, 1000, 40)]:
+    apply(SEARCH, "kneighbors", trained, n, d, "heavy tails")
+for method, n, d in [("ward", 2200, 300), ("average", 6000, 40)]:
+    fit("cluster.AgglomerativeClustering", n, d, "heavy tails", linkage=method)
+fit("cluster.DBSCAN", 6000, 50, "near copies", eps=1e-3, min_samples=2)
+fit("outliers.LocalOutlierFactor", 15_000, 768, "embedding")
+fit("tree.DecisionTreeClassifier", 100_000, 50, "mostly zeros", max_depth=1)

@@ -29,14 +29,13 @@ def connected_components(count: int, first: Array, second: Array) -> Array:
     return tier_at(place_of(first)).components(count, first, second)
 
 
-def _spacing(rows: Rows) -> float:
-    """A typical row's distance to its nearest, or if that is a copy, to one of a few others. The
-    host passes over some near copies too, as measuring those costs little."""
-    sample = rows[0 : len(rows) : max(1, len(rows) // 16)]
-    rank = 2 + min(len(rows) // 128, _NEAR_COPIES) * (rows.place is HOST)
+def _spacing(rows: Rows, near_copies: int = 0) -> float:
+    """A typical row's distance to its nearest, past so many `near_copies`; or if that is a copy, to
+    one of a few others."""
+    sample, rank = rows[0 : len(rows) : max(1, len(rows) // 16)], 2 + near_copies
     distances, _ = neighbors(sample, Screened(rows.as_points()), rank, rows.xp.float64, once=True)
     gaps = to_host(distances)[:, -1]
-    if not gaps.any() and not rows.metric.precomputed:
+    if not gaps.any():
         gaps = np.sort(to_host(distance_matrix(sample, sample, rows.xp.float64)), axis=None)
         gaps = gaps[gaps > 0][:1]
     return float(sample_median(gaps[gaps > 0])) if gaps.any() else 0.0
@@ -101,7 +100,12 @@ class Proximity:
 
     @functools.cached_property
     def _spacing(self) -> float:
-        return _spacing(self._tree.rows)
+        rows = self._tree.rows
+        if self._place is not HOST:
+            return _spacing(rows)
+        # A few pairs a row cost little to measure. With no boxes, so does a small share of all.
+        rows = rows if self._tree.axes else rows[:: max(1, len(rows) // (128 * _NEAR_COPIES))]
+        return _spacing(rows, min(len(rows) // 128, _NEAR_COPIES))
 
     def _sorted(self, values: Array) -> Array:
         return self._xp.take(values, self._tree.ids)
