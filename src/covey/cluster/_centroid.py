@@ -11,14 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from covey._backend.arrays import HostArray, blocks, to_host
+from covey._backend.arrays import HOST, HostArray, blocks, to_host
 from covey._backend.progress import report
 from covey.cluster._dendrogram import Merges
 from covey.kernels import Rows, Screened, distance_matrix, merging_centroids, neighbors
 
 ON_CENTROIDS = ("ward", "centroid", "median")
 SIDES_ALIKE = ("weighted", "median")  # the others weigh the two sides of a merge by their sizes
-_FEW_ROWS, _LONG_ROW = 2000, 16
+_FEW_ROWS, _MOST_TABLED, _LONG_ROW = 2000, 3000, 16
 _WORK_AT_ONCE = 1 << 28
 
 
@@ -26,7 +26,9 @@ def worth_a_matrix(centroids: Rows) -> bool:
     """Whether rows are so long that their distances are better kept than measured again and again,
     and so few that this takes no more than a fixed multiple of their own memory."""
     columns = centroids.columns
-    most = max(min(32 * columns, _FEW_ROWS), min(8 * columns, 2 * _FEW_ROWS))
+    most = min(32 * columns, _FEW_ROWS)
+    if centroids.place is HOST:  # where rounds on very long rows are slow
+        most = max(most, min(8 * columns, _MOST_TABLED))
     return columns >= _LONG_ROW and len(centroids) <= most
 
 

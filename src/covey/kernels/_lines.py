@@ -88,12 +88,8 @@ def _another_way_suits(
     # So many can be left to measure for each query. Only large groups of queries gain from less.
     group = min(n // 3, _FEW_POINTS + n // 32)
     crowded = count * group / n * group * (columns / 8 + 18) > _TIME_FOR_REGIONS
-    if (
-        blind
-        and crowded
-        and n > _FEW_POINTS
-        and _regions.suits(probes, count, points, screen, typical)
-    ):
+    apart = blind and crowded and n > _FEW_POINTS
+    if apart and _regions.suits(probes, count, points, screen, typical):
         return True
     return gains_shadows(points, screen, probes, last, count, k)
 

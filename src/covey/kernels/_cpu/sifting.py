@@ -58,10 +58,8 @@ def sift(
 
     def search(spans: list[slice]) -> tuple[HostArray, ...]:
         distances, ids = np.repeat(radii[:, None], k, axis=1), np.full((count, k), n)
-        credit, left = (
-            np.full(count, allowance // len(shares)),
-            sum(s.stop - s.start for s in spans),
-        )
+        credit = np.full(count, allowance // len(shares))
+        left = sum(span.stop - span.start for span in spans)
         limits = np.full(count + ROWS, -worst, queries.values.dtype)
         for span in spans:
             some, left = points[span], left - (span.stop - span.start)
