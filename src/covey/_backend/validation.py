@@ -279,9 +279,8 @@ def refuse_infinity(array: Array, name: str, columns: Any = None) -> None:
         return tuple(np.add(np.argwhere(to_host(infinite))[0], [block.start, 0]).tolist())
 
     threads = thread_count() if xp is np and array.size > 4 * _CACHED_VALUES else 1
-    if cell := next(
-        filter(None, parallel_map(check, blocks(lines.shape[0], at_once), threads)), ()
-    ):
+    found = parallel_map(check, blocks(lines.shape[0], at_once), threads)
+    if cell := next(filter(None, found), None):
         position = _position(cell[::-1] if by_column else cell, columns)
         raise ValueError(
             f"{name} contains infinity at {position}. "

@@ -219,7 +219,8 @@ def neighbors(
         pending = xp.concat([failed, untried])
         if mostly_failed and position == 0 and place is HOST:
             typical = float(sample_median(radii[failed]))
-            if _regions.suits(queries[failed[:64]], len(pending), points, screen, typical):
+            some = queries[failed[:_PROBE_QUERIES]]
+            if _regions.suits(some, len(pending), points, screen, typical):
                 pending = by_regions(pending, screen)
         if pending.shape[0] == 0:
             break

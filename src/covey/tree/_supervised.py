@@ -56,7 +56,7 @@ class SupervisedTree(TreeModel):
         counted = np.ones(table.rows, bool) if target.weights is None else target.weights > 0
         # Where every row has the same target nothing is split, and any one column will do.
         truth = target.amounts if target.codes is None else target.codes
-        searched = slice(1 if _all_alike(truth) else len(table.columns))
+        searched = slice(1 if _all_alike(truth) else table.shape[1])
         values, nominal = table.values[:, searched], table.schema.nominal[searched]
         columns = SortedColumns.of(values, nominal, target.width, counted)
 

@@ -93,11 +93,8 @@ def _answer(
     distances: HostArray,
     ids: HostArray,
 ) -> None:
-    (_, lists, cut, cut_key), (bounds, worst), k = (
-        keys,
-        (of_query(limits[0], query), limits[1]),
-        ids.size,
-    )
+    (_, lists, cut, cut_key), k = keys, ids.size
+    bounds, worst = of_query(limits[0], query), limits[1]
     (listed, points), most = (lists[0], lists[1]), 2 * k + min(n // 3, 256 + n // 32)
     _pad(line, n)
     cut_key[0] = _with_k_within(listed, _group_minima(line, n, k, listed), k)
