@@ -21,6 +21,7 @@ from covey.kernels import (
     _cpu,
     _encoding,
     _knn,
+    _ladder,
     _lines,
     _pairwise,
     _regions,
@@ -564,7 +565,7 @@ def test_columns_of_few_values_are_sorted_stably(seed, rows, dtype):
 @pytest.mark.parametrize("options", [{}, {"metric": "minkowski", "p": 3}])
 @pytest.mark.parametrize("search", ["kneighbors", "radius_neighbors"])
 def test_either_search_tries_a_tree_for_rows_that_vary_in_few_directions(rng, options, search):
-    X = rng.normal(size=(9000, 2)) @ rng.normal(size=(2, 8))
+    X = rng.normal(size=(9000, 2)) @ rng.normal(size=(2, 16))  # too wide for a tree in `fit`
     model = NearestNeighbors(3, radius=0.1, **options).fit(X)
     with mock.patch.object(
         Screened, "plant_tree", side_effect=Screened.plant_tree, autospec=True
@@ -579,26 +580,31 @@ def test_either_search_tries_a_tree_for_rows_that_vary_in_few_directions(rng, op
         assert_allclose(found, line[own], rtol=1e-12)
 
 
-def test_the_first_query_among_many_narrow_rows_finds_a_tree_ready(rng):
-    X = rng.normal(size=(100_000, 2))
-    model = NearestNeighbors(2).fit(X)
+@pytest.mark.parametrize(
+    ("kind", "columns", "ready"),
+    [("noise", 2, True), ("flat", 12, True), ("noise", 15, False), ("copies", 12, False)],
+)
+def test_the_first_query_among_many_narrow_rows_finds_a_tree_ready(rng, kind, columns, ready):
+    X = rng.normal(size=(20_000, columns))
+    X = {"noise": X, "flat": X[:, :2] @ X[:2], "copies": X[np.arange(len(X)) % 50]}[kind]
+    model, query = NearestNeighbors(2).fit(X), np.zeros((1, columns))
     with mock.patch.object(_knn, "_walk", wraps=_knn._walk) as walk:
-        _, ids = model.kneighbors([[0.0, 0.0]])
-    assert walk.called
-    assert_array_equal(ids[0], np.hypot(*X.T).argsort()[:2])
+        _, ids = model.kneighbors(query)
+    assert walk.called == ready
+    assert_array_equal(ids, oracle.distances(query, X, "euclidean").argsort(stable=True)[:, :2])
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "manhattan", "chebyshev"])
 @pytest.mark.parametrize(("n", "m"), [(3000, 300), (30_000, 300), (30_000, 40)])
 def test_small_rows_among_huge_ones_are_told_apart_in_float32(rng, monkeypatch, metric, n, m):
     X = np.exp(rng.normal(0, 0.5, (n + m, 40)) + rng.normal(0, 3, (n + m, 1)))
-    by_definition, search = [], _knn._search
+    by_definition, search = [], _ladder._by_shortlist
 
     def noted(queries, points, *rest):
         by_definition.append(len(queries) * points.screen.exact)
         return search(queries, points, *rest)
 
-    monkeypatch.setattr(_knn, "_search", noted)
+    monkeypatch.setattr(_ladder, "_by_shortlist", noted)
     distances, ids = knn(X[n:], X[:n], 5, metric=metric)
     D = oracle.distances(X[n : n + 40], X[:n], metric)
     assert_array_equal(ids[:40], D.argsort(axis=1, stable=True)[:, :5])

@@ -19,7 +19,6 @@ from covey._blocks.dataset import Dataset
 from covey._blocks.local import dataset_of
 from covey._blocks.results import Results
 from covey.kernels import (
-    FEW_AXES,
     Metric,
     Neighborhoods,
     Rows,
@@ -29,13 +28,14 @@ from covey.kernels import (
     joined,
     neighbors,
     owners_of,
+    prepare_search,
     round_up,
     tier_at,
     within_radius,
     without_self,
 )
 
-_ROWS_TO_PREPARE = 100_000
+_ROWS_TO_PREPARE, _COLUMNS_TO_PREPARE = 8192, 15
 
 
 class StoredRows:
@@ -75,13 +75,14 @@ class StoredRows:
             )
         return latest[1]
 
-    def prepare(self, place: Place) -> None:
-        """Among many narrow rows in memory, build now the tree that makes a single query quick."""
-        narrow = self.metric.columns <= FEW_AXES and not self.metric.precomputed
+    def prepare(self, place: Place, k: int) -> None:
+        """`prepare_search`, among many narrow rows in memory."""
+        name, columns = self.metric.name, self.metric.columns
+        narrow = columns <= _COLUMNS_TO_PREPARE and name not in ("cosine", "precomputed")
         if place is HOST and narrow and len(self) >= _ROWS_TO_PREPARE:
             data = self.at(place)
             if not (data.sparse or in_a_file(self.values)) and (only := data.only_block()):
-                _searchable(only, self._are_points).tree_for(0, expected=True)
+                prepare_search(_searchable(only, self._are_points), k)
 
     def nearest(
         self, queries: Rows, k: int, dtype: DType, first: int | None = None

@@ -33,6 +33,7 @@ from covey.kernels._encoding import Screened as Screened
 from covey.kernels._knn import check_k as check_k
 from covey.kernels._knn import knn
 from covey.kernels._knn import neighbors as neighbors
+from covey.kernels._knn import prepare_search as prepare_search
 from covey.kernels._knn import without_self as without_self
 from covey.kernels._means import FEW_MOVES as FEW_MOVES
 from covey.kernels._means import SHRINKAGE as SHRINKAGE

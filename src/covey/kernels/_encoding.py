@@ -102,25 +102,29 @@ class Screened:
         more are `expected`."""
         rows, axes = self.rows, axes_of(self.rows.metric)
         self._queries += max(queries, _QUERIES_OF_A_PASS)
-        if self._tree is None and self.tier.PRUNES and 0 < axes <= FEW_AXES:
-            fits = len(rows) * (32 * axes + 40) <= budget(rows.place)
+        if self._tree is None and axes <= FEW_AXES and self.tree_fits():
             large = len(rows) >= _ROWS_FOR_A_TREE * 3**axes
             pairs = self._queries * min(len(rows), 1 << 15)
             # A few thousand rows take next to no time to sort on the host.
             quick = rows.place is HOST and len(rows) <= 4096
             repaid = expected or pairs >= self.tier.SMALL_WORK * (0.5 if quick else 4)
-            self._tree = Tree(rows) if fits and large and repaid else None
+            self._tree = Tree(rows) if large and repaid else None
         return self._tree
+
+    def tree_fits(self) -> bool:
+        """Whether the tier and the metric allow a tree, and the budget has room for it."""
+        rows, axes = self.rows, axes_of(self.rows.metric)
+        able = self.tier.PRUNES and axes > 0
+        return able and len(rows) * (32 * axes + 40) <= budget(rows.place)
 
     def may_try_tree(self) -> int:
         """The queries so far, if a tree is possible and they are work enough to look into it
         (again); or else 0."""
-        rows, axes, queries = self.rows, axes_of(self.rows.metric), self._queries
-        possible = self.tier.PRUNES and rows.place is HOST and axes
+        rows, queries = self.rows, self._queries
         least = _QUERIES_FOR_A_TRIAL if rows.metric.norm else _QUERIES_WITH_NO_SCREEN
         worth = queries >= max(least, 4 * self._tried_at)
         worth &= len(rows) >= 4 * WIDE_LEAF and queries * len(rows) >= self.tier.SMALL_WORK
-        if not (possible and worth and len(rows) * (32 * axes + 40) <= budget(rows.place)):
+        if not (worth and rows.place is HOST and self.tree_fits()):
             return 0
         self._tried_at = queries
         return queries

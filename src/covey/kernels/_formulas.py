@@ -8,6 +8,7 @@ To add a metric, write its formula in both files, name it in ``_metric.py``, and
 there if it can be screened.
 """
 
+import operator
 from collections.abc import Callable
 from typing import Any, Protocol
 
@@ -148,7 +149,7 @@ def cosine(pair: Pair) -> Value:
         # What is left between parallel rows is the rounding of their norms.
         return xp.where(half > pair.parameter(PARALLEL), half, 0.0)
 
-    distance = 1.0 - pair.sum(lambda x, y: x * y) / (x_unit * y_unit)
+    distance = 1.0 - pair.sum(operator.mul) / (x_unit * y_unit)
     distance = xp.where(distance > 2.0, 2.0, distance)
     return pair.replace(distance, (distance < SMALL_COSINE) | (x_norm + y_norm == 0.0), by_chord)
 
@@ -172,7 +173,7 @@ def ward(pair: Pair) -> Value:
 
 def product(pair: Pair) -> Value:
     """Not a metric: the inner product, for support vector machines."""
-    return pair.sum(lambda x, y: x * y)
+    return pair.sum(operator.mul)
 
 
 def gaussian(pair: Pair) -> Value:

@@ -1,47 +1,30 @@
 """The k nearest points to each query.
 
-A screen draws up a shortlist a little longer than k, and float64 differences decide within it. The
-answer stands if the screen proves that every point off the list is farther than the k-th. Queries
-without that proof go on to `_regions`, a tier's `sift` or a longer list, a finer screen, and at
-last the definition. A tree, or `_lines` among few points, takes the place of all that.
+A tree, or `_lines` among few points, answers them where it can. Otherwise they climb the `_ladder`.
 """
 
 import functools
 import math
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
-from covey._backend.arrays import (
-    HOST,
-    Array,
-    DType,
-    HostArray,
-    blocks,
-    even_blocks,
-    namespace,
-    place_of,
-)
+from covey._backend.arrays import HOST, Array, DType, HostArray, blocks, namespace, place_of
 from covey._backend.memory import budget, check_result_fits, rows_within_budget
-from covey._backend.operations import at_rank, sample_median, set_rows
+from covey._backend.operations import set_rows
 from covey._backend.parameters import as_count
 from covey._backend.threads import parallel_map, thread_count
 from covey.kernels import _lines, _regions
 from covey.kernels._distinct import without_copies
-from covey.kernels._encoding import Encoding, Screened
+from covey.kernels._encoding import Screened
+from covey.kernels._ladder import FEW_VALUES, Ladder, Record
 from covey.kernels._prepare import round_up
 from covey.kernels._problems import Problems
 from covey.kernels._rows import Rows
-from covey.kernels._screens import Precision, Screen
-from covey.kernels._shadows import gains_shadows
+from covey.kernels._screens import Screen
 from covey.kernels._tiers import tier_at
 from covey.kernels._tree import FEW_AXES, Packets, Tree
-from covey.kernels._trial import tree_on_trial
+from covey.kernels._trial import tree_for_own_rows, tree_on_trial
 
-_PROBE_QUERIES = 64
-_FEW_VALUES, _WIDE = 1 << 18, 256
-_FEW_QUERIES = 16  # so few do not repay encoding the points for a screen
 _ROWS_PER_QUERY_TO_THIN = 16
-_THRIFT = 10  # how much sooner to give a query up, if a finer screen would serve it
 
 
 def knn(
@@ -128,14 +111,12 @@ def neighbors(
     once: bool = False,
 ) -> tuple[Array, Array]:
     """`knn` on checked rows. `once` says that `points` will not be searched again."""
-    place, xp, tier = queries.place, queries.xp, points.tier
+    place, xp = queries.place, queries.xp
     m, wanted = len(queries), k + exclude_self
     size = m * k * (8 + xp.finfo(dtype).bits // 8)
     what = f"A table of {k:,} neighbours for each of {m:,} queries"
     check_result_fits(place, size, what, "Pass fewer queries at a time.")
     distances, indices = place.empty((m, k), dtype), place.empty((m, k), xp.int64)
-    width = queries.values.data.shape[0] // m + 1 if queries.sparse else queries.columns
-    work = len(points.rows) * (width if queries.sparse else points.rows.columns)
 
     def record(numbers: Array, found: Array, ids: Array) -> None:
         if exclude_self:
@@ -143,97 +124,42 @@ def neighbors(
         set_rows(distances, numbers, round_up(found, dtype))
         set_rows(indices, numbers, ids)
 
-    if _by_a_shortcut(queries, points, wanted, record):
-        return distances, indices
-
-    radii: Any = place.full(m, math.inf, xp.float64) if place is HOST else None  # of the answers
-
-    def answered(numbers: Array, found: Array, ids: Array, proven: Array | None) -> Array:
-        """Returns the queries whose answer is not proven."""
-        record(numbers, found, ids)
-        if radii is not None:
-            radii[numbers] = found[:, -1]
-        return numbers[:0] if proven is None else numbers[~proven]
-
-    def attempt(numbers: Array, encoding: Encoding, rung: _Rung) -> Array:
-        if not rung.sift:
-            return answered(numbers, *_search(queries[numbers], encoding, wanted, rung))
-        # With no radius to start from, each of a row of ever nearer points would be decided.
-        if len(fresh := numbers[(unknown := radii[numbers] == math.inf)]):
-            left = answered(fresh, *_search(queries[fresh], encoding, wanted, rung))
-            numbers = xp.concat([numbers[~unknown], left])
-        if not len(numbers):
-            return numbers
-        some = tier.encode(rung.screen, queries[numbers])
-        return answered(numbers, *rung.sift(some, encoding, radii[numbers], wanted))
-
-    def attempt_all(numbers: Array, encoding: Encoding, rung: _Rung) -> Array:
-        count = numbers.shape[0]
-        # Threads share out the points instead, where reading those takes most of the time.
-        few = count <= _FEW_QUERIES * (4 if rung.sift and len(encoding.spans) > 3 else 1)
-        each = work / (2 if rung.sift else 8) + rung.length * (2000 + 4 * width)
-        workers = 1 if few else tier.workers(count * each)
-        row_bytes = workers * (tier.shortlist_bytes(encoding, rung.length) + 8 * width)
-        # Among few points a query is quick, and it takes more of them to repay a call.
-        most = tier.BLOCK_QUERIES * max(1, min(8, _FEW_VALUES // work))
-        block = rows_within_budget(place, row_bytes, most)
-        tasks = (numbers[part] for part in even_blocks(count, block, workers))
-        return xp.concat(parallel_map(lambda n: attempt(n, encoding, rung), tasks, workers))
-
-    def by_regions(numbers: Array, screen: Screen) -> Array:
-        """Answer what queries can be so. Returns the others."""
-        some, left = queries[numbers], xp.ones(len(numbers), bool)
-        for members, near in _regions.regions(some, points.rows, screen, wanted):
-            region = Screened(points.rows[near])
-            found, ids = neighbors(some[members], region, wanted, xp.float64, once=True)
-            record(numbers[members], found, near[ids])
-            left[members] = False
-        return numbers[left]
-
-    pending = place.arange(m)
-    rungs = _ladder(points, wanted, 0 if once and m <= _FEW_QUERIES else m * work)
-    for position, rung in enumerate(rungs):
-        screen, count = rung.screen, pending.shape[0]
-        if position > 1 and place is HOST and not screen.exact:
-            if (count + 8) * work < 4 * tier.SMALL_WORK:
-                continue  # the definition is quicker
-        elif rung.sift and _too_coarse(screen, radii[pending], queries.columns):
-            if count <= 2 * _PROBE_QUERIES:
-                continue  # the points would be encoded again in any case
-            rung = rung._replace(sift=functools.partial(rung.sift, thrift=_THRIFT))
-        reused = not once and (count == m or count > _FEW_QUERIES)
-        encoding = points.encoding(screen, keep=reused or count > 2 * _PROBE_QUERIES)
-        encoding.fill()
-        # On a device, trying the first rung on a few takes as long as a good part of all would.
-        many = 16 * _FEW_QUERIES if place is HOST else 16 * _PROBE_QUERIES * (1 if position else 64)
-        tried, untried = pending, pending[:0]
-        if not screen.exact and count >= many:
-            probed = place.arange(count) % max(count // _PROBE_QUERIES, 16) == 0
-            tried, untried = pending[probed], pending[~probed]
-        failed = attempt_all(tried, encoding, rung)
-        mostly_failed = 2 * failed.shape[0] > tried.shape[0]
-        if untried.shape[0] and not mostly_failed:
-            if position == 0 and place is HOST:
-                gains_shadows(points, screen, queries[tried], radii[tried], count, wanted)
-            untried = attempt_all(untried, encoding, rung)
-        pending = xp.concat([failed, untried])
-        if mostly_failed and position == 0 and place is HOST:
-            typical = float(sample_median(radii[failed]))
-            some = queries[failed[:_PROBE_QUERIES]]
-            if _regions.suits(some, len(pending), points, screen, typical):
-                pending = by_regions(pending, screen)
-        if pending.shape[0] == 0:
-            break
+    if not _by_a_shortcut(queries, points, wanted, record):
+        by_regions = functools.partial(_by_regions, queries, points, wanted, record)
+        Ladder(queries, points, wanted, record, once).climb(by_regions)
     return distances, indices
 
 
-def _by_a_shortcut(queries: Rows, points: Screened, k: int, record: Callable[..., None]) -> bool:
+def prepare_search(points: Screened, k: int) -> None:
+    """For points on the host that a model will search: build now the tree that makes even a single
+    query quick, if queries like the points themselves would gain from one."""
+    if not _may_walk(points, k):
+        return
+    reach = functools.partial(_last_distances, points=points, k=k + 1)  # each finds itself
+    if points.tree_for(0, expected=True) or tree_for_own_rows(points, k, reach):
+        _last_distances(points.rows[:1], points, k)  # a first walk makes what all of them need
+
+
+def _by_regions(
+    queries: Rows, points: Screened, k: int, record: Record, numbers: HostArray, screen: Screen
+) -> HostArray:
+    """Answer those of the queries `numbers` that lie in tight clusters. Returns the others."""
+    xp, some = queries.xp, queries[numbers]
+    left = xp.ones(len(numbers), bool)
+    for members, near in _regions.regions(some, points.rows, screen, k):
+        found, ids = neighbors(some[members], Screened(points.rows[near]), k, xp.float64, once=True)
+        record(numbers[members], found, near[ids])
+        left[members] = False
+    return numbers[left]
+
+
+def _by_a_shortcut(queries: Rows, points: Screened, k: int, record: Record) -> bool:
     """Answer all the queries in one of the ways that need no list, if any suits."""
     count, on_host = len(queries), queries.place is HOST and not queries.sparse
     lines_first = on_host and _lines.beat_any_tree(points, k)
     if lines_first and _lines.by_screened_lines(queries, points, k, record):
         return True
-    walks = k <= points.tier.WALK_NEIGHBORS or (on_host and _walks_far(points, k))
+    walks = _may_walk(points, k)
     tree = points.tree_for(count) if walks else None
     # Among a crowd of copies a walk meets many leaves before it has the lowest numbers.
     thins = on_host and (not tree or count * _ROWS_PER_QUERY_TO_THIN >= len(points.rows))
@@ -254,7 +180,7 @@ def _by_a_shortcut(queries: Rows, points: Screened, k: int, record: Callable[...
 
 
 def _by_fewer_copies(
-    queries: Rows, points: Screened, k: int, record: Callable[..., None], unscreened: bool = False
+    queries: Rows, points: Screened, k: int, record: Record, unscreened: bool = False
 ) -> bool:
     if not (thinned := points.without_spare_copies(k, unscreened)):
         return False
@@ -265,19 +191,24 @@ def _by_fewer_copies(
     return True
 
 
-def _walks_far(points: Screened, k: int) -> bool:
-    """Whether a tier's pools of so many neighbours fit, and beat a line of all the distances."""
+def _may_walk(points: Screened, k: int) -> bool:
+    """Whether a tier's walks keep so many neighbours: in registers, or on the host in pools that
+    fit and that beat a line of all the distances."""
+    if k <= points.tier.WALK_NEIGHBORS:
+        return True
+    if points.rows.place is not HOST or points.rows.sparse:
+        return False
     size = getattr(points.tier, "POOL_BYTES", math.inf) * k * thread_count()
     fewest_points = k * (12 + 4 * min(points.rows.columns, FEW_AXES))
     return 4 * size <= budget(HOST) and len(points.rows) >= fewest_points
 
 
 def _last_distances(probes: Rows, points: Screened, k: int) -> HostArray:
-    few = len(points.rows) * points.rows.columns < _FEW_VALUES  # then they are not worth encoding
+    few = len(points.rows) * points.rows.columns < FEW_VALUES  # then they are not worth encoding
     return neighbors(probes, points, k, probes.xp.float64, once=few)[0][:, -1]
 
 
-def _walk(tree: Tree, queries: Rows, k: int, record: Callable[..., None], own: bool) -> None:
+def _walk(tree: Tree, queries: Rows, k: int, record: Record, own: bool) -> None:
     """With few columns, boxes exclude far more than a screen does."""
     place, tier, count = queries.place, tree.tier, len(queries)
     order, packets = (tree.ids, tree.own()) if own else tree.locate(queries)
@@ -292,59 +223,6 @@ def _walk(tree: Tree, queries: Rows, k: int, record: Callable[..., None], own: b
     if (abreast := getattr(tier, "walks_abreast", None)) and abreast(count, len(tree)):
         tree.in_float32  # noqa: B018
     parallel_map(search, blocks(count, rows_within_budget(place, 80 * k * workers, most)), workers)
-
-
-class _Rung(NamedTuple):
-    screen: Screen
-    length: int  # of the shortlist
-    sift: Any = None  # the tier's, for queries that have had a shortlist
-
-
-def _ladder(points: Screened, k: int, work: float) -> Iterator[_Rung]:
-    """The ways to try in turn."""
-    short, sift = k + max(6, k // 4), getattr(points.tier, "sift", None)
-    # Deciding a candidate costs as much as screening dozens, so the list must be a small share.
-    # Wide rows on the host are dear to measure all of, and keeping the list costs little beside it.
-    wide = points.rows.place is HOST and points.rows.columns >= _WIDE
-    if (6 if wide else 16) * short <= len(points.rows):
-        for position, screen in enumerate(points.screens(work)[:-1]):
-            longer = not sift and position == 0 and 256 * short <= len(points.rows)
-            if position == 0 or not sift:
-                yield _Rung(screen, short)
-            if sift or longer:
-                yield _Rung(screen, short if sift else 4 * short + 32, sift)
-    yield _Rung(points.exact, k)
-
-
-def _too_coarse(screen: Screen, radii: HostArray, columns: int) -> bool:
-    """Whether a product left many of these queries open by its rounding, rather than by ties."""
-    known = radii[(radii > 0) & (radii < math.inf)]
-    if screen.precision is not Precision.PRODUCT or 2 * len(known) <= (radii == 0).sum():
-        return False
-    return not screen.resolves(float(at_rank(known, len(known) // 4)), columns, clearance=8)
-
-
-def _search(
-    queries: Rows, points: Encoding, k: int, rung: _Rung
-) -> tuple[Array, Array, Array | None]:
-    xp, tier, screen, n = queries.xp, points.tier, points.screen, len(points)
-    encoded = tier.encode(screen, queries)
-    if nearest_points := getattr(tier, "nearest_points", None):
-        distances, ids = nearest_points(encoded, points, k)
-        return distances, ids, None
-    ids, floor = tier.shortlist(screen, encoded, points, rung.length)
-    real = ids < n
-    first = xp.broadcast_to(queries.place.arange(len(queries))[:, None], ids.shape)
-    pairs = xp.reshape(first, (-1,)), xp.reshape(xp.where(real, ids, 0), (-1,))
-    distances = xp.where(
-        real, xp.reshape(tier.paired(queries, points.rows, *pairs), ids.shape), math.inf
-    )
-    order = tier.smallest(distances, k)
-    distances, ids = (xp.take_along_axis(array, order, axis=1) for array in (distances, ids))
-    if screen.exact:
-        return distances, ids, None
-    proven = distances[:, -1] < screen.own_bounds(encoded, points.error).floor(floor)
-    return distances, ids, proven
 
 
 def without_self(own: Array, distances: Array, ids: Array) -> tuple[Array, Array]:

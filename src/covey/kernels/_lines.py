@@ -3,7 +3,6 @@
 Among up to some thousands of points, that is quicker than keeping a list of the best so far.
 """
 
-from collections.abc import Callable
 from typing import Any, cast
 
 import numpy as np
@@ -14,12 +13,11 @@ from covey._backend.operations import sample_median
 from covey._backend.threads import parallel_map
 from covey.kernels import _regions
 from covey.kernels._encoding import Screened
+from covey.kernels._ladder import Record
 from covey.kernels._pairwise import distance_matrix
 from covey.kernels._rows import Rows
 from covey.kernels._screens import Encoded, Screen
 from covey.kernels._shadows import gains_shadows
-
-type Record = Callable[[HostArray, HostArray, HostArray], None]  # queries, distances and points
 
 _CELLS_AT_ONCE, _WORK_AT_ONCE = 1 << 18, 1e9
 _MOST_POINTS, _POINTS_PER_NEIGHBOR, _MOST_NEIGHBORS = 1 << 16, 1500, 512

@@ -18,7 +18,7 @@ from covey.kernels._pairwise import distance_matrix
 from covey.kernels._rows import Rows
 from covey.kernels._tree import WIDE_LEAF, Tree, axes_of, bounding_norm, stretch_of
 
-_SAMPLED_PER_LEAF, _PROBES = 8, 16
+_SAMPLED_PER_LEAF, _PROBES, _EXPECTED_QUERIES = 8, 16, 8192
 _MOST_FOR_SMALL_LEAVES, _LEAST_FOR_WIDE_LEAVES = 12 * WIDE_LEAF, 32 * WIDE_LEAF  # reached; in all
 # Nanoseconds: for each byte of each column of a pair, for each row of a tree, and for each walk.
 _PER_BYTE, _PER_ROW, _PER_WALK = 0.008, 600, 3000
@@ -34,8 +34,21 @@ def tree_on_trial(
     which some queries have their `k` neighbours."""
     if not (count := points.may_try_tree()):
         return None
-    probes = queries[0 : len(queries) : max(len(queries) // _PROBES, 1)][:_PROBES]
+    probes = _probes(queries)
     return _tree_if_it_pays(points, probes, reach(probes), count, k)
+
+
+def tree_for_own_rows(points: Screened, k: int, reach: Callable[[Rows], HostArray]) -> Tree | None:
+    """If one would pay for a good number of queries like the points."""
+    if not points.tree_fits():
+        return None
+    radii = reach(probes := _probes(points.rows))
+    among_copies = sample_median(radii) == 0  # leaving those out then gains more than a tree does
+    return None if among_copies else _tree_if_it_pays(points, probes, radii, _EXPECTED_QUERIES, k)
+
+
+def _probes(queries: Rows) -> Rows:
+    return queries[0 : len(queries) : max(len(queries) // _PROBES, 1)][:_PROBES]
 
 
 def _tree_if_it_pays(

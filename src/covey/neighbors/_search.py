@@ -34,7 +34,7 @@ class KNeighborsSearch(DistanceEstimator):
         return round(math.sqrt(n)) if self.n_neighbors == "sqrt" else None
 
     def _remember(self, index: StoredRows, k: int, place: Place) -> None:
-        index.prepare(place)
+        index.prepare(place, k)
         self._index, self.n_samples_fit_, self.n_neighbors_ = index, len(index), k
 
     def _work(self, rows: int, fitting: bool) -> float:

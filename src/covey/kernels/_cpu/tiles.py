@@ -10,6 +10,7 @@ a type of our own, and none to recognise this.)
 """
 
 import functools
+import operator
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -175,6 +176,9 @@ class _Cells(NamedTuple):
     row: int = 0  # of a tile, if `x` has only that one
 
 
+type _Step = Callable[[_formulas.Term, Vectors, _Cells], Vectors]
+
+
 class Pair:
     """`_formulas.Pair`, emitting instructions."""
 
@@ -237,26 +241,36 @@ class Pair:
     def _cells(self, index: Any) -> _Cells:
         return _Cells(index, self.x.column(index), self.y.column(index))
 
-    def _fold(self, start: Any, end: Any, step: Callable[[Vectors, _Cells], Vectors]) -> Vectors:
-        """`step` through these columns in order, from zero."""
-        b, x, y, total = self.builder, self.x, self.y, self.zero
-        light = self.formula.name in _LIGHT
-        if light and isinstance(x, _GatheredSide) and isinstance(y, _GatheredSide):
+    @property
+    def _by_squares(self) -> bool:
+        gathered = isinstance(self.x, _GatheredSide) and isinstance(self.y, _GatheredSide)
+        return gathered and self.formula.name in _LIGHT
 
-            def by_column(rows: Vectors) -> list[Vectors]:
-                return [
-                    Vectors(b, [part]).astype(F64) for part in vectors.transposed(b, rows.parts)
-                ]
+    def _square(self, term: _formulas.Term, index: Any) -> list[_Cells]:
+        """As many columns from `index` on as there are lanes, read along the rows."""
+        b, count = self.builder, self.y.count
+        assert isinstance(self.x, _GatheredSide) and isinstance(self.y, _GatheredSide)  # noqa: PT018
+        x, y = (side.square_from(index).astype(F64) for side in (self.x, self.y))
+
+        def by_column(rows: Vectors) -> list[Vectors]:
+            return [Vectors(b, [part]) for part in vectors.transposed(b, rows.parts)]
+
+        # Most terms need only the gaps or the products, and then one transposition will do.
+        if self.formula.name != "cosine":
+            sides = by_column(x - y), [self.zero] * count
+        elif term is operator.mul:
+            sides = by_column(x * y), [self.zero.like(1.0)] * count
+        else:
+            sides = by_column(x), by_column(y)
+        return list(map(_Cells, (b.add(index, I64(offset)) for offset in range(count)), *sides))
+
+    def _fold(self, start: Any, end: Any, add: _Step, term: _formulas.Term) -> Vectors:
+        """`add` the terms of these columns in order, from zero."""
+        b, x, y, total, step = self.builder, self.x, self.y, self.zero, functools.partial(add, term)
+        if self._by_squares:
 
             def square(total: Vectors, index: Any) -> Vectors:
-                indices = [b.add(index, I64(offset)) for offset in range(y.count)]
-                sides = x.square_from(index), y.square_from(index)
-                if self.formula.name == "cosine":
-                    cells = map(_Cells, indices, *map(by_column, sides))
-                else:  # the others need only the gaps, so one transposition will do
-                    gaps = by_column(sides[0].astype(F64) - sides[1].astype(F64))
-                    cells = map(_Cells, indices, gaps, [self.zero] * y.count)
-                return functools.reduce(step, cells, total)
+                return functools.reduce(step, self._square(term, index), total)
 
             whole = b.and_(end, I64(-y.count))
             start, total = whole, self._loop(total, (start, whole, y.count), square)
@@ -319,17 +333,34 @@ class Pair:
         return vectors.maximum(largest, value)
 
     def sum(self, term: _formulas.Term) -> Vectors:
-        b, columns, add_column = self.builder, self.y.columns, functools.partial(self._added, term)
+        b, columns, run = self.builder, self.y.columns, _formulas.RUN
+        total, first, step = self.zero, I64(0), functools.partial(self._added, term)
 
         def add_run(total: Vectors, start: Any) -> Vectors:
-            end = b.add(start, I64(_formulas.RUN))
+            end = b.add(start, I64(run))
             end = b.select(b.icmp_signed("<", end, columns), end, columns)
-            return total + self._fold(start, end, add_column)
+            return total + self._fold(start, end, self._added, term)
 
-        return self._loop(self.zero, (I64(0), columns, _formulas.RUN), add_run)
+        def add_two_runs(total: Vectors, start: Any) -> Vectors:
+            """Side by side, as each addition of one run must wait for the last."""
+
+            def squares(sums: Vectors, index: Any) -> Vectors:
+                parts = []
+                for own, at in zip(sums.parts, (index, b.add(index, I64(run))), strict=True):
+                    parts += functools.reduce(step, self._square(term, at), Vectors(b, [own])).parts
+                return Vectors(b, parts)
+
+            bounds = start, b.add(start, I64(run)), self.y.count
+            sums = self._loop(Vectors(b, 2 * self.zero.parts), bounds, squares)
+            return total + Vectors(b, sums.parts[:1]) + Vectors(b, sums.parts[1:])
+
+        if self._by_squares:
+            whole = b.and_(columns, I64(-2 * run))
+            first, total = whole, self._loop(total, (first, whole, 2 * run), add_two_runs)
+        return self._loop(total, (first, columns, run), add_run)
 
     def max(self, term: _formulas.Term) -> Vectors:
-        return self._fold(I64(0), self.y.columns, functools.partial(self._larger, term))
+        return self._fold(I64(0), self.y.columns, self._larger, term)
 
     def replace(self, value: Vectors, where: Vectors, by: Callable[[], Vectors]) -> Vectors:
         b = self.builder

@@ -1,0 +1,194 @@
+"""Nearest neighbours by shortlists, from the coarsest screen to the definition.
+
+A screen draws up a shortlist a little longer than k, and float64 differences decide within it. The
+answer stands if the screen proves that every point off the list is farther than the k-th. Queries
+without that proof climb to the next *rung*: a tier's `sift` or a longer list, a finer screen, and
+at last the definition.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from covey._backend.arrays import HOST, Array, HostArray, even_blocks
+from covey._backend.memory import rows_within_budget
+from covey._backend.operations import at_rank, sample_median
+from covey._backend.threads import parallel_map
+from covey.kernels import _regions
+from covey.kernels._encoding import Encoding, Screened
+from covey.kernels._rows import Rows
+from covey.kernels._screens import Precision, Screen
+from covey.kernels._shadows import gains_shadows
+
+type Record = Callable[[Array, Array, Array], None]  # takes queries' numbers, distances and points
+
+FEW_VALUES = 1 << 18  # among points of so few in all, a query is quick
+_PROBE_QUERIES = 64
+_WIDE = 256
+_FEW_QUERIES = 16  # so few do not repay encoding the points for a screen
+_THRIFT = 10  # how much sooner to give a query up, if a finer screen would serve it
+
+
+class _Rung(NamedTuple):
+    screen: Screen
+    length: int  # of the shortlist
+    sift: Any = None  # the tier's, for queries that have had a shortlist
+
+
+class Ladder:
+    """One search. A query's answer is recorded at each rung that it reaches; the last one holds."""
+
+    def __init__(self, queries: Rows, points: Screened, k: int, record: Record, once: bool) -> None:
+        """`once` says that `points` will not be searched again."""
+        self.queries, self.points, self.k, self._record, self._once = (
+            queries,
+            points,
+            k,
+            record,
+            once,
+        )
+        self._place, self._xp, self._tier = queries.place, queries.xp, points.tier
+        m, columns = len(queries), points.rows.columns
+        self._width = queries.values.data.shape[0] // m + 1 if queries.sparse else queries.columns
+        self._work = len(points.rows) * (self._width if queries.sparse else columns)  # of a query
+        self._on_host = self._place is HOST
+        # Each answer's last distance. Reading them from a device would cost more than they save.
+        self._radii: Any = HOST.full(m, math.inf, self._xp.float64) if self._on_host else None
+
+    def climb(self, by_regions: Callable[[HostArray, Screen], HostArray]) -> None:
+        """`by_regions` answers what queries it can with screens of their own, and returns the
+        others."""
+        pending = self._place.arange(len(self.queries))
+        for position, planned in enumerate(self._rungs()):
+            if not (rung := self._adapted(planned, position, pending)):
+                continue
+            encoding = self._encoding(rung.screen, pending.shape[0])
+            tried, untried = self._probes(pending, rung, position)
+            failed = self._attempt_all(tried, encoding, rung)
+            mostly_failed = 2 * failed.shape[0] > tried.shape[0]
+            first_on_host = position == 0 and self._on_host
+            if untried.shape[0] and not mostly_failed:
+                if first_on_host:
+                    probes = self.queries[tried], self._radii[tried]
+                    gains_shadows(self.points, rung.screen, *probes, len(pending), self.k)
+                untried = self._attempt_all(untried, encoding, rung)
+            pending = self._xp.concat([failed, untried])
+            if first_on_host and mostly_failed and self._regions_suit(failed, pending, rung.screen):
+                pending = by_regions(pending, rung.screen)
+            if pending.shape[0] == 0:
+                break
+
+    def _rungs(self) -> Iterator[_Rung]:
+        points, m = self.points, len(self.queries)
+        short, sift = self.k + max(6, self.k // 4), getattr(self._tier, "sift", None)
+        # Deciding a candidate costs as much as screening dozens, so the list must be a small share.
+        # Wide rows on the host are dear to measure all of, and the list costs little beside it.
+        wide = self._on_host and points.rows.columns >= _WIDE
+        if (6 if wide else 16) * short <= len(points.rows):
+            work = 0 if self._once and m <= _FEW_QUERIES else m * self._work
+            for position, screen in enumerate(points.screens(work)[:-1]):
+                longer = not sift and position == 0 and 256 * short <= len(points.rows)
+                if position == 0 or not sift:
+                    yield _Rung(screen, short)
+                if sift or longer:
+                    yield _Rung(screen, short if sift else 4 * short + 32, sift)
+        yield _Rung(points.exact, self.k)
+
+    def _adapted(self, rung: _Rung, position: int, pending: Array) -> _Rung | None:
+        """The rung as it suits the queries that are left, or None if a later one is quicker."""
+        count = pending.shape[0]
+        if position > 1 and self._on_host and not rung.screen.exact:
+            return None if (count + 8) * self._work < 4 * self._tier.SMALL_WORK else rung
+        if rung.sift and _too_coarse(rung.screen, self._radii[pending], self.queries.columns):
+            if count <= 2 * _PROBE_QUERIES:
+                return None  # the points would be encoded again in any case
+            return rung._replace(sift=functools.partial(rung.sift, thrift=_THRIFT))
+        return rung
+
+    def _encoding(self, screen: Screen, count: int) -> Encoding:
+        reused = not self._once and (count == len(self.queries) or count > _FEW_QUERIES)
+        encoding = self.points.encoding(screen, keep=reused or count > 2 * _PROBE_QUERIES)
+        encoding.fill()
+        return encoding
+
+    def _probes(self, pending: Array, rung: _Rung, position: int) -> tuple[Array, Array]:
+        """The queries that try a rung first, and the others."""
+        count = pending.shape[0]
+        # On a device, trying the first rung on a few takes as long as a good part of all would.
+        least = _FEW_QUERIES if self._on_host else _PROBE_QUERIES * (1 if position else 64)
+        if rung.screen.exact or count < 16 * least:
+            return pending, pending[:0]
+        probed = self._place.arange(count) % max(count // _PROBE_QUERIES, 16) == 0
+        return pending[probed], pending[~probed]
+
+    def _regions_suit(self, failed: HostArray, pending: HostArray, screen: Screen) -> bool:
+        typical = float(sample_median(self._radii[failed]))
+        some = self.queries[failed[:_PROBE_QUERIES]]
+        return _regions.suits(some, len(pending), self.points, screen, typical)
+
+    def _attempt_all(self, numbers: Array, encoding: Encoding, rung: _Rung) -> Array:
+        """Returns the queries whose answer is not proven."""
+        tier, count, width = self._tier, numbers.shape[0], self._width
+        # Threads share out the points instead, where reading those takes most of the time.
+        few = count <= _FEW_QUERIES * (4 if rung.sift and len(encoding.spans) > 3 else 1)
+        each = self._work / (2 if rung.sift else 8) + rung.length * (2000 + 4 * width)
+        workers = 1 if few else tier.workers(count * each)
+        row_bytes = workers * (tier.shortlist_bytes(encoding, rung.length) + 8 * width)
+        # Among few points it takes more queries to repay a call.
+        most = tier.BLOCK_QUERIES * max(1, min(8, FEW_VALUES // self._work))
+        block = rows_within_budget(self._place, row_bytes, most)
+        tasks = (numbers[part] for part in even_blocks(count, block, workers))
+        attempt = functools.partial(self._sift if rung.sift else self._list, encoding, rung)
+        return self._xp.concat(parallel_map(attempt, tasks, workers))
+
+    def _list(self, encoding: Encoding, rung: _Rung, numbers: Array) -> Array:
+        found = _by_shortlist(self.queries[numbers], encoding, self.k, rung.length)
+        return self._unproven(numbers, *found)
+
+    def _sift(self, encoding: Encoding, rung: _Rung, numbers: HostArray) -> HostArray:
+        # With no radius to start from, each of a row of ever nearer points would be decided.
+        if len(fresh := numbers[(unknown := self._radii[numbers] == math.inf)]):
+            numbers = self._xp.concat([numbers[~unknown], self._list(encoding, rung, fresh)])
+        if not len(numbers):
+            return numbers
+        some = self._tier.encode(rung.screen, self.queries[numbers])
+        return self._unproven(numbers, *rung.sift(some, encoding, self._radii[numbers], self.k))
+
+    def _unproven(self, numbers: Array, found: Array, ids: Array, proven: Array | None) -> Array:
+        self._record(numbers, found, ids)
+        if self._on_host:
+            self._radii[numbers] = found[:, -1]
+        return numbers[:0] if proven is None else numbers[~proven]
+
+
+def _too_coarse(screen: Screen, radii: HostArray, columns: int) -> bool:
+    """Whether a product left many of these queries open by its rounding, rather than by ties."""
+    known = radii[(radii > 0) & (radii < math.inf)]
+    if screen.precision is not Precision.PRODUCT or 2 * len(known) <= (radii == 0).sum():
+        return False
+    return not screen.resolves(float(at_rank(known, len(known) // 4)), columns, clearance=8)
+
+
+def _by_shortlist(
+    queries: Rows, points: Encoding, k: int, length: int
+) -> tuple[Array, Array, Array | None]:
+    """Distances, points, and for which queries they are proven; None if that is all."""
+    xp, tier, screen, n = queries.xp, points.tier, points.screen, len(points)
+    encoded = tier.encode(screen, queries)
+    if nearest_points := getattr(tier, "nearest_points", None):
+        distances, ids = nearest_points(encoded, points, k)
+        return distances, ids, None
+    ids, floor = tier.shortlist(screen, encoded, points, length)
+    real = ids < n
+    first = xp.broadcast_to(queries.place.arange(len(queries))[:, None], ids.shape)
+    pairs = xp.reshape(first, (-1,)), xp.reshape(xp.where(real, ids, 0), (-1,))
+    distances = xp.where(
+        real, xp.reshape(tier.paired(queries, points.rows, *pairs), ids.shape), math.inf
+    )
+    order = tier.smallest(distances, k)
+    distances, ids = (xp.take_along_axis(array, order, axis=1) for array in (distances, ids))
+    if screen.exact:
+        return distances, ids, None
+    proven = distances[:, -1] < screen.own_bounds(encoded, points.error).floor(floor)
+    return distances, ids, proven
