@@ -555,6 +555,7 @@ def test_columns_of_few_values_are_sorted_stably(seed, rows, dtype):
     rng = np.random.default_rng(seed)
     levels = rng.permutation([0.0, -0.0, np.nan, *rng.normal(size=297) * 10.0 ** (seed % 9)])
     X = levels.astype(dtype)[rng.integers([1, 2, 5, 254, 256, 257, 300], size=(rows, 7))]
+    X[-1, 1] = levels[seed % 3]  # a third value may come only at the very end
     with mock.patch.object(_splits, "_CELLS_TO_TALLY", 0):
         (part,) = _splits.SortedColumns.of(X, np.zeros(7, bool), 2).parts
     filled = np.where(np.isnan(X), np.inf, X).T

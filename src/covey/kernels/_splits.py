@@ -104,7 +104,9 @@ class SortedColumns:
         size = count * d * (xp.finfo(values.dtype).bits // 8 + 4)
         check_result_fits(place, size, "A sorted copy of the table", "Pass fewer rows or columns.")
         cells = (1 << 19) if place is HOST else (1 << 26)
-        across = rows_within_budget(place, 64 * n * (width + 3), max(1, cells // n))
+        threads = tier.workers(100 * n * d)
+        across = max(1, min(cells // n, -(-d // threads)))
+        across = rows_within_budget(place, 64 * n * (width + 3), across)
         tally = n * d >= _CELLS_TO_TALLY and getattr(tier, "sort_few_valued", None)
 
         def sort(columns: HostArray) -> Block:
@@ -126,7 +128,7 @@ class SortedColumns:
 
         kinds = np.flatnonzero(~nominal), np.flatnonzero(nominal)
         tasks = [kind[block] for kind in kinds for block in blocks(len(kind), across)]
-        return cls(parallel_map(sort, tasks, tier.workers(100 * n * d)), np.array([0, count]))
+        return cls(parallel_map(sort, tasks, threads), np.array([0, count]))
 
     def __len__(self) -> int:
         return len(self.starts) - 1

@@ -106,7 +106,9 @@ def _entries(parts: list[Block], commons: tuple[HostArray, ...]) -> Entries:
         counts = np.full(len(common), part.values.shape[1])
         if not np.isnan(common).all():
             kept = part.values != common[:, None]
-            cells, counts = (part.values[kept], part.rows[kept]), np.count_nonzero(kept, axis=1)
+            positions = np.flatnonzero(kept)
+            cells = part.values.take(positions), part.rows.take(positions)
+            counts = np.diff(positions.searchsorted(np.arange(len(common) + 1) * kept.shape[1]))
         pieces.append((*cells, part.columns, counts, common, np.full(len(common), part.nominal)))
     values, rows, columns, counts, common, nominal = map(np.concatenate, zip(*pieces, strict=True))
     by_column = np.argsort(columns)

@@ -256,6 +256,21 @@ def _can_cut(run: Any, position: int, light: float, total: float) -> Any:
 
 
 @inline
+def _end_of_strides(run: Any) -> int:
+    """Up to where a scan should look for equal cells to add in one stride: nowhere, unless its
+    first or middle cell is in a long run."""
+    values, first, stop = run[0], run[-2], run[-1]
+    middle, last = (first + stop) // 2, stop - _SHORT_RUN
+    either = middle < last and (_amid_a_run(values, middle) or _amid_a_run(values, first))
+    return last if either else 0
+
+
+@inline
+def _amid_a_run(values: HostArray, position: int) -> Any:
+    return values[np.uint64(position)] == values[np.uint64(position + _SHORT_RUN)]
+
+
+@inline
 def _information(weight: float, table: HostArray) -> float:
     if weight <= 0:
         return 0.0
@@ -297,8 +312,16 @@ def _scan_amounts(
     for part in range(means.size):
         means[part] /= total
         below[part] -= light * means[part]
-    leading, best, cut = below[0], -np.inf, 0
-    for position in range(first, stop):
+    leading, best, cut, position = below[0], -np.inf, 0, first
+    strides_end = _end_of_strides(run) if means.size == 1 else 0
+    while position < stop:
+        while position < strides_end and _amid_a_run(run[0], position):
+            added, weight = 0.0, 0.0
+            for step in range(_SHORT_RUN):
+                row = np.uint32(rows[np.uint64(position + step)])
+                own = weights[row] if weights.size else 1.0
+                added, weight = added + own * (amounts[row, 0] - origin[0] - means[0]), weight + own
+            leading, light, position = leading + added, light + weight, position + _SHORT_RUN
         row = np.uint32(rows[np.uint64(position)])
         weight = weights[row] if weights.size else 1.0
         # Most targets have one amount, and its sum stays in a register.
@@ -310,6 +333,7 @@ def _scan_amounts(
         score = squares * (total / light) / (total - light)
         if (score > best + slack) & _can_cut(run, position, light, total):
             best, cut = score, position + 1
+        position += 1
     return best, cut, False
 
 
@@ -335,13 +359,21 @@ def _scan_directed(
     codes, _, weights = target
     total, all_hits, most = whole[WEIGHT], whole[_FIRST_PART + 1], int(whole[ROWS]) - least
     count, light, hits = int(passed[ROWS]), passed[WEIGHT], passed[_FIRST_PART + 1]
-    best, cut, reverse, odds = -np.inf, 0, False, 2.0**-baseline
-    for position in range(first, stop):
+    best, cut, reverse, odds, position = -np.inf, 0, False, 2.0**-baseline, first
+    strides_end = 0 if weights.size else _end_of_strides(run)
+    while position < stop:
+        while position < strides_end and _amid_a_run(run[0], position):
+            known, found = 0, 0
+            for step in range(_SHORT_RUN):
+                code = codes[np.uint32(rows[np.uint64(position + step)])]
+                known, found = known + (code >= 0), found + (code > 0)
+            count, light, hits = count + known, light + known, hits + found
+            position += _SHORT_RUN
         row = np.uint32(rows[np.uint64(position)])
         code, weight = codes[row], weights[row] if weights.size else 1.0
-        count += code >= 0
+        count, position = count + (code >= 0), position + 1
         light, hits = light + weight * (code >= 0), hits + weight * (code > 0)
-        if not ((least <= count) & (count <= most) & _can_cut(run, position, light, total)):
+        if not ((least <= count) & (count <= most) & _can_cut(run, position - 1, light, total)):
             continue
         if foil:
             forward = _foil(hits, light, baseline, odds, best)
@@ -351,7 +383,7 @@ def _scan_directed(
             backward = total - forward
         score = max(forward, backward)
         if score > best + slack:
-            best, cut, reverse = score, position + 1, backward > forward
+            best, cut, reverse = score, position, backward > forward
     return best, cut, reverse
 
 

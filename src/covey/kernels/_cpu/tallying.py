@@ -8,6 +8,7 @@ from covey._backend.arrays import HostArray
 from covey.kernels._cpu.jit import helper, kernel
 
 _MOST_VALUES, _CELLS_PER_VALUE, _SLOT_BITS, _STRANDS = 255, 16, 13, 4
+_FLAGS_AT_ONCE = 256
 _SLOTS, _SCATTER = 1 << _SLOT_BITS, np.uint64(0x9E3779B97F4A7C15)  # Fibonacci hashing
 
 
@@ -35,11 +36,40 @@ def _sort(
     left: HostArray,
 ) -> None:
     for line in range(len(table)):
+        if _sorted_as_a_flag(table[line], ordered[line], order[line]):
+            left[line] = False
+            continue
         found, left[line] = _encode(table[line], keys[line], hashing, codes)
         for code in range(1, found + 1):
             hashing[0][hashing[2][code]] = 0
         if not left[line]:
             _deal(hashing[1][: found + 1], counting, ordered[line], order[line])
+
+
+@helper
+def _sorted_as_a_flag(cells: HostArray, ordered: HostArray, order: HostArray) -> bool:
+    """Two values, as one-hot columns have, need no hashing. Returns whether there are no more."""
+    size, one, other = np.uint64(cells.size), cells[0], cells[0]
+    for cell in range(size):
+        if cells[cell] != one:
+            other = cells[cell]
+            break
+    low, high, lows, known = min(one, other), max(one, other), np.int32(0), np.int32(0)
+    for start in range(0, cells.size, _FLAGS_AT_ONCE):
+        stop = min(start + _FLAGS_AT_ONCE, cells.size)
+        for cell in range(np.uint64(start), np.uint64(stop)):
+            lows = np.int32(lows + (cells[cell] == low))
+            known = np.int32(known + ((cells[cell] == low) | (cells[cell] == high)))
+        if known < stop:
+            return False
+    first, second = 0, np.int64(lows)
+    for cell in range(size):
+        ordered[cell] = low if cell < lows else high
+    for cell in range(size):
+        later = cells[cell] > low
+        order[np.uint64(first + (second - first) * later)] = cell
+        first, second = first + 1 - later, second + later
+    return True
 
 
 @helper
