@@ -76,6 +76,16 @@ def test_matrices_from_products_keep_the_contract(seed, kind, dtype, metric, col
     assert not own or np.array_equal(found, found.T)
 
 
+@given(seed=SEEDS, columns=st.integers(6, 23), filled=st.sampled_from([0.03, 0.3, 1]))
+def test_narrow_cosine_matrices_in_float32(seed, columns, filled):
+    rng = np.random.default_rng(seed)
+    X = (rng.normal(size=(600, columns)) * (rng.random((600, columns)) < filled)).astype("f4")
+    X[-9:] = X[:9] * 2.0 ** rng.integers(-9, 9, (9, 1))
+    found = pairwise_distances(X, metric="cosine")
+    oracle.assert_close(found, oracle.distances(X, X, "cosine"))
+    assert not found[-9:].diagonal().any()
+
+
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 def test_products_are_used_and_leave_whole_numbers_exact(rng, dtype):
     X, w = rng.integers(-9, 9, (300, 40)).astype(dtype), rng.choice([0, 1, 4], 40)
@@ -463,7 +473,7 @@ def test_rows_that_vary_in_few_directions_get_small_leaves(rng, metric):
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
-@pytest.mark.parametrize("columns", [27, 150])
+@pytest.mark.parametrize("columns", [9, 27, 150])
 def test_zero_rows_in_a_cosine_matrix_from_products(rng, dtype, columns):
     X = (rng.normal(size=(701, columns)) * (rng.random((701, 1)) < 0.6)).astype(dtype)
     D, zero = pairwise_distances(X[:300], X, metric="cosine"), ~X.any(axis=1)

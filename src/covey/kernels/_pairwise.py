@@ -97,8 +97,12 @@ def distance_matrix(queries: Rows, points: Rows, dtype: DType, rough: bool = Fal
     )
     out, roughly = place.empty((m, n), dtype), getattr(tier, "store_roughly", None)
     least_work = tier.SMALL_WORK * (1 if place is HOST else CALLS_TO_EXPAND)
-    wide = points.columns >= 24 and min(m, n) >= 32 and m * n * points.columns >= least_work
-    if rough and wide and roughly and roughly(queries, points, out, single):
+    # The cosine has no direct tile in float32, so there a product gains at any width.
+    wide = points.columns >= 24 or (
+        place is HOST and metric.name == "cosine" and dtype == np.float32
+    )
+    large = min(m, n) >= 32 and m * n * points.columns >= least_work
+    if rough and wide and large and roughly and roughly(queries, points, out, single):
         return out
     single = single and all(map(suits_float32, {queries, points}))
     tier.store(

@@ -76,7 +76,8 @@ class Expansion(NamedTuple):
                 2 if metric.name == "euclidean" else 1
             )
             share = error / allowed
-            if np.count_nonzero(squares < share * sums) - len(sample) <= _MOST_DOUBTFUL * sums.size:
+            doubtful = np.count_nonzero(squares < share * sums) - len(sample)
+            if doubtful <= _MOST_DOUBTFUL * len(some) ** 2:
                 return cls(screen, kind, float(share), unit)
         return None
 

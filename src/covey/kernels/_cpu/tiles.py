@@ -12,7 +12,7 @@ a type of our own, and none to recognise this.)
 import functools
 import operator
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from llvmlite import ir
@@ -241,33 +241,28 @@ class Pair:
     def _cells(self, index: Any) -> _Cells:
         return _Cells(index, self.x.column(index), self.y.column(index))
 
-    @property
-    def _by_squares(self) -> bool:
-        gathered = isinstance(self.x, _GatheredSide) and isinstance(self.y, _GatheredSide)
-        return gathered and self.formula.name in _LIGHT
-
     def _square(self, term: _formulas.Term, index: Any) -> list[_Cells]:
-        """As many columns from `index` on as there are lanes, read along the rows."""
-        b, count = self.builder, self.y.count
-        assert isinstance(self.x, _GatheredSide) and isinstance(self.y, _GatheredSide)  # noqa: PT018
-        x, y = (side.square_from(index).astype(F64) for side in (self.x, self.y))
+        """As many columns from `index` on as there are lanes, read along the listed rows."""
+        b, count, sides = self.builder, self.y.count, cast(list[_GatheredSide], [self.x, self.y])
+        x, y = (side.square_from(index).astype(F64) for side in sides)
 
         def by_column(rows: Vectors) -> list[Vectors]:
             return [Vectors(b, [part]) for part in vectors.transposed(b, rows.parts)]
 
         # Most terms need only the gaps or the products, and then one transposition will do.
         if self.formula.name != "cosine":
-            sides = by_column(x - y), [self.zero] * count
+            cells = by_column(x - y), [self.zero] * count
         elif term is operator.mul:
-            sides = by_column(x * y), [self.zero.like(1.0)] * count
+            cells = by_column(x * y), [self.zero.like(1.0)] * count
         else:
-            sides = by_column(x), by_column(y)
-        return list(map(_Cells, (b.add(index, I64(offset)) for offset in range(count)), *sides))
+            cells = by_column(x), by_column(y)
+        return list(map(_Cells, (b.add(index, I64(offset)) for offset in range(count)), *cells))
 
-    def _fold(self, start: Any, end: Any, add: _Step, term: _formulas.Term) -> Vectors:
-        """`add` the terms of these columns in order, from zero."""
-        b, x, y, total, step = self.builder, self.x, self.y, self.zero, functools.partial(add, term)
-        if self._by_squares:
+    def _fold(self, start: Any, end: Any, term: _formulas.Term, take: _Step) -> Vectors:
+        """`take` in the `term` of each of these columns in order, from zero."""
+        b, x, y, total = self.builder, self.x, self.y, self.zero
+        step, light = functools.partial(take, term), self.formula.name in _LIGHT
+        if light and isinstance(x, _GatheredSide) and isinstance(y, _GatheredSide):
 
             def square(total: Vectors, index: Any) -> Vectors:
                 return functools.reduce(step, self._square(term, index), total)
@@ -333,34 +328,17 @@ class Pair:
         return vectors.maximum(largest, value)
 
     def sum(self, term: _formulas.Term) -> Vectors:
-        b, columns, run = self.builder, self.y.columns, _formulas.RUN
-        total, first, step = self.zero, I64(0), functools.partial(self._added, term)
+        b, columns = self.builder, self.y.columns
 
         def add_run(total: Vectors, start: Any) -> Vectors:
-            end = b.add(start, I64(run))
+            end = b.add(start, I64(_formulas.RUN))
             end = b.select(b.icmp_signed("<", end, columns), end, columns)
-            return total + self._fold(start, end, self._added, term)
+            return total + self._fold(start, end, term, self._added)
 
-        def add_two_runs(total: Vectors, start: Any) -> Vectors:
-            """Side by side, as each addition of one run must wait for the last."""
-
-            def squares(sums: Vectors, index: Any) -> Vectors:
-                parts = []
-                for own, at in zip(sums.parts, (index, b.add(index, I64(run))), strict=True):
-                    parts += functools.reduce(step, self._square(term, at), Vectors(b, [own])).parts
-                return Vectors(b, parts)
-
-            bounds = start, b.add(start, I64(run)), self.y.count
-            sums = self._loop(Vectors(b, 2 * self.zero.parts), bounds, squares)
-            return total + Vectors(b, sums.parts[:1]) + Vectors(b, sums.parts[1:])
-
-        if self._by_squares:
-            whole = b.and_(columns, I64(-2 * run))
-            first, total = whole, self._loop(total, (first, whole, 2 * run), add_two_runs)
-        return self._loop(total, (first, columns, run), add_run)
+        return self._loop(self.zero, (I64(0), columns, _formulas.RUN), add_run)
 
     def max(self, term: _formulas.Term) -> Vectors:
-        return self._fold(I64(0), self.y.columns, self._larger, term)
+        return self._fold(I64(0), self.y.columns, term, self._larger)
 
     def replace(self, value: Vectors, where: Vectors, by: Callable[[], Vectors]) -> Vectors:
         b = self.builder
