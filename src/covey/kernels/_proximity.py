@@ -22,6 +22,7 @@ from covey.kernels._tree import FEW_AXES, Tree, axes_of
 from covey.kernels._trial import telling_columns
 
 _SCOUT_STRIDE, _FEW_MEMBERS, _NEAR_COPIES = 64, 8, 24
+_PROBES, _SAMPLED_POINTS, _POINTS_PER_DOUBT = 16, 4096, 48
 
 
 def connected_components(count: int, first: Array, second: Array) -> Array:
@@ -95,7 +96,8 @@ class Proximity:
             screen = self._screened.screen_resolving(radius, work)
             if screen is not self._screened.screens(work)[0]:
                 screen = self._screened.screen_resolving(max(radius, self._spacing), work)
-            tree.screen = unrooted_screen(screen.metric) if screen.exact else screen
+            if not (screen.exact and tree.screen.exact):  # that would only be encoded again
+                tree.screen = unrooted_screen(screen.metric) if screen.exact else screen
         return tree
 
     @functools.cached_property
@@ -158,6 +160,21 @@ class Proximity:
         found[numbers] = numbers
         return found
 
+    def _tune_to_foreigners(self, positions: Array, labels: Array) -> None:
+        """Near copies need a fine screen, but the gaps between groups of them may not: a coarse one
+        serves if it tells a point's nearest with another label from nearly all other points."""
+        tree, xp = self._tuned_to(0.0), self._xp
+        finer = self._screens_pay and self._screened.coarsest() not in (None, tree.screen)
+        if not finer or (count := positions.shape[0]) < _SCOUT_STRIDE * _PROBES:
+            return
+        probes = xp.asarray(positions[0 : count : count // _PROBES], copy=True)
+        some = slice(0, len(tree), len(tree) // _SAMPLED_POINTS + 1)
+        lines = to_host(distance_matrix(tree.rows[probes], tree.points[some], xp.float64))
+        foreign = to_host(xp.take(labels, probes))[:, None] != to_host(labels[some])
+        lines = np.sort(np.where(foreign, lines, np.finfo(float).max / 64), axis=1)
+        gaps = lines[:, lines.shape[1] // _POINTS_PER_DOUBT] - lines[:, 0]
+        self._tuned_to(16 * float(sample_median(gaps)))
+
     def _nearest_foreign(self, positions: Array, labels: Array, caps: Array) -> tuple[Array, Array]:
         """Each of these points' nearest with another label, unless its label's cap or a rival
         beats that. The caps fall to what is found."""
@@ -196,9 +213,10 @@ class Proximity:
 
     def separations(self, labels: Array, count: int) -> Array:
         """For each of `count` groups, the least distance from one of its rows to any other's."""
-        self._tuned_to(0.0)
+        everyone, labels = self._place.arange(len(self._tree)), self._sorted(labels)
         caps = self._place.full(count, math.inf, self._xp.float64)
-        self._nearest_foreign(self._place.arange(len(self._tree)), self._sorted(labels), caps)
+        self._tune_to_foreigners(everyone, labels)
+        self._nearest_foreign(everyone, labels, caps)
         return caps
 
     def spanning_tree(self) -> tuple[Array, Array, Array]:
@@ -214,6 +232,7 @@ class Proximity:
             report("Joining components", (n // frontier.count).bit_length() - 1, n.bit_length())
             asking, caps = frontier.questions()
             if asking.shape[0]:
+                self._tune_to_foreigners(asking, frontier.labels)
                 frontier.learn(asking, *self._nearest_foreign(asking, frontier.labels, caps), caps)
             edges.append(frontier.join(caps))
         first, second, lengths = map(self._xp.concat, zip(*edges, strict=True))

@@ -36,7 +36,7 @@ class Centroids:
         chained: bool,
     ) -> None:
         count, room = len(values), len(values) + _PADDING
-        self._tabled, self._numbers = tabled, np.full((3, room), np.inf)
+        self._tabled, self._chained, self._numbers = tabled, chained, np.full((3, room), np.inf)
         if tabled:
             self._values = np.require(values, requirements=["C", "W"])
         else:
@@ -48,23 +48,27 @@ class Centroids:
         # nearest.
         self._names = np.array([np.arange(count), np.arange(count), others])
         self._slots = np.append(np.arange(count), np.full(count, -1))
-        self.merges, self._chain = np.empty((count - 1, 3)), empty_chain(count * chained)
+        self.merges, self._chain = np.empty((count - 1, 3)), empty_chain(count)
 
     def merge(
         self, steps: slice, *, by_size: bool, ward: bool, on_centroids: bool, farthest: bool
     ) -> None:
         state = self._values, self._numbers, self._names, self._slots, self._tabled
-        rule = by_size, ward, on_centroids, farthest
+        rule = by_size, ward, on_centroids, farthest, self._chained
         _merge(state, self._chain, steps.start, steps.stop, rule, self.merges)
 
 
 @kernel
 def _merge(state: Any, chain: Any, start: int, stop: int, rule: Any, merges: HostArray) -> None:
-    (values, numbers, names, slots, tabled), (by_size, ward, on_centroids, farthest) = state, rule
+    values, numbers, names, slots, tabled = state
+    by_size, ward, on_centroids, farthest, chained = rule
     sizes, bounds, clusters, rows, nearest = numbers[0], numbers[1], names[0], names[1], names[2]
     for step in range(start, stop):
         alive = clusters.size - step
-        one, two = _next_pair(state, chain, alive, ward)
+        if chained:
+            one, two = _pair_ending(chain, state, alive, ward)
+        else:
+            one, two = _closest_pair(state, alive, ward)
         kept, gone = min(one, two), max(one, two)
         merges[step, 0], merges[step, 1], merges[step, 2] = rows[kept], rows[gone], bounds[one]
         share, last = sizes[gone] / (sizes[kept] + sizes[gone]) if by_size else 0.5, alive - 1
@@ -81,20 +85,26 @@ def _merge(state: Any, chain: Any, start: int, stop: int, rule: Any, merges: Hos
         sizes[gone], bounds[gone] = sizes[last], bounds[last]
         clusters[gone], rows[gone], nearest[gone] = clusters[last], rows[last], nearest[last]
         clusters[kept], slots[clusters.size + step] = clusters.size + step, kept
-        if last > 1 and chain[0].size == 1:
+        if last > 1 and not chained:
             _note(state, kept, last, ward)
 
 
 @helper
-def _next_pair(state: Any, chain: Any, alive: int, ward: bool) -> tuple[int, int]:
+def _pair_ending(chain: Any, state: Any, alive: int, ward: bool) -> tuple[int, int]:
     """Their slots. The first one's bound is their distance."""
     bounds, clusters, nearest, slots = state[1][1], state[2][0], state[2][2], state[3]
-    while chain[0].size > 1:
+    while True:
         one = slots[end_of(chain, clusters[0])]
         _note(state, one, alive, ward)
         other = follow(chain, nearest[one], bounds[one])
         if other >= 0:
             return one, slots[other]
+
+
+@helper
+def _closest_pair(state: Any, alive: int, ward: bool) -> tuple[int, int]:
+    """Likewise."""
+    bounds, nearest, slots = state[1][1], state[2][2], state[3]
     one = least_position(bounds, alive)
     while slots[nearest[one]] < 0:
         _note(state, one, alive, ward)

@@ -29,10 +29,8 @@ from covey.kernels._screens import exact_screen
 
 Search = Callable[[int], tuple[HostArray, HostArray]]  # each row's k nearest others
 
-_LISTED, _ROWS_PER_LISTED = (
-    16,
-    512,
-)  # in a short row, a long list costs more than the scans it saves
+# In a short row, a long list costs more than the scans it saves.
+_LISTED, _ROWS_PER_LISTED = 16, 512
 _ROWS_AT_ONCE, _GIVEN_AT_ONCE = 16, 128
 _FAR = np.finfo(np.float64).max
 _SURELY_BELOW = 1 - 1e-11  # a mean of means can round to less than the least of them
