@@ -37,6 +37,10 @@ def mostly_zeros(n, d):
     return (np.random.default_rng(0).random((n, d)) < 0.03).astype("f4")
 
 
+def pixels(n, d):
+    return ((noise(n, 12) @ noise(12, d) + noise(n, d) - 5) * 90).clip(0, 255).astype("u1")
+
+
 def with_outliers(n, d):
     return noise(n, d) * np.where(np.arange(n) % 33, 1, 1e4).astype("f4")[:, None]
 
@@ -91,6 +95,7 @@ DATA = {
     "copies": copies,
     "far apart": far_apart,
     "mostly zeros": mostly_zeros,
+    "pixels": pixels,
     "outliers": with_outliers,
     "heavy tails": heavy_tails,
     "near copies": near_copies,
@@ -420,3 +425,7 @@ for method, n, d in [("ward", 2200, 300), ("average", 6000, 40)]:
 fit("cluster.DBSCAN", 6000, 50, "near copies", eps=1e-3, min_samples=2)
 fit("outliers.LocalOutlierFactor", 15_000, 768, "embedding")
 fit("tree.DecisionTreeClassifier", 100_000, 50, "mostly zeros", max_depth=1)
+call("metrics.silhouette_score", 4000, 784, _grouped, "pixels")
+call("kernels.pairwise_distances", 2500, 784, lambda X: (X,), "pixels")
+fit("tree.DecisionTreeRegressor", 1000, 500, "mostly zeros", max_depth=1)
+apply(SEARCH, "kneighbors", 300_000, 40, 12, "flat")

@@ -12,12 +12,16 @@ from support.data import HARD, blobs
 
 import covey
 from covey.kernels import (
+    Metric,
     _cpu,
     _pairwise,
     _wide_sums,
+    bind,
     distance_matrix,
     pairwise_distances,
 )
+from covey.kernels._cpu.integers import lossless_screen
+from covey.kernels._screens import BALL
 from covey.metrics import silhouette_samples
 
 SEEDS = st.integers(0, 999)
@@ -101,3 +105,36 @@ def test_a_matrix_of_copies_is_made_from_the_distinct_rows(rng, monkeypatch, met
     assert min(map(len, measured.call_args.args[:2])) <= 40
     assert found.flags.c_contiguous
     assert_allclose(found, oracle.distances(X, X if Y is None else Y, metric), rtol=1e-12)
+
+
+@settings(max_examples=40)
+@given(
+    seed=SEEDS,
+    dtype=DTYPES,
+    metric=st.sampled_from(["euclidean", "sqeuclidean"]),
+    columns=st.sampled_from([64, 131]),
+    reach=st.sampled_from([1, 255, 1350, 1936, 1938, 10**6]),
+    offset=st.sampled_from([0, -7, 2**22]),
+    own=st.booleans(),
+)
+def test_whole_numbers_get_the_definition_s_very_bits(
+    seed, dtype, metric, columns, reach, offset, own
+):
+    rng = np.random.default_rng(seed)
+    X = rng.integers(-reach, reach, (301, columns), endpoint=True)
+    X[7], X[8], X[9] = -reach, reach, X[10]
+    X, square = X + offset, np.square(X[:, None] - X).sum(axis=2)
+    rows = bind(X.astype(dtype), Metric(metric, columns))
+    found = distance_matrix(rows if own else rows[:135], rows, np.float64)
+    assert_array_equal(found, (np.sqrt(square) if metric == "euclidean" else square)[: len(found)])
+    assert (lossless_screen(rows, rows) is None) == (2 * reach * np.sqrt(columns) >= BALL)
+
+
+@pytest.mark.parametrize("fraction", [0.5, 1e-20])
+@pytest.mark.parametrize("side", [0, 1])
+def test_one_fraction_among_whole_numbers_is_not_rounded_away(rng, fraction, side):
+    sets = np.stack([rng.integers(9, size=(200, 64))] * 2).astype(float)
+    sets[:, 70, 5] = 0
+    sets[side, 70, 5] = fraction
+    rows = (bind(values, Metric("euclidean", 64)) for values in sets)
+    assert distance_matrix(*rows, np.float64)[70, 70] == fraction

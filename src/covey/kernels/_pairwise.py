@@ -20,6 +20,7 @@ from covey.kernels._tiers import tier_for
 _STABLE_IN_FLOAT32 = ("euclidean", "sqeuclidean", "manhattan", "chebyshev")
 CALLS_TO_EXPAND = 16  # what setting up a product costs on a device
 _FEW_POINTS = 2  # would leave most lanes of a tile idle, so the two sets change places
+_SIDE_FOR_WHOLE, _BYTES_FOR_WHOLE = 128, 256  # to repay looking, and the roots in float64
 _SIDE_FOR_COPIES, _WORK_FOR_COPIES = 128, 5e8  # from which looking for them costs next to nothing
 
 
@@ -96,6 +97,9 @@ def distance_matrix(queries: Rows, points: Rows, dtype: DType, rough: bool = Fal
         and _stable(queries)
     )
     out, roughly = place.empty((m, n), dtype), getattr(tier, "store_roughly", None)
+    whole = min(m, n) >= _SIDE_FOR_WHOLE and getattr(tier, "store_whole_numbers", None)
+    if whole and points.columns * out.itemsize >= _BYTES_FOR_WHOLE and whole(queries, points, out):
+        return out
     least_work = tier.SMALL_WORK * (1 if place is HOST else CALLS_TO_EXPAND)
     # The cosine has no direct tile in float32, so there a product gains at any width.
     wide = points.columns >= 24 or (

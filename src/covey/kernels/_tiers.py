@@ -56,9 +56,9 @@ class Tier(Protocol):
     `nearest_sparse`, `nearest_unencoded`, `part_of`, `POOL_BYTES`, `rank_lines`, `ScaledPoints`,
     `scan_within`, `Shadows`, `sift`, `SmallPrimal`, `sort_few_valued`, `sparse_group_sums`,
     `sparse_overlaps`, `sparse_squares`, `sparse_times_lines`, `Stepper`, `store_encoded`,
-    `WALK_COST`, `walk_within` and `walks_abreast`. The GPU's are `arranged`, `magnitudes`,
-    `nearest_other` with `MOST_SCANNED`, `two_nearest` and `uniforms`. Both have `Contest`,
-    `Sprint`, `store_roughly`, `sums_of_moves` and `to_labelled`. The sparse tier has
+    `store_whole_numbers`, `WALK_COST`, `walk_within` and `walks_abreast`. The GPU's are `arranged`,
+    `magnitudes`, `nearest_other` with `MOST_SCANNED`, `two_nearest` and `uniforms`. Both have
+    `Contest`, `Sprint`, `store_roughly`, `sums_of_moves` and `to_labelled`. The sparse tier has
     `nearest_points` in place of `shortlist`.
     """
 

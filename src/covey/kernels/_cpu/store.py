@@ -11,10 +11,12 @@ from covey._backend.memory import budget
 from covey._backend.threads import parallel_map
 from covey.kernels._cpu.encode import encode, encode_panels, rows_of, span_rows
 from covey.kernels._cpu.expanded import Expansion
-from covey.kernels._cpu.jit import kernel
-from covey.kernels._cpu.lanes import ROWS, SQUARE, transpose_square
+from covey.kernels._cpu.integers import SQUARES_PER_SCORE, lossless_screen
+from covey.kernels._cpu.jit import inline, kernel
+from covey.kernels._cpu.lanes import ROWS, SQUARE, to_float64, transpose_square
 from covey.kernels._cpu.lanes import store as store_lanes
 from covey.kernels._cpu.tiles import compiled, score_tile
+from covey.kernels._cpu.vectors import sqrt
 from covey.kernels._cpu.work import workers
 from covey.kernels._metric import Formula, Metric
 from covey.kernels._rows import Rows
@@ -25,16 +27,35 @@ _CACHED_PANEL_BYTES = 1 << 19
 
 
 def store(screen: Screen, queries: Rows, points: Rows, out: HostArray) -> None:
-    encoders = functools.partial(encode, screen), functools.partial(encode_panels, screen)
-    _fill_all(screen, queries, points, out, encoders, functools.partial(store_encoded, screen))
+    _fill_all(
+        screen, queries, points, out, _encoders(screen), functools.partial(store_encoded, screen)
+    )
+
+
+def store_whole_numbers(queries: Rows, points: Rows, out: HostArray) -> bool:
+    """`store` by the definition, if the rows have a `lossless_screen`. Returns whether they do."""
+    if screen := lossless_screen(queries, points):
+        fill = functools.partial(store_encoded, screen, rooted=points.metric.name == "euclidean")
+        _fill_all(screen, queries, points, out, _encoders(screen), fill)
+    return screen is not None
+
+
+def _encoders(screen: Screen) -> tuple[Callable[[Rows], Encoded], ...]:
+    return functools.partial(encode, screen), functools.partial(encode_panels, screen)
 
 
 def store_encoded(
-    screen: Screen, queries: Encoded, points: Encoded, corner: tuple[int, ...], out: HostArray
+    screen: Screen,
+    queries: Encoded,
+    points: Encoded,
+    corner: tuple[int, ...],
+    out: HostArray,
+    rooted: bool | None = None,
 ) -> None:
-    """Into the part of `out` whose top, bottom, left and right are `corner`."""
+    """Into the part of `out` whose top, bottom, left and right are `corner`. Given `rooted`, the
+    scores are those of a `lossless_screen`, and become distances."""
     tail = np.empty(points.values.shape[2], out.dtype)
-    _store(compiled(screen.metric), rows_of(queries), rows_of(points), corner, tail, out)
+    _store(compiled(screen.metric), rows_of(queries), rows_of(points), rooted, corner, tail, out)
 
 
 def store_roughly(queries: Rows, points: Rows, out: HostArray, narrow_too: bool) -> bool:
@@ -124,9 +145,23 @@ def _mirror(out: HostArray, top: int, bottom: int, left: int, right: int) -> Non
             out[column, row] = out[row, column]
 
 
+@inline
+def _finished(scores: Any, rooted: Any) -> Any:
+    if rooted is None:
+        return to_float64(scores)  # for one return type. The compiler undoes it on the way out
+    squares = to_float64(scores) * SQUARES_PER_SCORE
+    return sqrt(squares) if rooted else squares
+
+
 @kernel
 def _store(
-    metric: Any, queries: Any, points: Any, corner: Any, tail: HostArray, out: HostArray
+    metric: Any,
+    queries: Any,
+    points: Any,
+    rooted: Any,
+    corner: Any,
+    tail: HostArray,
+    out: HostArray,
 ) -> None:
     top, bottom, left, right = corner
     panels, columns, lanes = points[0].shape
@@ -138,9 +173,10 @@ def _store(
                 for r in range(ROWS):
                     if top + row + r >= bottom:
                         continue
+                    line = _finished(tile[r], rooted)
                     if start + lanes <= right:
-                        store_lanes(out, (top + row + r) * out.shape[1] + start, tile[r])
+                        store_lanes(out, (top + row + r) * out.shape[1] + start, line)
                     else:
-                        store_lanes(tail, 0, tile[r])
+                        store_lanes(tail, 0, line)
                         for lane in range(right - start):
                             out[top + row + r, start + lane] = tail[lane]
