@@ -164,9 +164,9 @@ def screens_for(rows: Rows, product_error: float) -> list[Screen]:
     metric, norm = rows.metric, rows.metric.norm
     if norm is None or rows.columns > _MOST_COLUMNS:
         return []
-    values, factor = rows[
-        0 : len(rows) : max(1, len(rows) // (_SAMPLE_ROWS if rows.columns < 256 else 64))
-    ].embedding()
+    # Of a few wide rows, a larger sample would take as long as screening them does.
+    wanted = _SAMPLE_ROWS if rows.columns < 256 else min(max(len(rows) // 12, 16), 64)
+    values, factor = rows[0 : len(rows) : max(1, len(rows) // wanted)].embedding()
     sample = to_host(values).astype(np.float64)
     if factor is not None:
         sample *= to_host(factor)[:, None]
