@@ -187,3 +187,17 @@ def test_many_neighbours_are_pooled(seed, kind, columns, metric, k):
     assert pooled.called
     assert_array_equal(ids, D.argsort(axis=1, stable=True)[:, :k])
     assert_array_equal(distances, np.sort(D)[:, :k])
+
+
+@pytest.mark.backends(*TUNED)
+def test_separations_of_groups_of_near_copies(backend, rng, monkeypatch):
+    monkeypatch.setattr("covey.kernels._proximity._SCOUT_STRIDE", 4)
+    monkeypatch.setattr("covey.kernels._proximity._POINTS_PER_DOUBT", 8)
+    labels = rng.permutation(np.arange(128) // 4)
+    X = rng.normal(size=(32, 8))[labels] + 1e-7 * rng.normal(size=(128, 8))
+    with screening(backend):
+        near = Proximity(prepare(backend(X), Metric("euclidean", 8)), by_radius=False)
+        found = near.separations(backend.place.put(labels), 32)
+    D = np.where(labels[:, None] == labels, np.inf, oracle.distances(X, X, "euclidean"))
+    assert_allclose(backend.get(found), [D[labels == g].min() for g in range(32)], rtol=1e-12)
+    assert near._tree.screen.precision.name == "PRODUCT"
