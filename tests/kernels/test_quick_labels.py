@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 from support import oracle
 from support.data import HARD, blobs
+from support.strategies import DTYPES, KINDS, SEEDS
 
 import covey
 from covey.cluster import KMeans, KMedoids
@@ -22,10 +23,6 @@ from covey.kernels import (
 from covey.kernels._cpu.broadside import nearest_broadside
 from covey.kernels._cpu.margins import Margins
 from covey.kernels._screens import screens_for
-
-SEEDS = st.integers(0, 999)
-KINDS = st.sampled_from(list(HARD))
-DTYPES = st.sampled_from(["f4", "f8"])
 
 
 @settings(max_examples=40)

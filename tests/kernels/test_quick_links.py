@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.cluster import hierarchy
 from support import oracle
 from support.data import HARD, blobs
+from support.strategies import KINDS, SEEDS
 
 from covey.cluster import _reciprocal, linkage
 from covey.kernels import (
@@ -19,9 +20,6 @@ from covey.kernels import (
     bind,
 )
 from covey.kernels._cpu import merging, spanning
-
-SEEDS = st.integers(0, 999)
-KINDS = st.sampled_from(list(HARD))
 
 
 @pytest.mark.parametrize("method", ["ward", "average", "centroid"])

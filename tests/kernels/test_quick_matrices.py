@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from support import oracle
 from support.data import HARD, blobs
+from support.strategies import DTYPES, KINDS, SEEDS
 
 import covey
 from covey.kernels import (
@@ -23,10 +24,6 @@ from covey.kernels import (
 from covey.kernels._cpu.integers import lossless_screen
 from covey.kernels._screens import BALL
 from covey.metrics import silhouette_samples
-
-SEEDS = st.integers(0, 999)
-KINDS = st.sampled_from(list(HARD))
-DTYPES = st.sampled_from(["f4", "f8"])
 
 
 @settings(max_examples=60)

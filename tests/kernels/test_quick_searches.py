@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from support import oracle
 from support.data import HARD, METRICS, blobs, rows_for
+from support.strategies import DTYPES, KINDS, SEEDS
 
 import covey
 from covey.kernels import (
@@ -31,10 +32,7 @@ from covey.kernels import (
 from covey.kernels._cpu.select import smallest
 from covey.neighbors import NearestNeighbors
 
-SEEDS = st.integers(0, 999)
-KINDS = st.sampled_from(list(HARD))
 WITHOUT_LINES = mock.patch.object(_lines, "screened_lines_suit", mock.Mock(return_value=False))
-DTYPES = st.sampled_from(["f4", "f8"])
 
 
 @settings(max_examples=300)

@@ -41,13 +41,8 @@ class Ladder:
 
     def __init__(self, queries: Rows, points: Screened, k: int, record: Record, once: bool) -> None:
         """`once` says that `points` will not be searched again."""
-        self.queries, self.points, self.k, self._record, self._once = (
-            queries,
-            points,
-            k,
-            record,
-            once,
-        )
+        self.queries, self.points, self.k = queries, points, k
+        self._record, self._once = record, once
         self._place, self._xp, self._tier = queries.place, queries.xp, points.tier
         m, columns = len(queries), points.rows.columns
         self._width = queries.values.data.shape[0] // m + 1 if queries.sparse else queries.columns
