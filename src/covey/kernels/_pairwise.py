@@ -19,6 +19,8 @@ from covey.kernels._tiers import tier_for
 # These add or compare terms of one sign, so float32 keeps its relative accuracy throughout.
 _STABLE_IN_FLOAT32 = ("euclidean", "sqeuclidean", "manhattan", "chebyshev")
 CALLS_TO_EXPAND = 16  # what setting up a product costs on a device
+_COLUMNS_TO_EXPAND = 24
+_LEAST_SIDE = 32  # or looking at the values would cost more than a quicker tile saves
 _FEW_POINTS = 2  # would leave most lanes of a tile idle, so the two sets change places
 _SIDE_FOR_WHOLE, _BYTES_FOR_WHOLE = 128, 256  # to repay looking, and the roots in float64
 _SIDE_FOR_COPIES, _WORK_FOR_COPIES = 128, 5e8  # from which looking for them costs next to nothing
@@ -90,29 +92,41 @@ def distance_matrix(queries: Rows, points: Rows, dtype: DType, rough: bool = Fal
     _check_matrix_fits(queries, m, n, dtype)
     if place is HOST and n <= _FEW_POINTS < m // 256 and not (metric.precomputed or queries.sparse):
         return np.ascontiguousarray(distance_matrix(points, queries, dtype, rough).T)
+    out, work = place.empty((m, n), dtype), m * n * points.columns
     single = (
         dtype == place.xp.float32
-        and min(m, n) >= 32  # or checking the values would cost more than float32 saves
-        and m * n * points.columns >= tier.SMALL_WORK
+        and min(m, n) >= _LEAST_SIDE
+        and work >= tier.SMALL_WORK
         and _stable(queries)
     )
-    out, roughly = place.empty((m, n), dtype), getattr(tier, "store_roughly", None)
-    whole = min(m, n) >= _SIDE_FOR_WHOLE and getattr(tier, "store_whole_numbers", None)
-    if whole and points.columns * out.itemsize >= _BYTES_FOR_WHOLE and whole(queries, points, out):
-        return out
-    least_work = tier.SMALL_WORK * (1 if place is HOST else CALLS_TO_EXPAND)
-    # The cosine has no direct tile in float32, so there a product gains at any width.
-    wide = points.columns >= 24 or (
-        place is HOST and metric.name == "cosine" and dtype == np.float32
-    )
-    large = min(m, n) >= 32 and m * n * points.columns >= least_work
-    if rough and wide and large and roughly and roughly(queries, points, out, single):
+    if _by_whole_numbers(queries, points, out) or (
+        rough and _expanded(queries, points, out, single)
+    ):
         return out
     single = single and all(map(suits_float32, {queries, points}))
-    tier.store(
-        Screen(Precision.SINGLE, metric) if single else exact_screen(metric), queries, points, out
-    )
+    screen = Screen(Precision.SINGLE, metric) if single else exact_screen(metric)
+    tier.store(screen, queries, points, out)
     return out
+
+
+def _by_whole_numbers(queries: Rows, points: Rows, out: Array) -> bool:
+    """Fill `out` from an integer product, if the tier and the rows allow and it would pay."""
+    store = getattr(tier_for(queries), "store_whole_numbers", None)
+    if not store or min(out.shape) < _SIDE_FOR_WHOLE:
+        return False
+    return points.columns * out.itemsize >= _BYTES_FOR_WHOLE and store(queries, points, out)
+
+
+def _expanded(queries: Rows, points: Rows, out: Array, single: bool) -> bool:
+    """Likewise from a product of floats. `single` says that direct float32 tiles would do."""
+    tier, on_host, (m, n) = tier_for(queries), queries.place is HOST, out.shape
+    store = getattr(tier, "store_roughly", None)
+    # The cosine has no direct tile in float32, so there a product gains at any width.
+    cosine = on_host and points.metric.name == "cosine" and out.dtype == np.float32
+    least_work = tier.SMALL_WORK * (1 if on_host else CALLS_TO_EXPAND)
+    large = min(m, n) >= _LEAST_SIDE and m * n * points.columns >= least_work
+    wide = cosine or points.columns >= _COLUMNS_TO_EXPAND
+    return bool(store and wide and large and store(queries, points, out, single))
 
 
 def _stable(rows: Rows) -> bool:

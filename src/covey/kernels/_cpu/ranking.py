@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from covey._backend.arrays import HostArray
+from covey.kernels._cpu.bisection import LAST_KEY, pad, with_k_within
 from covey.kernels._cpu.bounds import greatest_score, of_query, score_limit
 from covey.kernels._cpu.contenders import measure_listed
 from covey.kernels._cpu.encode import aligned, rows_of
@@ -20,11 +21,8 @@ from covey.kernels._cpu.lanes import (
     ROWS,
     bits,
     count_bits,
-    lane_sum,
-    lesser_half,
     load,
     lowest_bit,
-    lowest_lane,
     store,
     zeros_for,
 )
@@ -35,12 +33,11 @@ from covey.kernels._cpu.tiles import (
     stored,
     worst_score,
 )
-from covey.kernels._cpu.vectors import maximum, minimum, where
+from covey.kernels._cpu.vectors import minimum
 from covey.kernels._screens import Encoded, Screen
 from covey.kernels._tree import PACKET
 
 _LANES = PANEL_BYTES // 4
-_LAST = np.iinfo(np.int32).max
 _SCORES_AT_ONCE, _FEWEST_LINES, _MOST_LINES = 1 << 16, 16, 32
 
 
@@ -96,16 +93,16 @@ def _answer(
     (_, lists, cut, cut_key), k = keys, ids.size
     bounds, worst = of_query(limits[0], query), limits[1]
     (listed, points), most = (lists[0], lists[1]), 2 * k + min(n // 3, 256 + n // 32)
-    _pad(line, n)
-    cut_key[0] = _with_k_within(listed, _group_minima(line, n, k, listed), k)
+    pad(line, n)
+    cut_key[0] = with_k_within(listed, _group_minima(line, n, k, listed), k)[0]
     # A guess at where the second cut will fall, which spares a second look at the whole line.
     length = np.sqrt(max(cut[0], 0) + bounds[1]) if bounds[0] == 2 else cut[0]
     cut[0] = min(greatest_score(length + bounds[3], bounds), worst)
     reach = cut_key[0]
     count = _list_within(line, n, reach, listed, points)
-    best = _with_k_within(listed, count, k)
+    best = with_k_within(listed, count, k)[0]
 
-    chosen, ids[0] = _choose(listed, points, count, -_LAST, best, query, exact[3]), -1
+    chosen, ids[0] = _choose(listed, points, count, -LAST_KEY, best, query, exact[3]), -1
     if chosen > most:
         return
     measure_listed(exact, chosen, exact[4])
@@ -126,11 +123,6 @@ def _answer(
 
 
 @inline
-def _pad(keys: HostArray, count: int) -> None:
-    store(keys, count, zeros_for(keys) + _LAST)
-
-
-@inline
 def _group_minima(line: HostArray, n: int, k: int, out: HostArray) -> int:
     """Of about twice `k` groups of scores. Returns how many there are."""
     zero, groups = zeros_for(line), min((2 * k + _LANES) // _LANES * _LANES, n)
@@ -141,32 +133,6 @@ def _group_minima(line: HostArray, n: int, k: int, out: HostArray) -> int:
             least = minimum(least, load(line, start, zero))
         store(out, first, least)
     return groups
-
-
-@helper
-def _with_k_within(keys: HostArray, count: int, k: int) -> int:
-    """By bisection, a value that `k` of the first `count` keys are within, and as few more as can
-    be."""
-    zero = lesser_half(zeros_for(keys))
-    low, high = zero + _LAST, zero - _LAST
-    _pad(keys, count)
-    for start in range(0, count, _LANES // 2):
-        some = load(keys, start, zero)
-        low, high = minimum(low, some), maximum(high, where(some < _LAST, some, zero))
-    too_low, enough, within = (
-        np.int64(lowest_lane(low)) - 1,
-        -np.int64(lowest_lane(zero - high)),
-        count,
-    )
-    while (within > k) & (enough - too_low > 1):
-        middle, counts = (too_low + enough) >> 1, zero
-        for start in range(0, count, _LANES // 2):
-            counts = counts + where(load(keys, start, zero) <= middle, zero + 1, zero)
-        found = lane_sum(counts)
-        too_low, enough, within = (
-            (too_low, middle, found) if found >= k else (middle, enough, within)
-        )
-    return int(enough)
 
 
 @helper

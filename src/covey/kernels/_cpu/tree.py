@@ -6,22 +6,27 @@ import numpy as np
 
 from covey._backend.arrays import HostArray
 from covey._backend.threads import parallel_map
-from covey.kernels._cpu.jit import frozen, helper, kernel
+from covey.kernels._cpu.bisection import PADDING, with_k_within
+from covey.kernels._cpu.jit import frozen, inline, kernel
+from covey.kernels._cpu.lanes import lowest_bit
 from covey.kernels._cpu.work import workers
 
 _SAMPLE = 16
 _SMALLEST_SPLIT = 8  # sorting goes on within a leaf, so that the rows of one tile lie together
+_KEYS_PER_ROW, _MOST_KEYS = 64, 1 << 30
+_ZOOMS = 4  # a split that is still unclear after so many only makes looser boxes
 
 
 def spatial_order(coordinates: HostArray, stretch: HostArray, leaf: int) -> HostArray:
     count, coordinates = len(coordinates), frozen(coordinates)
-    order, keys = np.arange(count), np.empty(count)
+    order = np.arange(count)
     size, threads = leaf << (-(-count // leaf) - 1).bit_length(), workers(count * 200)
     least = _SMALLEST_SPLIT if leaf == 32 else leaf
 
     def split(start: int) -> None:
-        part = slice(start, start + size)
-        _split(coordinates, stretch, order[part], keys[part], size, stop_at)
+        rows = order[start : start + size]
+        room = np.empty(len(rows) + PADDING, np.int32), np.empty(size // 2 + 1, np.int64)
+        _split(coordinates, stretch, rows, room, size, stop_at)
 
     # One level at a time until there are subtrees enough for all threads, and for Ctrl-C.
     while size > least:
@@ -34,67 +39,76 @@ def spatial_order(coordinates: HostArray, stretch: HostArray, leaf: int) -> Host
 
 @kernel
 def _split(
-    coordinates: HostArray,
-    stretch: HostArray,
-    order: HostArray,
-    keys: HostArray,
-    size: int,
-    stop_at: int,
+    coordinates: HostArray, stretch: HostArray, order: HostArray, room: Any, size: int, stop_at: int
 ) -> None:
-    while size > stop_at:
-        for start in range(0, order.size - size // 2, size):
-            stop = min(start + size, order.size)
-            axis = _widest_axis(coordinates, stretch, order, start, stop)
-            for slot in range(start, stop):
-                keys[slot] = coordinates[order[slot], axis]
-            _select(keys, order, start, start + size // 2, stop)
-        size //= 2
+    """Depth first, so that the lower levels find their rows in the cache."""
+    for number in range(-(-order.size // (2 * stop_at))):
+        start = 2 * stop_at * number
+        half = stop_at << lowest_bit(number) if number else size // 2
+        while half >= stop_at:
+            if start + half < order.size:
+                _halve(coordinates, stretch, order[start : start + 2 * half], half, room)
+            half //= 2
 
 
-@helper
+@inline
+def _halve(
+    coordinates: HostArray, stretch: HostArray, rows: HostArray, half: int, room: Any
+) -> None:
+    """Both sides stay in ascending order. So copies do, and memory is read forwards."""
+    (keys, upper), (axis, low, high) = room, _widest_axis(coordinates, stretch, rows)
+    cut, tied = _cut(coordinates[:, axis], rows, low, high, half, keys)
+    below = above = np.uint64(0)
+    for slot in range(np.uint64(rows.size)):
+        lower = keys[slot] < cut + (tied > 0)
+        rows[below] = upper[above] = rows[slot]
+        below, above = below + np.uint64(lower), above + np.uint64(not lower)
+        tied -= keys[slot] == cut
+    for slot in range(above):
+        rows[below + slot] = upper[slot]
+
+
+@inline
 def _widest_axis(
-    coordinates: HostArray, stretch: HostArray, order: HostArray, start: int, stop: int
-) -> int:
-    best, widest, step = 0, -1.0, max(1, (stop - start) // _SAMPLE)
+    coordinates: HostArray, stretch: HostArray, rows: HostArray
+) -> tuple[int, float, float]:
+    """Among a sample of the rows, with their least and greatest value on it."""
+    best, widest, step = (0, 0.0, 0.0), -1.0, max(1, rows.size // _SAMPLE)
     for axis in range(coordinates.shape[1]):
-        low = high = coordinates[order[start], axis]
-        for slot in range(start + step, stop, step):
-            value = coordinates[order[slot], axis]
+        low = high = np.float64(coordinates[np.uint64(rows[0]), axis])
+        for slot in range(step, rows.size, step):
+            value = coordinates[np.uint64(rows[np.uint64(slot)]), axis]
             low, high = min(low, value), max(high, value)
         width = (high - low) * stretch[axis]
         if width > widest:
-            best, widest = axis, width
+            best, widest = (axis, low, high), width
     return best
 
 
-@helper
-def _select(keys: HostArray, order: HostArray, start: int, middle: int, stop: int) -> None:
-    """Quickselect by key and then row number, with a partition that takes no branch."""
-    state = start
-    while start < middle < stop:
-        # Of a few random picks, the pivot is the one whose rank is likeliest to be the middle's.
-        picks = 1 if stop - start < 32 else 3 if stop - start < 512 else 15
-        for pick in range(start, start + picks):
-            state = (state * 6364136223846793005 + 1442695040888963407) & (2**63 - 1)
-            _swap(keys, order, pick, pick + (((state >> 32) * (stop - pick)) >> 31))
-            while pick > start and keys[pick] < keys[pick - 1]:
-                _swap(keys, order, pick, pick - 1)
-                pick -= 1
-        _swap(keys, order, start + picks * (middle - start) // (stop - start), stop - 1)
-        pivot, pivot_row, below = keys[stop - 1], order[stop - 1], np.uint64(start)
-        for slot in range(np.uint64(start), np.uint64(stop - 1)):
-            key, row = keys[slot], order[slot]
-            keys[slot], order[slot] = keys[below], order[below]
-            keys[below], order[below] = key, row
-            below += np.uint64((key < pivot) | ((key == pivot) & (row < pivot_row)))
-        landed: Any = np.int64(below)
-        _swap(keys, order, landed, stop - 1)
-        start, stop = (landed + 1, stop) if landed < middle else (start, landed)
+@inline
+def _cut(
+    values: HostArray, rows: HostArray, low: float, high: float, wanted: int, keys: HostArray
+) -> tuple[int, int]:
+    """Write whole `keys` in the order of the rows' values, evenly spaced from `low` to `high`.
+    Returns a key, and how many rows that have it are among the `wanted` lowest.
 
-
-@helper
-def _swap(keys: HostArray, order: HostArray, a: Any, b: Any) -> None:
-    keys[a], keys[b], order[a], order[b] = keys[b], keys[a], order[b], order[a]
+    Where different values share that key, as beside an outlier, it zooms in on those."""
+    top, cut, lower = float(min(_KEYS_PER_ROW * rows.size, _MOST_KEYS)), 0, 0
+    for _ in range(_ZOOMS):
+        scale = min(top / (high - low), 1e300)
+        for slot in range(np.uint64(rows.size)):
+            keys[slot] = min(max((values[np.uint64(rows[slot])] - low) * scale + 1, 0.0), top + 2)
+        cut, within = with_k_within(keys, rows.size, wanted)
+        if within == wanted:
+            return cut, within
+        low, high, lower = np.inf, -np.inf, within
+        for slot in range(np.uint64(rows.size)):
+            if keys[slot] == cut:
+                value = values[np.uint64(rows[slot])]
+                low, high, lower = min(low, value), max(high, value), lower - 1
+        if low == high:
+            break
+    return cut, wanted - lower
 
 
 def boxes(coordinates: HostArray, leaf: int, leaves: int) -> tuple[HostArray, HostArray]:
