@@ -3,10 +3,12 @@
 import math
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
+import covey
 from covey._backend import operations
 from covey._backend.arrays import to_host
 from covey._backend.operations import count_labels, group_minima, sums_so_far
@@ -54,3 +56,11 @@ def test_long_rows_of_mostly_zeros_sort_stably(rng):
     ordered, order = operations.sort_each_row(table)
     assert_array_equal(order, table.argsort(axis=1, stable=True))
     assert_array_equal(ordered, np.sort(table, axis=1))
+
+
+@pytest.mark.parametrize("shape", [(300_000,), (100_000, 3)])
+@pytest.mark.parametrize("wanted", [(200_001,), (70_000, 2)])
+def test_many_lookups_are_shared_between_threads(rng, shape, wanted):
+    table, indices = rng.random(shape)[::-1], rng.integers(-1, shape[0], size=wanted)
+    with covey.config(threads=3):
+        assert_array_equal(operations.lookup(table, indices), table[indices], strict=True)

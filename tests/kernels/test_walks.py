@@ -16,6 +16,7 @@ import covey
 from covey.kernels import (
     Metric,
     Proximity,
+    _cpu,
     connected_components,
     distance_matrix,
     knn,
@@ -201,3 +202,26 @@ def test_separations_of_groups_of_near_copies(backend, rng, monkeypatch):
     D = np.where(labels[:, None] == labels, np.inf, oracle.distances(X, X, "euclidean"))
     assert_allclose(backend.get(found), [D[labels == g].min() for g in range(32)], rtol=1e-12)
     assert near._tree.screen.precision.name == "PRODUCT"
+
+
+@given(
+    st.integers(1, 3000),
+    st.sampled_from([1, 3, 40, 10**9]),
+    st.sampled_from([(0, 1), (1.7e9, 1e-6), (0, 1e-140), (0, 1e140)]),
+    st.sampled_from([0.0, -1e30, 1e30]),
+    st.integers(0, 99),
+)
+def test_the_host_splits_at_the_very_median_and_copies_by_their_number(
+    count, levels, frame, outlier, seed
+):
+    rng, (offset, step) = np.random.default_rng(seed), frame
+    values = rng.integers(levels, size=count) + outlier * (rng.random(count) < 0.1)
+    values = offset + step * values
+    order = _cpu.spatial_order(values[:, None], np.ones(1), 32)
+    ranks = values.argsort(stable=True).argsort()
+    assert_array_equal(ranks[order] // 8, np.arange(count) // 8)
+
+
+def test_a_split_that_stays_unclear_still_keeps_every_row(rng):
+    values = 10.0 ** rng.uniform(-150, 150, (2000, 2))
+    assert_array_equal(np.sort(_cpu.spatial_order(values, np.ones(2), 32)), np.arange(2000))

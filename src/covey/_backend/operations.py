@@ -5,9 +5,20 @@ from typing import Any
 
 import numpy as np
 
-from covey._backend.arrays import HOST, Array, HostArray, Place, namespace, place_of, to_host
+from covey._backend.arrays import (
+    HOST,
+    Array,
+    HostArray,
+    Place,
+    blocks,
+    namespace,
+    place_of,
+    to_host,
+)
+from covey._backend.threads import parallel_map, thread_count
 
 _LONG_ROW = 4096
+_UNCACHED_BYTES, _LOOKUPS_A_THREAD = 1 << 20, 1 << 16
 
 
 def set_rows(array: Array, rows: Array, values: Array) -> None:
@@ -66,7 +77,7 @@ def number_by_appearance(firsts: Array, counted: Array | None = None) -> Array:
     if counted is not None:
         leads &= counted
     numbers = xp.cumulative_sum(xp.astype(leads, xp.int64)) - 1
-    return xp.take(xp.where(leads, numbers, -1), firsts)
+    return lookup(xp.where(leads, numbers, -1), firsts)
 
 
 def sample_median(values: Array) -> HostArray:
@@ -236,10 +247,24 @@ def count_labels(labels: Array, count: int, weights: Array | None = None) -> Arr
 def lookup(table: Array, indices: Array) -> Array:
     """``table[indices]`` along the first axis, for `indices` of any shape."""
     xp = (place := place_of(table)).xp
+    if xp is np and table.nbytes >= _UNCACHED_BYTES and np.size(indices) >= 2 * _LOOKUPS_A_THREAD:
+        return _looked_up_on_threads(table, indices)
     if xp is np or place.is_cuda:
         return table.take(indices, axis=0)
     flat = xp.take(table, xp.reshape(indices, (-1,)), axis=0)
     return xp.reshape(flat, (*indices.shape, *table.shape[1:]))
+
+
+def _looked_up_on_threads(table: HostArray, indices: HostArray) -> HostArray:
+    """Each lookup waits for memory, so threads gain even where one copy would fill the bus."""
+    table, wanted = np.ascontiguousarray(table), np.ravel(indices)
+    out = np.empty((len(wanted), *table.shape[1:]), table.dtype)
+
+    def fill(part: slice) -> None:
+        table.take(wanted[part], 0, out[part], "wrap")  # "raise" would fill a copy first
+
+    parallel_map(fill, blocks(len(wanted), _LOOKUPS_A_THREAD), thread_count())
+    return out.reshape(*np.shape(indices), *table.shape[1:])
 
 
 def add_per_row(table: Array, columns: Array, amounts: Array) -> Array:

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from covey._backend.arrays import Array, place_of, to_host
-from covey._backend.operations import count_labels, number_by_appearance
+from covey._backend.operations import count_labels, lookup, number_by_appearance
 from covey._backend.parameters import as_amount, as_count
 from covey._estimator import row_weights
 from covey._table import ResultTable
@@ -94,7 +94,7 @@ def _dbscan(near: Proximity, eps: float, enough: int, weights: Array | None) -> 
     core = near.crowded(eps, enough, weights)
     xp, labels = place_of(core).xp, number_by_appearance(near.chains(eps, core), core)
     nearest = near.nearest_member(eps, core)
-    return xp.where(nearest >= 0, xp.take(labels, xp.where(nearest >= 0, nearest, 0)), -1), core
+    return xp.where(nearest >= 0, lookup(labels, xp.where(nearest >= 0, nearest, 0)), -1), core
 
 
 def k_distances(

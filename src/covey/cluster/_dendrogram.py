@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from covey._backend.arrays import Array, HostArray, blocks, place_of, to_host
-from covey._backend.operations import in_runs, number_by_appearance, rough_order
+from covey._backend.operations import in_runs, lookup, number_by_appearance, rough_order
 from covey._backend.parameters import as_amount
 from covey._backend.threads import parallel_map
 from covey._estimator import checked_n_clusters
@@ -35,7 +35,7 @@ class Merges(NamedTuple):
         tied = order[at := in_runs(rough)]
         keys = tied if tie_order is None else tie_order[tied]
         order[at] = tied[np.lexsort((keys, self.heights[tied]))]
-        return Merges(*(field.take(order) for field in self))
+        return Merges(*(lookup(field, order) for field in self))
 
     def matrix(self) -> HostArray:
         table = merge_table(self.first, self.second)

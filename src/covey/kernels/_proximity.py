@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from covey._backend.arrays import HOST, Array, HostArray, place_of, to_host
-from covey._backend.operations import group_minima, sample_median, set_rows
+from covey._backend.operations import group_minima, lookup, sample_median, set_rows
 from covey._backend.progress import report
 from covey.kernels._edges import Edges, edges_if_few
 from covey.kernels._encoding import Screened
@@ -110,10 +110,10 @@ class Proximity:
         return _spacing(rows, min(len(rows) // 128, _NEAR_COPIES))
 
     def _sorted(self, values: Array) -> Array:
-        return self._xp.take(values, self._tree.ids)
+        return lookup(values, self._tree.ids)
 
     def _unsorted(self, values: Array) -> Array:
-        return self._xp.take(values, self._tree.positions)
+        return lookup(values, self._tree.positions)
 
     def crowded(self, radius: float, enough: float, weights: Array | None = None) -> Array:
         """Whether the rows within `radius` of each row, itself included, weigh `enough`."""
@@ -134,7 +134,7 @@ class Proximity:
         xp, tree = self._xp, self._tuned_to(radius)
         roots = tree.tier.walk_link(tree, radius, self._sorted(members))
         firsts = group_minima(roots, xp.astype(tree.ids, xp.float64), len(tree))
-        return xp.astype(xp.take(firsts, self._unsorted(roots)), xp.int64)
+        return self._unsorted(xp.astype(lookup(firsts, roots), xp.int64))
 
     def nearest_member(self, radius: float, members: Array) -> Array:
         """Each row's nearest member within `radius`, or -1. A member gets itself."""

@@ -102,6 +102,7 @@ class Tree:
         self.low, self.high = tier.boxes(self.coordinates, self.leaf, self.leaves)
         self.screen = unrooted_screen(metric)
         self._encoded: tuple[Screen, Encoded] | None = None
+        self._labelled: tuple[Array, tuple[Array, Array]] | None = None
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -133,6 +134,12 @@ class Tree:
     @functools.cached_property
     def id_ranges(self) -> tuple[Array, Array]:
         return self.ranges(self.ids)
+
+    def label_ranges(self, labels: Array) -> tuple[Array, Array]:
+        """`ranges`, kept for later walks with the same array, which must therefore not change."""
+        if self._labelled is None or self._labelled[0] is not labels:
+            self._labelled = labels, self.ranges(labels)
+        return self._labelled[1]
 
     def ranges(self, values: Array) -> tuple[Array, Array]:
         """The least and greatest of a number per point, in each node."""

@@ -57,9 +57,10 @@ def merge_table(first: HostArray, second: HostArray) -> HostArray:
 def _merge(first: HostArray, second: HostArray, nodes: HostArray, table: HostArray) -> None:
     parents, clusters, sizes = nodes[:, 0], nodes[:, 1], nodes[:, 2]
     for step in range(first.size):
-        ahead = min(step + 16, first.size - 1)
-        prefetch(nodes, 3 * first[ahead])
-        prefetch(nodes, 3 * second[ahead])
+        far, near = min(step + 24, first.size - 1), min(step + 12, first.size - 1)
+        for ends in (first, second):  # later steps' ends, and then their parents
+            prefetch(nodes, 3 * ends[far])
+            prefetch(nodes, 3 * parents[ends[near]])
         one, two = find(parents, first[step]), find(parents, second[step])
         table[step, 0] = min(clusters[one], clusters[two])
         table[step, 1] = max(clusters[one], clusters[two])

@@ -91,8 +91,9 @@ class _Frontier:
 
     def join(self, caps: HostArray) -> tuple[HostArray, HostArray, HostArray]:
         ends, lengths = np.empty((2, self.count), np.int64), np.empty(self.count)
-        taken = _join(self._state, np.empty(self.count, np.int64), ends, lengths)
-        self.count -= taken
+        labels = np.empty_like(self.labels)  # anew, as `Tree.label_ranges` needs
+        taken = _join(self._state, labels, ends, lengths)
+        self.labels, self.count = labels, self.count - taken
         return ends[0, :taken], ends[1, :taken], lengths[:taken]
 
 
@@ -197,10 +198,11 @@ def _learn(
 
 
 @kernel
-def _join(state: Any, parents: HostArray, ends: HostArray, lengths: HostArray) -> Any:
+def _join(state: Any, new_labels: HostArray, ends: HostArray, lengths: HostArray) -> Any:
     """Each component hangs from the one that it chose. Of two that chose each other, and so the
     same edge, the lower is a root."""
     (labels, _, targets, reach, chosen, _), taken, roots = state, np.uint64(0), 0
+    parents = new_labels[: chosen.size]  # until the last step
     for label in range(chosen.size):
         parents[label] = labels[np.uint64(targets[np.uint64(chosen[label])])]
     for label in range(chosen.size):
@@ -212,5 +214,5 @@ def _join(state: Any, parents: HostArray, ends: HostArray, lengths: HostArray) -
     for label in range(chosen.size):
         chosen[label] = chosen[np.uint64(find(parents, label))]
     for member in range(labels.size):
-        labels[member] = chosen[np.uint64(labels[member])]
+        new_labels[member] = chosen[np.uint64(labels[member])]
     return np.int64(taken)

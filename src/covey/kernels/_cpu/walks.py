@@ -78,7 +78,7 @@ def _one_by_one(
     tree: Tree, queries: Packets, k: int, caps: HostArray, labels: HostArray | None
 ) -> tuple[HostArray, HostArray]:
     count = len(queries.rows)
-    walker = Walker(tree, tree.id_ranges if labels is None else tree.ranges(labels))
+    walker = Walker(tree, tree.id_ranges if labels is None else tree.label_ranges(labels))
     distances, ids = np.empty((count, k)), np.empty((count, k), np.int64)
 
     def search(block: slice) -> None:
