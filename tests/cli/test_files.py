@@ -3,6 +3,8 @@
 import csv
 import io
 
+import numpy as np
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -10,6 +12,8 @@ from hypothesis import strategies as st
 from covey.io.batches import Batches
 from covey.io.delimited import read_table, write_table
 from covey.io.features import extract_features
+from covey.io.numbers import read_numbers
+from covey.io.sheet import Sheet
 
 CLEAN = "name,size,cost\na,1.5,900\nb,2.25,1200\nc,-3,15000\n"
 VALUES = [[1.5, 900], [2.25, 1200], [-3, 15000]]
@@ -142,3 +146,17 @@ def test_every_cell_survives_reading_and_writing(tmp_path, rows):
     write_table(read_table(tmp_path / "in.csv", separator=",", header=1), written)
     text = io.StringIO(written.getvalue().decode(), newline="")
     assert list(csv.reader(text)) == [["a", "b"], *rows]
+
+
+def test_a_table_of_several_chunks_is_written_in_order_and_quoted_only_where_needed(monkeypatch):
+    monkeypatch.setattr("covey.io.delimited._ROWS_AT_ONCE", 2)
+    words = pa.chunked_array([["left out", "a"], ["", "b;c", "é"], ['"']], pa.large_string())[1:]
+    written = io.BytesIO()
+    write_table(Sheet(["x", "y"], [words, pa.array([1, None, 3, 4, 5])], ";"), written)
+    assert written.getvalue().decode() == 'x;y\na;1\n;\n"b;c";3\né;4\n"""";5\n'
+
+
+def test_a_word_far_down_a_column_of_plain_numbers_is_still_found():
+    reading = read_numbers(pa.array([*map(str, range(3000)), "NA", "$7"]))
+    assert reading.by_mark["."][-3:].tolist() == pytest.approx([2999, np.nan, 7], nan_ok=True)
+    assert np.flatnonzero(reading.gaps).tolist() == [3000]

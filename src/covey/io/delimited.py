@@ -8,14 +8,18 @@ import re
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from covey._backend.arrays import blocks
+from covey._backend.threads import one_ahead
 from covey.io.sheet import Records, Sheet, as_text, from_header, numbered_names, usual_width
 
 _SEPARATORS = ",;\t|"
 _HEAD_RECORDS, _HEAD_CHARACTERS = 100, 1 << 22
+_ROWS_AT_ONCE = 1 << 16
 _BOM = "\ufeff"
 
 
@@ -120,28 +124,39 @@ def _parse(text: str, separator: str, width: int, skipped: int, path: Path) -> l
 
 def write_table(table: Sheet, stream: BinaryIO) -> None:
     """Write as UTF-8, quoting only the cells that need it."""
+
+    def lines(rows: slice) -> Any:
+        return _lines([as_text(column[rows]) for column in table.columns], table.separator)
+
     if table.has_bom:
         stream.write(_BOM.encode())
     if table.has_header:
-        _write_rows([pa.array([name], pa.large_string()) for name in table.names], table, stream)
-    for start in range(0, len(table), 1 << 16):
-        _write_rows(
-            [as_text(column[start : start + (1 << 16)]) for column in table.columns], table, stream
-        )
+        names = [pa.array([name], pa.large_string()) for name in table.names]
+        stream.write(_lines(names, table.separator))
+    stream.writelines(one_ahead(lines, blocks(len(table), _ROWS_AT_ONCE)))
 
 
-def _write_rows(columns: list[Any], table: Sheet, stream: BinaryIO) -> None:
+def _lines(columns: list[Any], separator: str) -> Any:
     def join(*parts: Any) -> Any:
         texts = (pa.scalar(p, pa.large_string()) if isinstance(p, str) else p for p in parts)
         return pc.binary_join_element_wise(*texts)
 
     def quoted(cells: Any) -> Any:
-        special = pc.match_substring_regex(cells, f'["\\r\\n\\x{ord(table.separator):02x}]')
-        if not pc.any(special).as_py():
+        text = _end_to_end(cells).to_pybytes()
+        if not any(mark in text for mark in f'"\r\n{separator}'.encode()):
             return cells
+        special = pc.match_substring_regex(cells, f'["\\r\\n\\x{ord(separator):02x}]')
         return pc.if_else(
             special, join('"', pc.replace_substring(cells, '"', '""'), '"', ""), cells
         )
 
-    lines = join(*map(quoted, columns), table.separator).to_pylist()
-    stream.write("\n".join([*lines, ""]).encode())
+    *others, last = map(quoted, columns)
+    return _end_to_end(join(*others, join(last, "\n", ""), separator))
+
+
+def _end_to_end(cells: Any) -> Any:
+    """The bytes of a column of large strings, as Arrow holds them."""
+    cells = cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
+    _, offsets, data = cells.buffers()
+    start, stop = np.frombuffer(offsets, np.int64)[[cells.offset, cells.offset + len(cells)]]
+    return data[start:stop]

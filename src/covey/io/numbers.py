@@ -16,6 +16,7 @@ _NUMBER = {
     mark: rf"^[+-]?((\d+|[1-9]\d?\d?({group}\d\d\d)+)([{mark}]\d*)?|[{mark}]\d+)([eE][+-]?\d+)?$"
     for mark, group in _GROUPING.items()
 }
+_TRIED_FIRST = 1000
 _UNIT = r"[$€£¥₹%]"
 _TIDYING = (
     ("[\u00a0\u202f]", " "),
@@ -55,7 +56,8 @@ def read_numbers(cells: Any) -> Reading:
         return _read_typed(cells)
     cells = pc.utf8_trim_whitespace(cells).fill_null("")
     try:
-        plain = _floats(cells, pc.not_equal(cells, ""))
+        for some in (cells[:_TRIED_FIRST], cells):  # Arrow words an error for each cell that fails
+            plain = _floats(some, pc.not_equal(some, ""))
     except pa.ArrowInvalid:
         return _read_written_numbers(cells)
     # Plain numbers are the common case. They can be read another way only if all are like 1.234.
