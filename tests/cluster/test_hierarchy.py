@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.cluster import hierarchy as scipy
-from scipy.spatial.distance import pdist
+from scipy.spatial.distance import pdist, squareform
 from sklearn.exceptions import ConvergenceWarning
 from support import oracle
 from support.backends import FAST, QUICK
@@ -208,6 +208,14 @@ def test_cophenetic_correlation(backend, rng, method):
     assert found == pytest.approx(scipy.cophenet(Z, pdist(X, "cityblock"))[0], rel=1e-12)
 
 
+@pytest.mark.parametrize("count", [3, 256, 257, 258, 514, 700])
+def test_cophenetic_correlation_counts_each_pair_once_at_the_edges_of_tiles(rng, count):
+    distances = pdist(rng.normal(size=(count, 3)))
+    Z = scipy.linkage(distances, "centroid")
+    found = cophenetic_correlation(Z, squareform(distances), metric="precomputed")
+    assert found == pytest.approx(scipy.cophenet(Z, distances)[0], rel=1e-12)
+
+
 @quick
 def test_the_estimator(backend):
     X = backend([[0.0], [1], [3], [10], [12]])
@@ -237,6 +245,7 @@ def textbook_diana(D, members):
 @pytest.mark.parametrize("host_rows", [8, 1024])
 def test_diana(backend, rng, monkeypatch, host_rows):
     monkeypatch.setattr(_diana, "_HOST_ROWS", host_rows)
+    monkeypatch.setattr(_diana, "_LINES_KEPT", 5)
     X = blobs(rng, 60, 3)
     expected = textbook_diana(oracle.distances(X, X, "manhattan"), list(range(60)))
     model = DivisiveClustering(3, "manhattan").fit(backend(X))

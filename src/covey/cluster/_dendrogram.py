@@ -149,23 +149,28 @@ def cophenetic_correlation(
         typical = float(distance_matrix(rows[order[:1]], points[n - 1 : n], xp.float64)[0, 0])
         typical = typical or unit
 
-        def moments(block: slice) -> list[float]:
-            """Of the pairs whose left row is in `block`. Two rows are joined by the latest merge
-            between them, which is found from the block's end outward in both directions."""
-            size, steps = block.stop - block.start, joins[block.start :]
-            inside = (
-                np.maximum.accumulate(np.triu(np.tile(steps[:size] + 1, (size, 1))), axis=1) - 1
-            )
-            beyond = place.put(np.maximum.accumulate(steps[size:]))
-            latest = xp.concat(
-                [place.put(inside), xp.maximum(place.put(inside[:, -1:]), beyond)], axis=1
-            )
-            x = distance_matrix(rows[order[block]], points[block.start + 1 : n], xp.float64)
-            x, y = x[latest >= 0] / typical - 1, xp.take(levels, latest[latest >= 0])
+        side = math.isqrt(128 * tier_at(place).BLOCK_QUERIES)  # a budget would change the sums
+
+        def moments(distances: Array, y: Array) -> list[float]:
+            x = distances / typical - 1
             return [float(xp.sum(terms)) for terms in (x, y, x * x, y * y, x * y)]
 
-        size = 128 * tier_at(place).BLOCK_QUERIES // n  # not the budget: it fixes the order of sums
-        parts = np.array(parallel_map(moments, blocks(n - 1, size), workers))
+        def from_band(band: slice) -> list[list[float]]:
+            """Of the pairs whose left row is in `band`. Two rows are joined by the latest merge
+            between them, which is found from the band's end outward in both directions."""
+            own, size = rows[order[band]], band.stop - band.start
+            steps = np.triu(np.tile(joins[band] + 1, (size, 1)))
+            inside = place.put(np.maximum.accumulate(steps, axis=1) - 1)
+            x = distance_matrix(own, points[band.start + 1 : band.stop + 1], xp.float64)
+            found = [moments(x[inside >= 0], lookup(levels, inside[inside >= 0]))]
+            left, beyond = inside[:, -1:], place.put(np.maximum.accumulate(joins[band.stop :]))
+            for span in blocks(n - 1 - band.stop, side):
+                others = points[band.stop + 1 + span.start : band.stop + 1 + span.stop]
+                y = lookup(levels, xp.maximum(left, beyond[span]))
+                found.append(moments(distance_matrix(own, others, xp.float64), y))
+            return found
+
+        parts = np.concatenate(parallel_map(from_band, blocks(n - 1, side), workers))
     x, y, xx, yy, xy = (math.fsum(column) / math.comb(n, 2) for column in parts.T)
     spread = (xx - x * x) * (yy - y * y)
     return (xy - x * y) / math.sqrt(spread) if spread > 0 else math.nan

@@ -10,13 +10,14 @@ from collections.abc import Callable
 import numpy as np
 
 from covey._backend.arrays import HostArray, to_host
-from covey._backend.memory import budget
+from covey._backend.memory import budget, rows_within_budget
 from covey._backend.progress import report
 from covey.cluster._dendrogram import Merges, merges_within
-from covey.kernels import TIE, Rows, Swaps, diameter, distance_matrix, distances_to, first_best
+from covey.kernels import TIE, Rows, Swaps, diameter, distance_matrix, first_best
 
 # Moves are sequential, so up to this size a cluster's matrix is brought to the host once.
 _HOST_ROWS = 1024
+_LINES_KEPT = 64
 
 
 def diana(rows: Rows) -> tuple[Merges, float]:
@@ -31,24 +32,17 @@ def diana(rows: Rows) -> tuple[Merges, float]:
         report("Splitting clusters", len(splits), len(rows) - 1)
         if matrix is None:
             cluster = rows.subset(members)
-            points = cluster.as_points()
-            if len(members) <= _HOST_ROWS and 32 * len(members) ** 2 <= max(
-                budget(rows.place), 1 << 17
-            ):
-                matrix = to_host(distance_matrix(cluster, points, rows.xp.float64))
+            room = max(budget(rows.place), 1 << 17)
+            if len(members) <= _HOST_ROWS and 32 * len(members) ** 2 <= room:
+                matrix = to_host(distance_matrix(cluster, cluster.as_points(), rows.xp.float64))
         last_height[members] = height = diameter(cluster) if matrix is None else float(matrix.max())
         if height == 0:
             copies[members] = members[0]
             continue
         if matrix is None:
-            leaves = _splinter(
-                Swaps(cluster).distance_sums(),
-                lambda row, cluster=cluster, points=points: to_host(
-                    distances_to(cluster, points[row : row + 1])
-                ),
-            )
+            leaves = _splinter(Swaps(cluster).distance_sums(), _Lines(cluster))
         else:
-            leaves = _splinter(matrix.sum(axis=0), matrix.__getitem__)
+            leaves = _splinter(matrix.sum(axis=0), lambda row, _, matrix=matrix: matrix[row])
         splits.append((members[leaves][0], members[~leaves][0], height))
         for side in (leaves, ~leaves):
             waiting.append((members[side], None if matrix is None else matrix[side][:, side]))
@@ -58,18 +52,39 @@ def diana(rows: Rows) -> tuple[Merges, float]:
     return Merges.join(merges_within(copies), merges), coefficient
 
 
-def _splinter(sums: HostArray, distances_from: Callable[..., HostArray]) -> HostArray:
+class _Lines:
+    """Rows' distances to all of a cluster. Many lines take little longer than one, so those of the
+    rows that seem likely to move next are measured along with one that is needed."""
+
+    def __init__(self, cluster: Rows) -> None:
+        self._cluster, self._points = cluster, cluster.as_points()
+        self._room = rows_within_budget(cluster.place, 32 * len(cluster), _LINES_KEPT)
+        self._kept = dict[int, HostArray]()
+
+    def __call__(self, row: int, preference: HostArray) -> HostArray:
+        if row not in self._kept:
+            likely = [row, *np.argsort(-preference)[: self._room - 1].tolist()]
+            kept = {other: self._kept[other] for other in likely if other in self._kept}
+            new = [other for other in dict.fromkeys(likely) if other not in kept]
+            some = self._cluster[np.array(new)]
+            lines = to_host(distance_matrix(some, self._points, some.xp.float64))
+            self._kept = kept | {other: line.copy() for other, line in zip(new, lines, strict=True)}
+        return self._kept.pop(row)
+
+
+def _splinter(sums: HostArray, line_of: Callable[..., HostArray]) -> HostArray:
     """Which rows leave, given each row's total distance to all."""
     count, scale = len(sums), sums.max()
     leaves, to_splinter, sums = np.zeros(count, bool), np.zeros(count), sums.copy()
-    mover = first_best(sums, scale)
+    mover = first_best(preference := sums, scale)
     for moved in range(1, count):
         leaves[mover], sums[mover] = True, -np.inf
         if moved == count - 1:
             break
-        to_splinter += distances_from(mover)
-        preference = (sums - to_splinter) / (count - moved - 1) - to_splinter / moved
-        mover = first_best(preference, scale / count)
-        if preference[mover] <= TIE * scale / count:
+        to_splinter += line_of(mover, preference)
+        preference = sums - to_splinter * ((count - 1) / moved)  # times the others that stay
+        margin = scale / count * (count - moved - 1)
+        mover = first_best(preference, margin)
+        if preference[mover] <= TIE * margin:
             break
     return leaves

@@ -15,11 +15,13 @@ from covey.kernels._cpu.jit import frozen, inline, kernel
 from covey.kernels._cpu.lanes import (
     PANEL_BYTES,
     ROWS,
+    SQUARE,
     bits,
     lesser_half,
     load,
     lowest_bit,
     packet_zeros,
+    square_zeros,
     store,
     to_float,
     to_float64,
@@ -34,6 +36,7 @@ from covey.kernels._screens import Encoded, Screen
 from covey.kernels._tree import PACKET
 
 _LANES = PANEL_BYTES // 16  # float64 values in one register
+_ROWS_SHARED = 16
 _SWAP_PARTS = 4
 _CANDIDATES_PER_TASK = 256
 _MEANS_PER_PART = 1 << 18
@@ -206,16 +209,29 @@ def find_means(
 
 
 def shared_sums(values: HostArray, shares: HostArray, origin: HostArray) -> HostArray:
-    # BLAS would be quicker on wide rows, but its order of addition depends on its threads.
-    sums = np.zeros((len(shares), values.shape[1]))
-    _shared_sums(frozen(values), np.ascontiguousarray(shares), origin, sums)
-    return sums
+    # BLAS would first need a float64 copy of all the offsets, which takes as long as this does.
+    width = SQUARE * -(-values.shape[1] // SQUARE)
+    sums, offsets = np.zeros((len(shares), width)), np.zeros((_ROWS_SHARED, width))
+    _shared_sums(frozen(values), np.ascontiguousarray(shares), origin, offsets, sums)
+    return sums[:, : values.shape[1]]
 
 
 @kernel
-def _shared_sums(values: HostArray, shares: HostArray, origin: HostArray, sums: HostArray) -> None:
-    for row in range(values.shape[0]):
-        for group in range(shares.shape[0]):
-            share = shares[group, row]
-            for column in range(values.shape[1]):
-                sums[group, column] += share * (values[row, column] - origin[column])
+def _shared_sums(
+    values: HostArray, shares: HostArray, origin: HostArray, offsets: HostArray, sums: HostArray
+) -> None:
+    """A few rows at a time, and in their order, so that a sum stays in a register meanwhile."""
+    (groups, width), zero = sums.shape, square_zeros()
+    for first in range(0, len(values), _ROWS_SHARED):
+        count = min(_ROWS_SHARED, len(values) - first)
+        for row in range(count):
+            line, source = offsets[row], values[first + row]
+            for column in range(origin.size):
+                line[column] = source[column] - origin[column]
+        for group in range(groups):
+            own = shares[group, first:]
+            for cell in range(0, width, SQUARE):
+                total = load(sums, group * width + cell, zero)
+                for row in range(count):
+                    total = total + load(offsets, row * width + cell, zero) * own[row]
+                store(sums, group * width + cell, total)
