@@ -225,3 +225,25 @@ def test_the_host_splits_at_the_very_median_and_copies_by_their_number(
 def test_a_split_that_stays_unclear_still_keeps_every_row(rng):
     values = 10.0 ** rng.uniform(-150, 150, (2000, 2))
     assert_array_equal(np.sort(_cpu.spatial_order(values, np.ones(2), 32)), np.arange(2000))
+
+
+@settings(max_examples=60)
+@given(
+    st.sampled_from(["euclidean", "sqeuclidean", "manhattan", "chebyshev"]),
+    st.sampled_from([None, [0.5, 0.0], [3.0, 1.0]]),
+    st.sampled_from([5, 32, 33, 70, 300]),
+    st.integers(0, 999),
+)
+def test_crowds_are_counted_and_joined_a_node_at_a_time(metric, w, enough, seed):
+    """On a grid, many a box's diagonal is the radius itself, or the next distance above it."""
+    rng = np.random.default_rng(seed)
+    X = 0.1 * rng.binomial(12, 0.5, (900 + seed % 64, 2))
+    X[::3] += 0.9
+    rows = prepare(X, Metric.parse(metric, 2, w=w))
+    D, near = distance_matrix(rows, rows, np.float64), Proximity(rows)
+    radius = float(rng.choice(np.unique(D)[1:30]))
+    for reach in (radius, float(np.nextafter(radius, 0))):
+        within, members = reach >= D, rng.random(len(X)) < rng.choice([0.02, 0.9])
+        assert_array_equal(near.crowded(reach, enough), within.sum(1) >= enough)
+        expected = firsts(within & np.outer(members, members))
+        assert_array_equal(near.chains(reach, members), expected)

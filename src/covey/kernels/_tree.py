@@ -25,6 +25,7 @@ PACKET = 32
 WIDE_LEAF = 8 * PACKET
 FEW_AXES = 6  # up to here boxes prune so well that small leaves and exact tiles are quickest
 _MOST_AXES = 32  # and beyond this, even distinct clusters' boxes overlap
+_RISING_WITH_GAPS = "euclidean", "sqeuclidean", "manhattan", "chebyshev"
 
 
 class Geometry(NamedTuple):
@@ -145,6 +146,16 @@ class Tree:
         """The least and greatest of a number per point, in each node."""
         xp = self.rows.xp
         return self.tier.boxes(xp.astype(values, xp.float64)[:, None], self.leaf, self.leaves)
+
+    def tight(self, radius: float) -> Array:
+        """For each node, whether its box shows that all its points are within `radius` of each
+        other. Rounding keeps the order of gaps, so no pair is farther apart than two corners."""
+        place, metric = self.rows.place, self.rows.metric
+        if not (self.axes and self._columns is None and metric.name in _RISING_WITH_GAPS):
+            return place.full(2 * self.leaves, False, place.xp.bool)
+        nodes = place.arange(2 * self.leaves)
+        corners = Rows(self.low, metric), Rows(self.high, metric)
+        return self.tier.paired(*corners, nodes, nodes) <= radius
 
     def coordinates_of(self, rows: Rows) -> Array:
         if not self.axes:

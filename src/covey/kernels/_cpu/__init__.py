@@ -7,10 +7,12 @@ import numba
 
 from covey.kernels._cpu.broadside import nearest_broadside
 from covey.kernels._cpu.contest import Contest
+from covey.kernels._cpu.counting import walk_count, walk_within
 from covey.kernels._cpu.direct import DirectRows
 from covey.kernels._cpu.encode import encode, part_of, span_rows
 from covey.kernels._cpu.forest import components
 from covey.kernels._cpu.growth import grow
+from covey.kernels._cpu.joining import walk_link
 from covey.kernels._cpu.lanes import PANEL_BYTES
 from covey.kernels._cpu.margins import Margins
 from covey.kernels._cpu.merging import merge_matrix, merge_rows
@@ -46,7 +48,7 @@ from covey.kernels._cpu.sums import group_sums, means, shared_sums, sums_of_move
 from covey.kernels._cpu.tallying import sort_few_valued
 from covey.kernels._cpu.tree import boxes, spatial_order
 from covey.kernels._cpu.unencoded import nearest_unencoded
-from covey.kernels._cpu.walks import walk_count, walk_link, walk_nearest, walk_within, walks_abreast
+from covey.kernels._cpu.walks import walk_nearest, walks_abreast
 from covey.kernels._cpu.within import within
 from covey.kernels._cpu.work import workers
 

@@ -9,19 +9,31 @@ from typing import Any
 
 import numpy as np
 
-from covey._backend.arrays import HostArray
+from covey._backend.arrays import HostArray, blocks
 from covey.kernels._cpu.bounds import any_within, score_limit
 from covey.kernels._cpu.encode import encode, panels_of, rows_of
 from covey.kernels._cpu.jit import frozen, helper, inline
 from covey.kernels._cpu.lanes import ROWS, bits, load, lowest_bit, packet_zeros, store
 from covey.kernels._cpu.tiles import compiled, pair_distances, score_tile, stored, worst_score
 from covey.kernels._cpu.vectors import maximum
+from covey.kernels._cpu.work import workers
 from covey.kernels._screens import Encoded, Screen
 from covey.kernels._tree import PACKET, Packets, Tree
 
 # Rows of a packet's float64 table. The coordinates follow.
 REACH, IGNORE_FROM, IGNORE_TO, COORDINATES = range(4)
 _HOME_SPREAD = 16  # leaves over which the queries of one walk may lie
+
+
+def query_blocks(
+    tree: Tree, count: int, least: int = 1, neighbors: int = 0
+) -> tuple[list[slice], int]:
+    """At `least` so many blocks of queries, short enough for Ctrl-C; and threads to share them."""
+    cost = 2000 if tree.fine else len(tree) * (tree.points.columns + 8) // 4
+    cost += 500 * max(neighbors - 8, 0)
+    threads = workers(count * cost)
+    size = min(8192, (1 << 32) // cost, -(-count // max(4 * threads - 3, least)))
+    return list(blocks(count, tree.leaf * -(-max(size, 1) // tree.leaf))), threads
 
 
 class Walker:
