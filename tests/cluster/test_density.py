@@ -167,3 +167,12 @@ def test_few_edges_are_listed_while_the_budget_has_room(monkeypatch, rng, memory
     assert [edges is not None for edges in found] == [listed]
     assert set(model.roles_) == set(Role)
     assert_array_equal((model.labels_, model.roles_), (walked.labels_, walked.roles_))
+
+
+def test_mutual_neighbours_survive_a_matrix_that_is_symmetric_but_for_rounding(rng):
+    X = rng.normal(size=(200, 2))
+    D = np.linalg.norm(X[:, None] - X, axis=2)
+    rounded = D * (1 + 1e-15 * rng.integers(3, size=D.shape))
+    for k in (1, 3):
+        found = GraphClustering(n_neighbors=k, metric="precomputed").fit_predict(rounded)
+        assert_array_equal(found, GraphClustering(n_neighbors=k).fit_predict(X))

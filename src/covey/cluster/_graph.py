@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from covey._backend.arrays import Array, blocks, place_of
 from covey._backend.memory import rows_within_budget
-from covey._backend.operations import count_labels, number_by_appearance
+from covey._backend.operations import count_labels, lookup, number_by_appearance
 from covey._backend.parameters import as_amount, as_count, check_choice
 from covey.cluster._by_neighbor import NeighborClusterer
 from covey.kernels import Proximity, Rows, Screened, connected_components, neighbors
@@ -95,12 +95,13 @@ def _neighbor_components(rows: Rows, k: int, mutual: bool) -> Array:
         own, other, distance = (
             xp.reshape(a, (-1,)) for a in (own, others[block, :], distances[block, :])
         )
+        if mutual and not rows.metric.precomputed:  # a matrix may be symmetric only up to rounding
+            (half,) = xp.nonzero(own < other)  # each such pair is listed twice
+            own, other, distance = (lookup(a, half) for a in (own, other, distance))
         if mutual:
             # A row is on another's list if it comes no later than the last one there.
-            limit = xp.take(last_distance, other)
-            listed = (distance < limit) | ((distance == limit) & (own <= xp.take(last_row, other)))
+            limit = lookup(last_distance, other)
+            listed = (distance < limit) | ((distance == limit) & (own <= lookup(last_row, other)))
             own, other = own[listed], other[listed]
-        firsts = xp.take(
-            connected_components(n, xp.take(firsts, own), xp.take(firsts, other)), firsts
-        )
+        firsts = lookup(connected_components(n, lookup(firsts, own), lookup(firsts, other)), firsts)
     return firsts
