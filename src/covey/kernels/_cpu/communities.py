@@ -11,6 +11,7 @@ import numpy as np
 
 from covey._backend.arrays import HostArray
 from covey.kernels._cpu.jit import frozen, inline, kernel
+from covey.kernels._cpu.lanes import prefetch
 
 _MARGIN = 1e-12  # a move must gain this share of the node's weight, or rounding could cycle
 
@@ -108,11 +109,24 @@ def _shift(totals: HostArray, label: int, masses: HostArray, node: int, sign: fl
     totals[label, 1] += sign * masses[node, 1]
 
 
+@inline
+def _look_ahead(level: Any, order: HostArray, at: int) -> None:
+    """Nodes come in random order, so in a large graph each would be a wait for main memory."""
+    (starts, heads, weights, masses), last = level, order.size - 1
+    far, near = order[min(at + 8, last)], order[min(at + 4, last)]
+    prefetch(starts, far)
+    prefetch(masses, 2 * far)
+    for arc in (starts[near], (starts[near] + starts[near + 1]) // 2, starts[near + 1]):
+        prefetch(heads, arc)
+        prefetch(weights, arc)
+
+
 @kernel
 def _move(level: Any, state: Any, queue: HostArray, counters: HostArray, tally: Any) -> None:
     (starts, heads, weights, masses), (labels, totals, sizes, free, waiting) = level, state
     (front, length, unused), (sums, listed), work = counters, tally, 0
     while length and work < 1 << 24:
+        _look_ahead(level, queue, front)
         node, count, own = queue[front], np.uint64(0), 0.0
         front, length, waiting[node] = front + 1 if front + 1 < queue.size else 0, length - 1, False
         first, last, home = np.uint64(starts[node]), np.uint64(starts[node + 1]), labels[node]
@@ -161,7 +175,8 @@ def _refine(
         for arc in range(np.uint64(starts[node]), np.uint64(starts[node + 1])):
             inside += weights[arc] * (labels[heads[arc]] == labels[node])
         outward[node] = inside
-    for node in order:
+    for at, node in enumerate(order):
+        _look_ahead(level, order, at)
         home, count = labels[node], np.uint64(0)
         if not (alone[node] and _holds(outward[node], masses, node, wholes, home)):
             continue
@@ -193,7 +208,9 @@ def _merge(
     filled = 0
     for part in range(ends.size):
         count = np.uint64(0)
-        for node in members[ends[part] : ends[part + 1] if part + 1 < ends.size else members.size]:
+        for at in range(ends[part], ends[part + 1] if part + 1 < ends.size else members.size):
+            node = members[at]
+            _look_ahead(level, members, at)
             for arc in range(np.uint64(starts[node]), np.uint64(starts[node + 1])):
                 count = _add(tally, count, parts[heads[arc]], weights[arc])
         for other in listed[:count]:

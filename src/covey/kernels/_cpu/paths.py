@@ -13,6 +13,7 @@ from numba.extending import intrinsic
 
 from covey._backend.arrays import HostArray
 from covey.kernels._cpu.jit import frozen, helper, kernel
+from covey.kernels._cpu.lanes import prefetch
 from covey.kernels._paths import Arcs, Wanted
 
 _DISTANCES, _NEARNESS, _NODE_FLOW, _ARC_FLOW = map(int, Wanted)
@@ -137,7 +138,10 @@ def _breadth_first(
     done, size, count = 0, np.uint64(1), np.uint64(0)
     while done < size:
         node, done = queue[done], done + 1
-        deeper = np.uint32(depths[node] + 1)
+        deeper, last = np.uint32(depths[node] + 1), np.int64(size) - 1
+        # In a large graph, each node's arcs would otherwise be a wait for main memory.
+        prefetch(starts, queue[min(done + 8, last)])
+        prefetch(heads, starts[queue[min(done + 4, last)]])
         for arc in range(np.uint64(starts[node]), np.uint64(starts[node + 1])):
             head = heads[arc]
             known = np.uint32(depths[head])  # -1, for unseen, becomes the greatest
