@@ -21,6 +21,7 @@ from covey._table import ResultTable
 from covey.model_selection import train_validation_test_split
 from covey.workflows._contenders import CLASSIFIERS, REGRESSORS, Contender, Predictor
 from covey.workflows._preparation import Preparation, read_table
+from covey.workflows._roles import all_whole
 
 _JUDGING_ROWS, _FEW_VALUES, _MOST_CLASSES = 20_000, 10, 200
 PARTS = ("train", "validation", "test")
@@ -202,7 +203,7 @@ def target_values(table: Table, target: str, task: str) -> tuple[HostArray, bool
         raise ValueError(
             f"The target {target!r} has the same value in every row: there is nothing to predict."
         )
-    whole = column.categorical or (column.kind == "numeric" and not np.any(present % 1))
+    whole = column.categorical or (column.kind == "numeric" and all_whole(present))
     if task == "regress" or (
         task == "auto" and not column.categorical and not (whole and distinct <= _FEW_VALUES)
     ):

@@ -19,6 +19,10 @@ def category_counts(cells: HostArray, column: Column) -> HostArray:
     return np.bincount(cells[cells >= 0].astype(np.intp), minlength=len(column.levels))
 
 
+def all_whole(values: HostArray) -> bool:
+    return bool((np.rint(values) == values).all())  # a remainder takes ten times as long
+
+
 def why_unusable(cells: HostArray) -> str | None:
     present = cells[~np.isnan(cells)]
     return "empty" if not len(present) else "constant" if present.min() == present.max() else None
@@ -29,7 +33,7 @@ def why_unwise(cells: HostArray, column: Column, supervised: bool) -> str | None
     if column.kind == "nominal":
         if reason := _why_too_varied(category_counts(present, column), column, supervised):
             return reason
-    elif column.kind == "numeric" and not np.any(present % 1):
+    elif column.kind == "numeric" and all_whole(present):
         if IDENTIFIER.fullmatch(column.name) or _CODE.fullmatch(column.name):
             return "an identifier"
         if not supervised and len(cells) >= 20 and (np.diff(present) == 1).all():
