@@ -41,9 +41,8 @@ def walk_count(
         size = tree.leaf << height
         full = tree.tight(radius)[tree.leaves >> height :][: len(tree) // size]
         totals[: len(full) * size] = np.repeat(full * size, size)
-    return (
-        _totals(tree, queries, rules, _NO_LISTS, *query_blocks(tree, len(totals)), totals) >= enough
-    )
+    parts, threads = query_blocks(tree, len(totals))
+    return _totals(tree, queries, rules, _NO_LISTS, parts, threads, totals) >= enough
 
 
 def walk_within(

@@ -29,10 +29,8 @@ def walk_link(tree: Tree, radius: float, members: HostArray) -> HostArray:
     n, queries = len(tree), tree.own()
     # A walk looks only at earlier positions, so it ignores tags after its own; and non-members.
     ranges = tree.ranges(np.where(members, np.arange(n), np.inf))
-    walker, start = (
-        Walker(tree, ranges),
-        _within_tight_nodes(tree, radius, members, ranges[0][:, 0]),
-    )
+    walker = Walker(tree, ranges)
+    start = _within_tight_nodes(tree, radius, members, ranges[0][:, 0])
     masks = np.packbits(np.pad(members, (0, -n % tree.leaf)), bitorder="little").view(np.uint32)
     parts, threads = query_blocks(tree, n)
     # Each thread grows a forest of its own.

@@ -138,7 +138,7 @@ def _breadth_first(
     done, size, count = 0, np.uint64(1), np.uint64(0)
     while done < size:
         node, done = queue[done], done + 1
-        deeper, last = np.uint32(depths[node] + 1), np.int64(size) - 1
+        deeper, last = np.uint32(depths[node] + 1), int(np.int64(size)) - 1
         # In a large graph, each node's arcs would otherwise be a wait for main memory.
         prefetch(starts, queue[min(done + 8, last)])
         prefetch(heads, starts[queue[min(done + 4, last)]])
