@@ -66,7 +66,9 @@ def cast():
 def test_an_embedding_is_searched_by_shadows_and_exactly(rng, cast, n, options):
     X = embedding(rng, n + 400, 96) + 50 * (not options)
     X[5], X[n + 1] = X[n], 1e9 * X[n + 1]
-    distances, ids = knn(X[n:], X[:n], 5, **options)
+    # Whether shadows pay among few points depends on the width of the host's vectors.
+    with mock.patch.object(_shadows, "_MOST_TIME", np.inf if n < 10_000 else _shadows._MOST_TIME):
+        distances, ids = knn(X[n:], X[:n], 5, **options)
     rows = bind(X, Metric.parse(options.get("metric", "euclidean"), 96, w=options.get("w")))
     table = distance_matrix(rows[n : n + 80], rows[:n], np.float64)
     assert cast.called
