@@ -55,7 +55,8 @@ def test_narrow_cosine_matrices_in_float32(seed, columns, filled):
     X = (rng.normal(size=(600, columns)) * (rng.random((600, columns)) < filled)).astype("f4")
     X[-9:] = X[:9] * 2.0 ** rng.integers(-9, 9, (9, 1))
     found = pairwise_distances(X, metric="cosine")
-    oracle.assert_close(found, oracle.distances(X, X, "cosine"))
+    some = np.r_[seed % 11 : 591 : 11, 591:600]  # the oracle is slow
+    oracle.assert_close(found[some], oracle.distances(X[some], X, "cosine"))
     assert not found[-9:].diagonal().any()
 
 
