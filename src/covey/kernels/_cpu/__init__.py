@@ -4,6 +4,7 @@
 """
 
 import numba
+from llvmlite.binding import get_host_cpu_name
 
 from covey.kernels._cpu.broadside import nearest_broadside
 from covey.kernels._cpu.contest import Contest
@@ -13,7 +14,7 @@ from covey.kernels._cpu.encode import encode, part_of, span_rows
 from covey.kernels._cpu.forest import components
 from covey.kernels._cpu.growth import grow
 from covey.kernels._cpu.joining import walk_link
-from covey.kernels._cpu.lanes import PANEL_BYTES, host_has
+from covey.kernels._cpu.lanes import PANEL_BYTES
 from covey.kernels._cpu.margins import Margins
 from covey.kernels._cpu.merging import merge_matrix, merge_rows
 from covey.kernels._cpu.nearest import nearest
@@ -58,8 +59,8 @@ PRODUCT_ERROR = 0.0  # integer products are exact
 BLOCK_QUERIES = 512
 PRUNES = SCREENS_WALKS = True
 WALK_NEIGHBORS = 256
-# Beside a scan, which gains much more from wide vectors that multiply and add in one step.
-WALK_COST = 1.0 if host_has("avx512vnni") else 0.35
+# Beside a scan. Zen 5's scans gain far more from AVX-512 than its walks do; Intel's do not.
+WALK_COST = 1.0 if (numba.config.CPU_NAME or get_host_cpu_name()) == "znver5" else 0.35
 
 __all__ = [
     "POOL_BYTES",

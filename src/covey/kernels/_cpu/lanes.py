@@ -18,18 +18,17 @@ from covey.kernels._cpu.vectors import Vectors
 from covey.kernels._tree import PACKET
 
 
-def host_has(feature: str) -> bool:
-    """Of the processor that kernels are compiled for, by LLVM's name."""
+def _register_bytes() -> int:
     features = config.CPU_FEATURES
     if features is None:
         features = binding.get_host_cpu_features().flatten()
-    return f"+{feature}" in features.split(",")
+    return 64 if "+avx512bw" in features else 32
 
 
 # A tile is ROWS rows by two registers of points: enough independent sums to hide their latency,
 # and few enough for sixteen registers. On NEON, twice as many half-sized registers hold the same.
 ROWS = 4
-PANEL_BYTES = 2 * (64 if host_has("avx512bw") else 32)
+PANEL_BYTES = 2 * _register_bytes()
 SQUARE = 8  # the side of what is transposed in registers
 
 
