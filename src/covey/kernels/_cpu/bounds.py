@@ -6,7 +6,7 @@ import numpy as np
 
 from covey._backend.arrays import HostArray
 from covey.kernels._cpu.jit import inline
-from covey.kernels._cpu.lanes import ROWS, bits, lesser_half, to_float
+from covey.kernels._cpu.lanes import bits, lesser_half, to_float
 from covey.kernels._cpu.vectors import maximum, sqrt
 
 
@@ -51,6 +51,6 @@ def score_limit(distance: float, bounds: Any, worst: float) -> float:
 def any_within(tile: Any, limits: HostArray, row: int) -> bool:
     """Whether a query from `row` on has a score within its limit."""
     hit = lesser_half(tile[0]) <= limits[np.uint64(row)]
-    for r in range(1, ROWS):
+    for r in range(1, len(tile)):
         hit = hit | (lesser_half(tile[r]) <= limits[np.uint64(row + r)])
     return bits(hit) != 0

@@ -14,16 +14,17 @@ from covey._backend.arrays import HostArray
 from covey._backend.threads import serial_blas
 from covey.kernels._cpu.chords import LONGEST_CHORD, squared_chord
 from covey.kernels._cpu.encode import aligned, centred_panels
-from covey.kernels._cpu.jit import helper, inline, kernel
+from covey.kernels._cpu.jit import helper, kernel
 from covey.kernels._cpu.lanes import (
-    ROWS,
+    TALL,
     bits,
     load,
     lowest_bit,
+    prefetch,
     store,
     zeros_for,
 )
-from covey.kernels._cpu.tiles import PAIRS, compiled, pair_distances, score_tile, stored
+from covey.kernels._cpu.tiles import PAIRS, compiled, pair_distances, stored, tall_tile
 from covey.kernels._cpu.vectors import maximum, sqrt, where
 from covey.kernels._formulas import RUN
 from covey.kernels._metric import Metric
@@ -98,7 +99,7 @@ class Expansion(NamedTuple):
         group = min(max(1, _CACHED_PANEL_BYTES // panels[0].nbytes), len(panels))
         # Short rows' products are used at once, which overlaps the arithmetic with the writing.
         products = aligned((lanes * (metric.columns > 2 * RUN), group, lanes), panels.dtype)
-        scratch = np.empty(lanes, out.dtype), *np.empty((2, _PENDING + lanes * ROWS), np.int64)
+        scratch = np.empty(lanes, out.dtype), *np.empty((2, _PENDING + lanes * TALL), np.int64)
         _fill(_PRODUCT, queries[1], points[1], exact, rule, corner, (products, *scratch), out)
 
 
@@ -107,24 +108,23 @@ def _multiply(
     product: Any, queries: Any, own: int, points: Any, begin: int, out: HostArray
 ) -> None:
     """One panel of queries with a few of points. A run of columns at a time stays in the first
-    cache."""
+    cache, while each tile asks for its share of the queries' next run."""
     (panels, columns, lanes), zero = points[0].shape, zeros_for(out)
-    for panel in range(min(out.shape[1], panels - begin)):
-        for column in range(0, columns, RUN):
-            rows = queries[0][own : own + 1, column : column + RUN], queries[1]
+    some, line = min(out.shape[1], panels - begin), 64 // out.itemsize
+    share = RUN * TALL // (some * line) + 1
+    for column in range(0, columns, RUN):
+        rows = queries[0][own : own + 1, column : column + RUN], queries[1]
+        ahead = (own * columns + column + RUN) * lanes
+        for panel in range(some):
             others = points[0][begin + panel : begin + panel + 1, column : column + RUN], points[1]
-            for row in range(0, lanes, ROWS):
-                tile = score_tile(product, rows, row, others, 0)
-                for r in range(ROWS):
+            for row in range(0, lanes, TALL):
+                for _ in range(share):
+                    prefetch(queries[0], ahead)
+                    ahead += line
+                tile = tall_tile(product, rows, row, others, 0)
+                for r in range(TALL):
                     at = ((row + r) * out.shape[1] + panel) * lanes
                     store(out, at, tile[r] + load(out, at, zero) if column else tile[r])
-
-
-@inline
-def _recalled(products: HostArray, at: int, step: int) -> Any:
-    zero = zeros_for(products)
-    upper = load(products, at, zero), load(products, at + step, zero)
-    return (*upper, load(products, at + 2 * step, zero), load(products, at + 3 * step, zero))
 
 
 @kernel
@@ -143,24 +143,25 @@ def _fill(
     products, tail, first, second = scratch
     panels, _, lanes = points[0].shape
     group, zero, found = products.shape[1], zeros_for(products), 0
+    # Where `_multiply` makes the products, the tiles below have no columns.
+    width = 0 if products.size else points[0].shape[1]
+    direct = (queries[0][:, :width], queries[1]), (points[0][:, :width], points[1])
     for begin in range(0, panels, group):
-        for row in range(0, bottom - top, ROWS):
+        for row in range(0, bottom - top, TALL):
             if products.size and row % lanes == 0:
                 _multiply(product, queries, row // lanes, points, begin, products)
             for panel in range(begin, min(begin + group, panels)):
-                if products.size:
-                    at, step = (row % lanes * group + panel - begin) * lanes, group * lanes
-                    tile = _recalled(products, at, step)
-                else:
-                    tile = score_tile(product, queries, row, points, panel)
+                at, step = (row % lanes * group + panel - begin) * lanes, group * lanes
+                tile = tall_tile(product, direct[0], row, direct[1], panel)
                 norms, start = load(points[1], panel * lanes, zero), left + panel * lanes
                 blank = bits(norms < 0.0)
                 real = ((1 << min(lanes, right - start)) - 1) & ~blank
-                for r in range(ROWS):
+                for r in range(TALL):
                     if top + row + r >= bottom:
                         continue
                     sums = norms + queries[1][row + r]
-                    squares = sums - (tile[r] + tile[r])
+                    dots = load(products, at + r * step, zero) if products.size else tile[r]
+                    squares = sums - (dots + dots)
                     distances = (sqrt(squares) if rooted else squares * unit) * scale
                     doubtful = real & ~bits(squares > maximum(sums * least_share, _LEAST_SQUARE))
                     if queries[1][row + r] < 0:

@@ -9,7 +9,7 @@ from covey._backend.arrays import HostArray
 from covey.kernels._cpu.bounds import any_within
 from covey.kernels._cpu.jit import helper, inline
 from covey.kernels._cpu.lanes import ROWS, bits, load, lowest_bit, prefetch, store
-from covey.kernels._cpu.tiles import score_tile
+from covey.kernels._cpu.tiles import tall_rows, tall_tile
 
 
 @inline
@@ -31,14 +31,15 @@ def offer_panel(tiles: Any, walk: Any, panel: int, heaps: Any) -> None:
     lanes, following = points[0].shape[2], panel_after(panel, walk, points)
     first = walk[0] + panel * lanes
     real = (1 << min(lanes, walk[1] - first)) - 1
-    for row in range(0, ids.shape[0], ROWS):
+    for row in range(0, ids.shape[0], tall_rows(metric, points)):
         fetch_some(points[0], following, row)
-        tile = score_tile(metric, queries, row, points, panel)
+        fetch_some(points[0], following, row + ROWS)
+        tile = tall_tile(metric, queries, row, points, panel)
         if not any_within(tile, limits, row):
             continue
-        for r in range(ROWS):
+        for r in range(len(tile)):
             store(spill, r * lanes, tile[r])
-        for query in range(row, min(row + ROWS, ids.shape[0])):
+        for query in range(row, min(row + len(tile), ids.shape[0])):
             found = load(spill, (query - row) * lanes, tile[0])
             # A tie with the worst entry wins only with a lower index.
             worst = limits[query]

@@ -29,6 +29,9 @@ def _register_bytes() -> int:
 # and few enough for sixteen registers. On NEON, twice as many half-sized registers hold the same.
 ROWS = 4
 PANEL_BYTES = 2 * _register_bytes()
+# A product takes one instruction a step, and so waits for its loads. AVX-512 has the registers for
+# twice the rows, which then share each load.
+TALL = ROWS * PANEL_BYTES // 64
 SQUARE = 8  # the side of what is transposed in registers
 
 

@@ -19,7 +19,7 @@ from covey.kernels._cpu.encode import encode, rows_of, span_rows
 from covey.kernels._cpu.jit import helper, inline, kernel
 from covey.kernels._cpu.lanes import (
     PANEL_BYTES,
-    ROWS,
+    TALL,
     load,
     lowest_lane,
     store,
@@ -28,7 +28,7 @@ from covey.kernels._cpu.lanes import (
 )
 from covey.kernels._cpu.nearest import best_scoring, if_certain, improved, is_loose
 from covey.kernels._cpu.pairs import paired
-from covey.kernels._cpu.tiles import PAIRS, compiled, score_tile, worst_score
+from covey.kernels._cpu.tiles import PAIRS, compiled, tall_rows, tall_tile, worst_score
 from covey.kernels._cpu.vectors import minimum
 from covey.kernels._cpu.work import workers
 from covey.kernels._rows import Rows
@@ -59,7 +59,7 @@ class Margins:
         self._center_order = _neighbors_together(screen, centers)
         ranks = np.argsort(self._center_order).astype(np.min_scalar_type(count))
         order = np.argsort(ranks[labels], stable=True)
-        self._group = ROWS * -(-count // (ROWS * _most_groups(rows)))
+        self._group = TALL * -(-count // (TALL * _most_groups(rows)))
         self._earlier: Rows | None = None
 
         def part(span: slice) -> tuple[Any, ...]:
@@ -154,10 +154,10 @@ def _follow(
         best, scored = (to_int32(zeros_for(lows)), none, none), scored + found
         for slot in range(found):
             low, start = none, groups[slot] * size
-            for center in range(start, min(start + size, names.size), ROWS):
-                tile = score_tile(metric, points, center, panels, panel)
+            for center in range(start, min(start + size, names.size), tall_rows(metric, panels)):
+                tile = tall_tile(metric, points, center, panels, panel)
                 best = improved(best, tile, center, names.size)
-                for r in range(ROWS):
+                for r in range(len(tile)):
                     low = minimum(low, tile[r])
             store(lows, slot * _LANES, low)
 

@@ -50,7 +50,7 @@ def labelling(
 def improved(so_far: Any, tile: Any, center: int, count: int) -> Any:
     """For each row of a panel: the first centre with the best score, that score, and the next."""
     label, best, second = so_far
-    for r in range(ROWS):
+    for r in range(len(tile)):
         if center + r < count:
             label = where(tile[r] < best, center + r, label)
             second = minimum(second, maximum(best, tile[r]))

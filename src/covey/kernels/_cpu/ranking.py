@@ -18,7 +18,7 @@ from covey.kernels._cpu.encode import aligned, rows_of
 from covey.kernels._cpu.jit import helper, inline, kernel
 from covey.kernels._cpu.lanes import (
     PANEL_BYTES,
-    ROWS,
+    TALL,
     bits,
     count_bits,
     load,
@@ -29,8 +29,9 @@ from covey.kernels._cpu.lanes import (
 from covey.kernels._cpu.select import insert, rank_among
 from covey.kernels._cpu.tiles import (
     compiled,
-    score_tile,
     stored,
+    tall_rows,
+    tall_tile,
     worst_score,
 )
 from covey.kernels._cpu.vectors import minimum
@@ -48,7 +49,7 @@ def rank_lines(
     first if the screen leaves it so many points that the definition is quicker for all."""
     (count, n), dtype = (len(queries.rows), len(points.rows)), points.values.dtype
     width = len(points.values) * _LANES
-    lines = min(max(_SCORES_AT_ONCE // width // ROWS * ROWS, _FEWEST_LINES), _MOST_LINES)
+    lines = min(max(_SCORES_AT_ONCE // width // TALL * TALL, _FEWEST_LINES), _MOST_LINES)
     # A line more than the width keeps the lines' cells out of each other's cache sets.
     scores, cut = aligned((lines, width + _LANES), dtype), np.empty(1, dtype)
     # Scores are compared by their bits: floats that are not negative have the same order.
@@ -70,9 +71,9 @@ def _rank(
     for first in range(0, len(ids), len(scores)):
         lines = min(len(scores), len(ids) - first)
         for panel in range(len(points[0])):
-            for line in range(0, lines, ROWS):
-                tile = score_tile(metric, queries, first + line, points, panel)
-                for r in range(ROWS):
+            for line in range(0, lines, tall_rows(metric, points)):
+                tile = tall_tile(metric, queries, first + line, points, panel)
+                for r in range(len(tile)):
                     store(scores, (line + r) * scores.shape[1] + panel * _LANES, tile[r])
         for line in range(lines):
             query = first + line

@@ -10,7 +10,7 @@ from covey._backend.threads import parallel_map
 from covey.kernels._cpu.encode import panels_of, rows_of
 from covey.kernels._cpu.heaps import offer_panel, panel_after
 from covey.kernels._cpu.jit import kernel
-from covey.kernels._cpu.lanes import ROWS
+from covey.kernels._cpu.lanes import ROWS, TALL
 from covey.kernels._cpu.tiles import compiled, worst_score
 from covey.kernels._cpu.work import workers
 from covey.kernels._encoding import Encoding
@@ -37,13 +37,13 @@ def shortlist(
     by_shadows = points.shadows and points.shadows.offerer(queries)
 
     def search(spans: list[slice]) -> tuple[HostArray, HostArray]:
-        scores, limits = np.full((count, size), worst, dtype), np.full(count + ROWS, worst, dtype)
+        scores, limits = np.full((count, size), worst, dtype), np.full(count + TALL, worst, dtype)
         limits[count:] = -worst  # for the padding of the last tile
         ids = np.full((count, size), len(points), np.int64)
         for span in spans:
             panels = panels_of(screen, points[span])
             step = _scattering_step(len(panels[0])) if count > 2 * ROWS else 1
-            tiles = metric, rows_of(queries), panels, np.empty((ROWS, panels[0].shape[2]), dtype)
+            tiles = metric, rows_of(queries), panels, np.empty((TALL, panels[0].shape[2]), dtype)
             (by_shadows or _offer)(tiles, (span.start, span.stop, step), (scores, ids, limits))
         return ids, limits[:count]
 

@@ -24,7 +24,7 @@ from covey._backend.arrays import HostArray
 from covey.kernels import _formulas
 from covey.kernels._cpu import vectors
 from covey.kernels._cpu.jit import frozen
-from covey.kernels._cpu.lanes import ROWS, Lanes, element_type, panel_lanes
+from covey.kernels._cpu.lanes import ROWS, TALL, Lanes, element_type, panel_lanes
 from covey.kernels._cpu.power import decay, power
 from covey.kernels._cpu.vectors import F64, I1, I32, I64, Vectors
 from covey.kernels._metric import ONE, WEIGHTS, Formula, Metric
@@ -108,25 +108,25 @@ class _PanelSide(Side):
 
 
 class _SpreadSide(Side):
-    """ROWS neighbouring rows of a panel, each spread over all lanes."""
+    """Some neighbouring rows of a panel, each spread over all lanes."""
 
-    def at(self, row: Any) -> "_SpreadSide":
-        b = self.builder
+    def at(self, row: Any, height: int) -> "_SpreadSide":
+        b, self.rows = self.builder, range(height)
         lane = b.and_(row, I64(self.count - 1))
         self.row, self.start = row, b.add(b.mul(b.sub(row, lane), self.columns), lane)
         return self
 
-    def _spread(self, array: Any, offset: Any, rows: Iterable[int] = range(ROWS)) -> Vectors:
+    def _spread(self, array: Any, offset: Any, rows: Iterable[int]) -> Vectors:
         b = self.builder
         scalars = (self.scalar(array.data, b.add(offset, I64(row))) for row in rows)
         return Vectors(b, [vectors.splat(b, scalar, self.count) for scalar in scalars])
 
-    def column(self, index: Any, rows: Iterable[int] = range(ROWS)) -> Vectors:
-        b = self.builder
-        return self._spread(self.values, b.add(self.start, b.mul(index, I64(self.count))), rows)
+    def column(self, index: Any, rows: Iterable[int] = ()) -> Vectors:
+        offset = self.builder.add(self.start, self.builder.mul(index, I64(self.count)))
+        return self._spread(self.values, offset, rows or self.rows)
 
     def extra(self) -> Vectors:
-        return self._spread(self.extras, self.row)
+        return self._spread(self.extras, self.row, self.rows)
 
 
 class _GatheredSide(Side):
@@ -358,30 +358,46 @@ class Pair:
         return self.x.extra() - dots
 
 
+def _tiles_of(height_for: Callable[[Any, Any], int]) -> Any:
+    @intrinsic
+    def tile(_: Any, metric: Any, queries: Any, row: Any, points: Any, panel: Any) -> Any:
+        lanes, height = panel_lanes(points[0].dtype), height_for(metric, points)
+        result = types.UniTuple(lanes, height)
+
+        def emit(context: Any, b: Any, _signature: Any, values: Any) -> Any:
+            x: Side
+            if _named_formula(metric).name == "precomputed":
+                x = _GatheredSide(context, b, queries, values[1], lanes)
+                last = b.sub(b.extract_value(x.values.shape, 0), I64(1))
+                rows = (b.add(values[2], I64(offset)) for offset in range(height))
+                x.at([[b.select(b.icmp_signed("<", r, last), r, last)] * lanes.count for r in rows])
+            else:
+                x = _SpreadSide(context, b, queries, values[1], lanes).at(values[2], height)
+            y = _PanelSide(context, b, points, values[3], lanes).at(values[4])
+            pair = Pair(context, metric, values[0], x, y, height)
+            scores = pair.product() if lanes.dtype == types.int32 else _formulas.distance(pair)
+            return context.make_tuple(b, result, scores.parts)
+
+        return result(metric, queries, types.intp, points, types.intp), emit
+
+    return tile
+
+
+def _best_height(metric: Any, points: Any) -> int:
+    is_product = points[0].dtype == types.int32 or _named_formula(metric).name == "fused"
+    return TALL if is_product else ROWS
+
+
+# The scores of ROWS queries from `row` on against one panel of points, as a tuple of lanes. Rows
+# and lanes past the end of their set score as its last row does.
+score_tile = _tiles_of(lambda *_: ROWS)
+# Likewise for `tall_rows` queries: for long scans, where few rows of a tile are wasted.
+tall_tile = _tiles_of(_best_height)
+
+
 @intrinsic
-def score_tile(_: Any, metric: Any, queries: Any, row: Any, points: Any, panel: Any) -> Any:
-    """The scores of ROWS queries from `row` on against one panel of points, as a tuple of lanes.
-
-    Rows and lanes past the end of their set score as its last row does.
-    """
-    lanes = panel_lanes(points[0].dtype)
-    result = types.UniTuple(lanes, ROWS)
-
-    def emit(context: Any, b: Any, _signature: Any, values: Any) -> Any:
-        x: Side
-        if _named_formula(metric).name == "precomputed":
-            x = _GatheredSide(context, b, queries, values[1], lanes)
-            last = b.sub(b.extract_value(x.values.shape, 0), I64(1))
-            rows = (b.add(values[2], I64(offset)) for offset in range(ROWS))
-            x.at([[b.select(b.icmp_signed("<", r, last), r, last)] * lanes.count for r in rows])
-        else:
-            x = _SpreadSide(context, b, queries, values[1], lanes).at(values[2])
-        y = _PanelSide(context, b, points, values[3], lanes).at(values[4])
-        pair = Pair(context, metric, values[0], x, y, ROWS)
-        scores = pair.product() if lanes.dtype == types.int32 else _formulas.distance(pair)
-        return context.make_tuple(b, result, scores.parts)
-
-    return result(metric, queries, types.intp, points, types.intp), emit
+def tall_rows(_: Any, metric: Any, points: Any) -> Any:
+    return types.int64(metric, points), lambda *_: I64(_best_height(metric, points))
 
 
 @intrinsic
