@@ -8,8 +8,7 @@ from covey._backend.arrays import HostArray
 from covey.kernels._cpu.chains import empty_chain, end_of, follow, least_position
 from covey.kernels._cpu.jit import helper, kernel
 from covey.kernels._cpu.lanes import (
-    bits,
-    count_bits,
+    lanes_in,
     load,
     store,
     zeros_for,
@@ -131,7 +130,7 @@ def _merge_distances(
 def _note(state: Any, slot: int, alive: int, ward: bool) -> None:
     values, numbers, names, _, tabled = state
     zero, room, squares = zeros_for(values), values.shape[1], numbers[2]
-    lanes = count_bits(bits(zero <= 0.0))
+    lanes = lanes_in(values)
     for other in range(np.uint64(alive * tabled)):
         squares[other] = values[slot, other]
     # A few columns at a time, as the processor can fetch ahead along only so many.

@@ -12,7 +12,14 @@ import numpy as np
 
 from covey._backend.arrays import HostArray
 from covey.kernels._cpu.jit import helper
-from covey.kernels._cpu.lanes import bits, count_bits, load, lowest_bit, lowest_lane, zeros_for
+from covey.kernels._cpu.lanes import (
+    bits,
+    lanes_in,
+    load,
+    lowest_bit,
+    lowest_lane,
+    zeros_for,
+)
 from covey.kernels._cpu.vectors import minimum
 
 
@@ -49,7 +56,7 @@ def follow(chain: Any, nearest: int, distance: float) -> int:
 def least_position(values: HostArray, count: int) -> int:
     """The first position of the least of the first `count` values."""
     zero = zeros_for(values)
-    lanes, least, rest = count_bits(bits(zero <= 0.0)), zero + np.inf, np.inf
+    lanes, least, rest = lanes_in(values), zero + np.inf, np.inf
     whole = count - count % lanes
     for position in range(whole, count):
         rest = min(rest, values[position])

@@ -9,7 +9,7 @@ import numpy as np
 from covey._backend.arrays import HostArray
 from covey._backend.threads import parallel_map
 from covey.kernels._cpu.jit import kernel
-from covey.kernels._cpu.lanes import bits, count_bits, load, lowest_bit, packet_zeros
+from covey.kernels._cpu.lanes import bits, cell_bytes, count_bits, load, lowest_bit, packet_zeros
 from covey.kernels._cpu.tiles import NO_EXTRA
 from covey.kernels._cpu.walking import (
     IGNORE_FROM,
@@ -122,7 +122,7 @@ def _count(nodes: Any, packets: Any, rules: Any, lists: Any, totals: HostArray) 
                                 keys[np.uint64(cursor)] = ids[start + slot] + marks[first + lane]
                                 cursor += 1
                             cursors[first + lane], slots = cursor, 0
-                        elif scores.itemsize == 8 and not weights.size:
+                        elif cell_bytes(scores) == 8 and not weights.size:
                             sure = slots & bits(load(scores, lane * PACKET, zero) <= surely)
                             total, slots = total + count_bits(sure), slots & ~sure
                         while slots and total < enough:

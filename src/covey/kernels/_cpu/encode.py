@@ -7,11 +7,12 @@ import numpy as np
 
 from covey._backend.arrays import HostArray, blocks
 from covey._backend.threads import parallel_map
-from covey.kernels._cpu.jit import frozen, helper, kernel
+from covey.kernels._cpu.jit import frozen, helper, inline, kernel
 from covey.kernels._cpu.lanes import (
     PANEL_BYTES,
     SQUARE,
     bits,
+    cell_bytes,
     convert_like,
     load,
     pack_halves,
@@ -48,6 +49,11 @@ def aligned(shape: tuple[int, ...], dtype: Any) -> HostArray:
         return np.empty(shape, dtype)
     memory = np.empty(size + 64, np.uint8)
     return np.ndarray(shape, dtype, memory, -memory.__array_interface__["data"][0] % 64)
+
+
+def scratch_for(panels: HostArray) -> HostArray:
+    """Room to move one run of a panel's columns, which then stays in the first cache."""
+    return aligned((RUN, panels.shape[2]), np.float64)
 
 
 def encode(screen: Screen, rows: Rows) -> Encoded:
@@ -96,7 +102,7 @@ def fill_panels(screen: Screen, rows: Rows, into: Encoded, place: int) -> float:
         return 0.0
     values, factors = rows.embedding()
     source = frozen(values), NO_EXTRA if factors is None else factors, screen.center, screen.scale
-    panels, scratch = into.values[some], np.zeros((values.shape[1] + 1, lanes))
+    panels, scratch = into.values[some], scratch_for(into.values)
     if screen.precision is Precision.PRODUCT:
         return round_to_int16(source, scratch, panels, into.extra[place:], into.loose[some])
     # That is the error's Euclidean length, which bounds its other norms.
@@ -110,7 +116,7 @@ def centred_panels(screen: Screen, rows: Rows, dtype: Any) -> tuple[HostArray, H
     source = frozen(values), NO_EXTRA if factors is None else factors, screen.center, screen.scale
     panels = aligned((-(-len(rows) // lanes), rows.columns, lanes), dtype)
     norms = np.empty(len(panels) * lanes, dtype)
-    _centre(source, np.zeros((rows.columns + 1, lanes)), panels, norms)
+    _centre(source, scratch_for(panels), panels, norms)
     return panels, norms
 
 
@@ -129,21 +135,28 @@ def rows_of(encoded: Encoded) -> tuple[HostArray, HostArray]:
     return encoded.values, encoded.extra
 
 
-@helper
+@inline
 def transpose(values: HostArray, first: int, out: HostArray) -> None:
     """The panel of rows from `first` on."""
+    _transpose_part(values, first, np.int64(0), values.shape[1], out)
+
+
+@helper
+def _transpose_part(values: HostArray, first: int, start: int, width: int, out: HostArray) -> None:
     (count, columns), lanes = values.shape, out.shape[1]
-    done = columns - columns % SQUARE
-    for column in range(0, done, SQUARE):
-        for lane in range(0, lanes, SQUARE):
-            transpose_square(values, first + lane, column, out, column * lanes + lane)
-            # The processor cannot follow so many rows at once, so ask for the next panel in order.
-            ahead = (first + lanes) * columns + column * lanes + lane * SQUARE
-            for cell in range(0, SQUARE * SQUARE * (ahead < values.size), 64 // values.itemsize):
+    done = width - width % SQUARE
+    # The processor cannot follow so many rows at once, so ask for the next panel in order.
+    ahead = min((first + lanes) * columns + start * lanes, values.size - lanes * width)
+    for lane in range(0, lanes, SQUARE):
+        for column in range(0, done, SQUARE):
+            transpose_square(values, first + lane, start + column, out, column * lanes + lane)
+            for cell in range(0, SQUARE * SQUARE, 64 // cell_bytes(values)):
                 prefetch(values, ahead + cell)
-    for column in range(np.uint64(done), np.uint64(columns)):
+            ahead += SQUARE * SQUARE
+    for column in range(np.uint64(done), np.uint64(width)):
         for lane in range(np.uint64(lanes)):
-            out[column, lane] = values[np.uint64(min(first + np.int64(lane), count - 1)), column]
+            row = np.uint64(min(first + np.int64(lane), count - 1))
+            out[column, lane] = values[row, np.uint64(start) + column]
 
 
 @kernel
@@ -152,23 +165,22 @@ def copy_panels(values: HostArray, panels: HostArray) -> None:
         transpose(values, panel * panels.shape[2], panels[panel])
 
 
-@helper
-def _embed(source: Any, first: int, scratch: HostArray, panels: HostArray) -> int:
-    """Centre and scale one panel of rows into `scratch`. Returns the lanes that are zero rows under
-    cosine: they have no place on the sphere, so only their lower bounds hold."""
-    values, factors, center, scale = source
-    zero, columns, lanes = to_float64(zeros_for(panels)), values.shape[1], scratch.shape[1]
-    transpose(values, first, scratch)
-    factor = zero + 1.0
-    if factors.size:
-        for lane in range(lanes):
-            scratch[columns, lane] = factors[min(first + lane, factors.size - 1)]
-        factor = load(scratch, columns * lanes, zero)
-        store(scratch, columns * lanes, zero)
-    for column in range(columns):
-        moved = (load(scratch, column * lanes, zero) * factor - center[column]) * scale[column]
-        store(scratch, column * lanes, maximum(minimum(moved, BOX), -BOX))
-    return bits(factor <= 0.0)
+@inline
+def _factors(source: Any, first: int, scratch: HostArray, zero: Any) -> Any:
+    """For one panel of rows. Zero rows under cosine get 0: they have no place on the sphere, so
+    only their lower bounds hold."""
+    factors = source[1]
+    for lane in range(scratch.shape[1]):
+        scratch[0, lane] = factors[min(first + lane, factors.size - 1)] if factors.size else 1.0
+    return load(scratch, 0, zero)
+
+
+@inline
+def _moved(source: Any, factor: Any, start: int, column: int, scratch: HostArray) -> Any:
+    """A column, centred and scaled, of the run from `start` that `scratch` holds."""
+    center, scale, own = source[2], source[3], np.uint64(start + column)
+    moved = (load(scratch, column * scratch.shape[1], factor) * factor - center[own]) * scale[own]
+    return maximum(minimum(moved, BOX), -BOX)
 
 
 @helper
@@ -184,27 +196,35 @@ def _largest_root(squares: Any, scratch: HostArray) -> float:
 def round_to_int16(
     source: Any, scratch: HostArray, panels: HostArray, halves: HostArray, loose: HostArray
 ) -> float:
-    zero, steps, lanes = to_float64(zeros_for(panels)), panels.shape[1], panels.shape[2]
-    worst = zero
-    for panel in range(panels.shape[0]):
-        off_sphere = _embed(source, panel * lanes, scratch, panels)
+    """A panel is done again if some of its rows must shrink to fit the ball."""
+    zero, (_, steps, lanes) = to_float64(zeros_for(panels)), panels.shape
+    columns, worst, shrink, panel = source[0].shape[1], zero, zero + 1.0, 0
+    while panel < len(panels):
+        factor = _factors(source, panel * lanes, scratch, zero)
         norm, error, rounded_norm = zero, zero, zero
-        for column in range(2 * steps):
-            value = load(scratch, column * lanes, zero)
-            norm = norm + value * value
-        shrink = (zero + BALL) / maximum(sqrt(norm), BALL)
-        for step in range(steps):
-            low = load(scratch, 2 * step * lanes, zero) * shrink
-            high = load(scratch, (2 * step + 1) * lanes, zero) * shrink
-            near_low, near_high = rint(low), rint(high)
-            low, high = low - near_low, high - near_high
-            error = error + (low * low + high * high)
-            rounded_norm = rounded_norm + (near_low * near_low + near_high * near_high)
-            packed = pack_halves(to_int32(near_low), to_int32(near_high))
-            store(panels, (panel * steps + step) * lanes, packed)
+        for start in range(0, columns, RUN):
+            width = min(RUN, columns - start)
+            _transpose_part(source[0], panel * lanes, start, width, scratch)
+            for column in range(0, width, 2):
+                low, high = _moved(source, factor, start, column, scratch), zero
+                if column + 1 < width:
+                    high = _moved(source, factor, start, column + 1, scratch)
+                norm = norm + (low * low + high * high)
+                low, high = low * shrink, high * shrink
+                near_low, near_high = rint(low), rint(high)
+                low, high = low - near_low, high - near_high
+                error = error + (low * low + high * high)
+                rounded_norm = rounded_norm + (near_low * near_low + near_high * near_high)
+                packed = pack_halves(to_int32(near_low), to_int32(near_high))
+                store(panels, (panel * steps + (start + column) // 2) * lanes, packed)
+        shrunk = bits(shrink < 1.0)
+        if bits(norm > BALL * BALL) and not shrunk:
+            shrink = (zero + BALL) / maximum(sqrt(norm), BALL)
+            if bits(shrink < 1.0):
+                continue
         store(halves, panel * lanes, rounded_norm * 0.5)
-        loose[panel] = off_sphere | bits(shrink < 1.0)
-        worst = maximum(worst, error)
+        loose[panel] = bits(factor <= 0.0) | shrunk
+        worst, shrink, panel = maximum(worst, error), zero + 1.0, panel + 1
     return _largest_root(worst, scratch)
 
 
@@ -215,15 +235,17 @@ def _round_to_float32(
     zero, columns, lanes = to_float64(zeros_for(panels)), panels.shape[1], panels.shape[2]
     worst = zero
     for panel in range(panels.shape[0]):
-        off_sphere = _embed(source, panel * lanes, scratch, panels)
-        error, reach = zero, zero
-        for column in range(columns):
-            value = load(scratch, column * lanes, zero)
-            rounded = convert_like(value, zeros_for(panels))
-            store(panels, (panel * columns + column) * lanes, rounded)
-            lost = value - to_float64(rounded)
-            error, reach = error + lost * lost, maximum(reach, abs(value))
-        loose[panel] = off_sphere | bits(reach > 0.99 * BOX)
+        factor, error, reach = _factors(source, panel * lanes, scratch, zero), zero, zero
+        for start in range(0, columns, RUN):
+            width = min(RUN, columns - start)
+            _transpose_part(source[0], panel * lanes, start, width, scratch)
+            for column in range(width):
+                value = _moved(source, factor, start, column, scratch)
+                rounded = convert_like(value, zeros_for(panels))
+                store(panels, (panel * columns + start + column) * lanes, rounded)
+                lost = value - to_float64(rounded)
+                error, reach = error + lost * lost, maximum(reach, abs(value))
+        loose[panel] = bits(factor <= 0.0) | bits(reach > 0.99 * BOX)
         worst = maximum(worst, error)
     return _largest_root(worst, scratch)
 
@@ -232,16 +254,17 @@ def _round_to_float32(
 def _centre(source: Any, scratch: HostArray, panels: HostArray, norms: HostArray) -> None:
     zero, columns, lanes = to_float64(zeros_for(panels)), panels.shape[1], panels.shape[2]
     for panel in range(panels.shape[0]):
-        unfit, total = _embed(source, panel * lanes, scratch, panels), zero
+        factor, total = _factors(source, panel * lanes, scratch, zero), zero
         for start in range(0, columns, RUN):
-            run = zero
-            for column in range(start, min(start + RUN, columns)):
-                value = load(scratch, column * lanes, zero)
-                store(panels, (panel * columns + column) * lanes, value)
+            width, run = min(RUN, columns - start), zero
+            _transpose_part(source[0], panel * lanes, start, width, scratch)
+            for column in range(width):
+                value = _moved(source, factor, start, column, scratch)
+                store(panels, (panel * columns + start + column) * lanes, value)
                 run = run + value * value
             total = total + run
         store(norms, panel * lanes, total)
-        unfit |= bits(total > 0.9 * BOX * BOX)
+        unfit = bits(factor <= 0.0) | bits(total > 0.9 * BOX * BOX)
         for lane in range(lanes if unfit else 0):
             if unfit >> lane & 1:
                 norms[panel * lanes + lane] = np.nan

@@ -111,6 +111,19 @@ def zeros_for(_: Any, panels: Any) -> Any:
     return result(panels), lambda context, *_: context.get_value_type(result)(None)
 
 
+def _constant(of_type: Callable[[Any], int]) -> Any:
+    @intrinsic
+    def constant(_: Any, array: Any) -> Any:
+        return types.int64(array), lambda *_: vectors.I64(of_type(array.dtype))
+
+    return constant
+
+
+# An array's `itemsize` and `shape` are known only when the kernel runs, and so cost a division.
+cell_bytes = _constant(lambda dtype: dtype.bitwidth // 8)
+lanes_in = _constant(lambda dtype: panel_lanes(dtype).count)
+
+
 def _float64_zeros(count: int) -> Any:
     @intrinsic
     def zeros(_: Any) -> Any:

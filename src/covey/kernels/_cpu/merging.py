@@ -20,7 +20,7 @@ from covey.kernels._cpu.chains import empty_chain, end_of, follow, least_positio
 from covey.kernels._cpu.encode import encode_panels
 from covey.kernels._cpu.forest import find
 from covey.kernels._cpu.jit import helper, inline, kernel
-from covey.kernels._cpu.lanes import bits, count_bits, load, lowest_bit, zeros_for
+from covey.kernels._cpu.lanes import bits, lanes_in, load, lowest_bit, zeros_for
 from covey.kernels._cpu.select import insert
 from covey.kernels._cpu.store import store_encoded
 from covey.kernels._cpu.work import workers
@@ -196,8 +196,7 @@ def _current_row(matrix: Any, log: Any, slot: int, used: int) -> tuple[HostArray
 @helper
 def _make_list(row: HostArray, slot: int, distances: HostArray, others: HostArray) -> None:
     """Nearest first, and the lowest slot among equals. Spare places hold no slot."""
-    zero, last = zeros_for(row), distances.size - 1
-    lanes = count_bits(bits(zero <= 0.0))
+    zero, lanes, last = zeros_for(row), lanes_in(row), distances.size - 1
     for rank in range(last + 1):
         distances[rank], others[rank] = _FAR, row.size
     # From its own place on: where the rows are sorted, each from the first would beat the last.

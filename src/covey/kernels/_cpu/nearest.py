@@ -9,7 +9,7 @@ from covey.kernels._cpu.bounds import greatest_length, greatest_score, least_len
 from covey.kernels._cpu.contenders import definition, first_credit, nearest_listed, pairs_per_row
 from covey.kernels._cpu.encode import aligned, rows_of
 from covey.kernels._cpu.jit import helper, inline, kernel
-from covey.kernels._cpu.lanes import ROWS, bits, lowest_bit, store, to_int32, zeros_for
+from covey.kernels._cpu.lanes import ROWS, bits, lanes_in, lowest_bit, store, to_int32, zeros_for
 from covey.kernels._cpu.tiles import PAIRS, compiled, score_tile, worst_score
 from covey.kernels._cpu.vectors import maximum, minimum, where
 from covey.kernels._screens import Bounds, Encoded, Screen
@@ -96,7 +96,7 @@ def label_panels(scoring: Any, doubts: Any, start: int, out: HostArray) -> tuple
     `doubts`. Returns whether all got labels, and for how many rows a finer screen would have taken
     as long as the close calls did."""
     metric, centers, count, rows, worst, tail, scores = scoring
-    lanes, first, spent, settled = rows[0].shape[2], 0, 0.0, True
+    lanes, first, spent, settled = lanes_in(rows[0]), 0, 0.0, True
     can_note = len(scores) > 0
     always = noting = can_note & (rows[0].shape[1] * 2 >= _WIDE)
     panel, each = start // lanes, 1.0

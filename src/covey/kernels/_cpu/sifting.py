@@ -16,7 +16,7 @@ from covey.kernels._cpu.bounds import any_within, of_query, score_limit
 from covey.kernels._cpu.chords import LONGEST_CHORD, SHORTEST_CHORD, squared_chord
 from covey.kernels._cpu.encode import panels_of, rows_of
 from covey.kernels._cpu.jit import helper, inline, kernel
-from covey.kernels._cpu.lanes import ROWS, bits, count_bits, load, lowest_bit, store
+from covey.kernels._cpu.lanes import ROWS, bits, count_bits, lanes_in, load, lowest_bit, store
 from covey.kernels._cpu.select import insert
 from covey.kernels._cpu.shortlist import shares_of
 from covey.kernels._cpu.tiles import (
@@ -99,7 +99,7 @@ def _sift(
     """Returns whether any query was open at the start."""
     (metric, queries, points, start, stop, later), (distances, _, credit, limits) = tiles, lists[:4]
     by_chord, rooted, noise, chord_cost, exact_cost, wage = rule
-    count, lanes, found, any_open = credit.size, spill.shape[1], 0, False
+    count, lanes, found, any_open = credit.size, lanes_in(spill), 0, False
     for query in range(count):
         any_open |= _set_limit(lists, query)
     for first in range(start, stop * any_open, lanes):

@@ -11,7 +11,13 @@ import numpy as np
 
 from covey._backend.arrays import HostArray, blocks
 from covey.kernels._cpu.contenders import pairs_per_row
-from covey.kernels._cpu.encode import copy_panels, empty_panels, fill_panels, round_to_int16
+from covey.kernels._cpu.encode import (
+    copy_panels,
+    empty_panels,
+    fill_panels,
+    round_to_int16,
+    scratch_for,
+)
 from covey.kernels._cpu.jit import frozen, helper, kernel, shared
 from covey.kernels._cpu.nearest import label_panels, labelling
 from covey.kernels._cpu.rounds import (
@@ -72,7 +78,7 @@ class Sprint:
         # Rounding moves a centre by at most half a step in each column.
         bounds = screen.bounds(rows, 0.0 if screen.exact else math.sqrt(columns) / 2)
         source = frozen(now), NO_EXTRA, screen.center, screen.scale
-        scratch = np.zeros((columns + 1, points.values.shape[2]))
+        scratch = scratch_for(points.values)
         encoding = (
             (source[0], points.values) if screen.exact else None,
             None if screen.exact else (source, scratch, points.values, points.extra, points.loose),

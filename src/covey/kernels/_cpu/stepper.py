@@ -15,6 +15,7 @@ from covey.kernels._cpu.encode import aligned
 from covey.kernels._cpu.jit import frozen, helper, kernel, shared
 from covey.kernels._cpu.lanes import (
     SQUARE,
+    cell_bytes,
     lane_sum,
     load,
     prefetch,
@@ -153,7 +154,7 @@ def _fetch(values: HostArray, numbers: HostArray, chunk: HostArray) -> None:
     columns, last = values.shape[1], numbers.size - 1
     for slot in range(_CHUNK):
         coming = numbers[min(slot + _ROWS_AHEAD, last)] * columns
-        for cell in range(0, min(columns, _LINES_AHEAD * 16), 64 // values.itemsize):
+        for cell in range(0, min(columns, _LINES_AHEAD * 16), 64 // cell_bytes(values)):
             prefetch(values, coming + cell)
         source, target = values[numbers[min(slot, last)]], chunk[slot]
         for column in range(np.uint64(columns)):

@@ -17,6 +17,7 @@ from covey.kernels._cpu.lanes import (
     ROWS,
     SQUARE,
     bits,
+    cell_bytes,
     lesser_half,
     load,
     lowest_bit,
@@ -75,7 +76,10 @@ def _swap_sums(
     labels, closest, runner_up = nearest
     panels, slots, lanes = sums.shape
     zero, squares = to_float(zeros_for(candidates[0])), bounds[5] == 2
-    scale, screened = bounds[4] * bounds[4] if squares else bounds[4], candidates[0].itemsize == 4
+    scale, screened = (
+        bounds[4] * bounds[4] if squares else bounds[4],
+        cell_bytes(candidates[0]) == 4,
+    )
     for row in range(0, labels.size, ROWS):
         for panel in range(panels):
             tile, shared = score_tile(metric, rows, row, candidates, panel), zero

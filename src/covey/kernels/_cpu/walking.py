@@ -13,7 +13,16 @@ from covey._backend.arrays import HostArray, blocks
 from covey.kernels._cpu.bounds import any_within, score_limit
 from covey.kernels._cpu.encode import encode, panels_of, rows_of
 from covey.kernels._cpu.jit import frozen, helper, inline
-from covey.kernels._cpu.lanes import ROWS, bits, load, lowest_bit, packet_zeros, store
+from covey.kernels._cpu.lanes import (
+    ROWS,
+    bits,
+    cell_bytes,
+    lanes_in,
+    load,
+    lowest_bit,
+    packet_zeros,
+    store,
+)
 from covey.kernels._cpu.tiles import compiled, pair_distances, score_tile, stored, worst_score
 from covey.kernels._cpu.vectors import maximum
 from covey.kernels._cpu.work import workers
@@ -166,7 +175,7 @@ def next_leaf(nodes: Any, packets: Any, home: int, step: int, height: int, group
 def scan(packets: Any, first: int, active: int, start: int, stop: int) -> int:
     """Score the `active` queries against up to 32 points. Returns those for which any passed."""
     (_, limits, scores, passed), (metric, queries, points, _, _) = packets[0], packets[1]
-    lanes, found, real = points[0].shape[2], 0, (1 << min(PACKET, stop - start)) - 1
+    lanes, found, real = lanes_in(points[0]), 0, (1 << min(PACKET, stop - start)) - 1
     panel_count, first_panel = (min(PACKET, stop - start) + lanes - 1) // lanes, start // lanes
     waiting = active
     while waiting:
@@ -176,7 +185,7 @@ def scan(packets: Any, first: int, active: int, start: int, stop: int) -> int:
             passed[row + r] = 0
         for panel in range(panel_count):
             tile = score_tile(metric, queries, first + row, points, first_panel + panel)
-            if scores.itemsize == 4 and not any_within(tile, limits, row):
+            if cell_bytes(scores) == 4 and not any_within(tile, limits, row):
                 continue
             for r in range(ROWS):
                 store(scores, (row + r) * PACKET + panel * lanes, tile[r])

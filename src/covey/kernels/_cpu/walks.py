@@ -8,7 +8,7 @@ from covey._backend.arrays import HostArray
 from covey._backend.threads import parallel_map
 from covey.kernels._cpu.abreast import OPEN, nearest_abreast
 from covey.kernels._cpu.jit import helper, kernel
-from covey.kernels._cpu.lanes import bits, count_bits, load, lowest_bit, packet_zeros
+from covey.kernels._cpu.lanes import bits, cell_bytes, count_bits, load, lowest_bit, packet_zeros
 from covey.kernels._cpu.pooling import nearest_pooled
 from covey.kernels._cpu.select import insert
 from covey.kernels._cpu.walking import (
@@ -144,7 +144,7 @@ def _begin_list(
     worked."""
     (_, _, scores, passed), cap = packets[0], distances[0]
     slots = waiting = passed[lane]
-    if scores.itemsize != 8 or cap < np.inf:
+    if cell_bytes(scores) != 8 or cap < np.inf:
         return slots
     line, ranked, taken = load(scores, lane * PACKET, packet_zeros()), packets[5], 0
     while waiting:
