@@ -87,3 +87,28 @@ def test_it_is_left_out_if_the_budget_has_no_room(rng, finishes):
     assert not finishes
     np.testing.assert_equal(outcome(model.fit(X)), tight)
     assert finishes
+
+
+@settings(max_examples=30)
+@given(
+    seed=st.integers(0, 999),
+    kind=st.sampled_from(list(HARD)),
+    init=st.sampled_from(["k-means++", "k-means||", "random", "uniform"]),
+    metric=st.sampled_from(["euclidean", "cosine"]),
+    starts=st.sampled_from([4, 19]),
+)
+def test_starts_taken_side_by_side_change_no_bit(seed, kind, init, metric, starts):
+    rng = np.random.default_rng(seed)
+    X = HARD[kind](rng, 1201, 70).astype("f4", order=rng.choice(["C", "F"]))
+    weights = rng.integers(4, size=len(X)) / 3 if seed % 2 else None
+    model = KMeans(14, init=init, n_init=starts, max_iter=9, metric=metric, random_state=seed)
+    found, twin = [], local.LocalDataset._twin
+    with (
+        warnings.catch_warnings(action="ignore"),
+        mock.patch.object(local.LocalDataset, "_twin", autospec=True, side_effect=twin) as twins,
+    ):
+        for threads in (1, 5):
+            with covey.config(threads=threads):
+                found.append(outcome(model.fit(X, sample_weight=weights)))
+    assert twins.called
+    np.testing.assert_equal(*found)

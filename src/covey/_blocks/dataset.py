@@ -1,7 +1,7 @@
 """The interface to rows in blocks."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from covey._backend.arrays import Array, HostArray, Place, place_of
@@ -62,6 +62,17 @@ class Dataset:
         """`Sprinter.run` from the labels for any `assigned` centres, if the rows allow it. The
         blocks then remember the last labels."""
         return None
+
+    def runs[Start, Result](
+        self,
+        run: Callable[["Dataset", Start], Result],
+        starts: Iterator[Start],
+        count: int,
+        work: float,
+    ) -> Iterator[Result]:
+        """The `run` on these rows from each of so many `starts`, in their order. The `work` is
+        that of one pass."""
+        return (run(self, start) for start in starts)
 
     def whole(self) -> Rows:
         if (only := self.only_block()) is not None:

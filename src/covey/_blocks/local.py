@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import math
+import threading
 from collections.abc import Callable, Iterator
 from typing import Any, cast
 
@@ -37,6 +38,8 @@ _HOST_CELLS, _HOST_ROWS, _DEVICE_CELLS = 1 << 21, 1 << 18, 1 << 26
 _BYTES_PER_ROW = 48  # of a pass's labels, distances and the like
 _LEAST_SEARCHED = 256
 _BYTES_TO_SHARE = 1 << 21
+_RUNS_AT_ONCE, _WORK_OF_A_RUN = 4, 1.6e6  # more runs, or lighter ones, would wait for Python's lock
+_RESULTS_AT_ONCE = 16
 
 
 def dataset_of(
@@ -138,6 +141,41 @@ class LocalDataset(Dataset):
 
     def _dense_on_host(self) -> bool:
         return self.place is HOST and isinstance(self.values, np.ndarray)
+
+    def runs[Start, Result](
+        self,
+        run: Callable[[Dataset, Start], Result],
+        starts: Iterator[Start],
+        count: int,
+        work: float,
+    ) -> Iterator[Result]:
+        """Threads share a pass over a small table badly, so there each takes runs of its own."""
+        threads, cells = thread_count(), len(self) * self.columns
+        workers = min(threads, count // 2, _RUNS_AT_ONCE)
+        small = len(self.plan.spans) == 1 and 16 * _RESULTS_AT_ONCE * cells <= budget(HOST)
+        if workers < 2 or work < _WORK_OF_A_RUN or not (small and self._dense_on_host()):
+            yield from super().runs(run, starts, count, work)
+            return
+        spare, numbered = [self._twin() for _ in range(workers)], enumerate(starts)
+        turn = threading.Lock()
+
+        def take_one(_: int) -> tuple[int, Result]:
+            with turn:
+                (number, start), twin = next(numbered), spare.pop()
+            result = run(twin, start)
+            spare.append(twin)
+            return number, result
+
+        for wave in blocks(count, _RESULTS_AT_ONCE):
+            found = dict(parallel_map(take_one, range(count)[wave], workers, threads // workers))
+            yield from (found[number] for number in sorted(found))
+
+    def _twin(self) -> "LocalDataset":
+        """The same rows and encodings, with labels of their own."""
+        beside = self.weights, self.targets, self.least_rows
+        twin = LocalDataset(self.whole().values, self.metric, self.place, *beside)
+        twin.screened().borrow(self.screened(), slice(0, len(self)))
+        return twin
 
     def sprint(self, assigned: Array, course: Course) -> Finish | None:
         if self.place is not HOST and not self.sparse:

@@ -49,15 +49,20 @@ class MeansClusterer(CenterClusterer):
         starts = self._points_to_start_from(data, k, rng, sample_size)
         return map(on_sphere, starts) if data.metric.name == "cosine" else starts
 
+    def _start_count(self) -> int:
+        count = None if self.n_init == "auto" else as_count(self.n_init, "n_init")
+        if not isinstance(self.init, str):
+            return 1
+        check_choice(self.init, "init", tuple(_DEFAULT_STARTS))
+        return count or _DEFAULT_STARTS[self.init]
+
     def _points_to_start_from(
         self, data: Dataset, k: int, rng: np.random.Generator, sample_size: int | None
     ) -> Iterator[Array]:
-        count = None if self.n_init == "auto" else as_count(self.n_init, "n_init")
+        count = self._start_count()
         if not isinstance(self.init, str):
             yield given_centers(self.init, data, k)
             return
-        check_choice(self.init, "init", tuple(_DEFAULT_STARTS))
-        count = count or _DEFAULT_STARTS[self.init]
         lottery = None if self.init == "uniform" else lottery_for(data, k, rng, sample_size)
         assigner = Assigner(lottery.rows) if lottery else None
         for done in range(count):
@@ -159,8 +164,13 @@ class KMeans(MeansClusterer):
         k, best = checked_n_clusters(self.n_clusters, len(data)), None
         precisely = functools.cache(lambda: tol and tol * mean_variance(data))
         least_shift = tol and tol * _most_variance(data)
-        for start in self._starts(data, k, random_generator(self.random_state)):
-            found = lloyd(data, start, max_iter, least_shift, self.keep_history, precisely)
+
+        def run(rows: Dataset, start: Array) -> Solution:
+            return lloyd(rows, start, max_iter, least_shift, self.keep_history, precisely)
+
+        starts = self._starts(data, k, random_generator(self.random_state))
+        work = len(data) * (data.columns + 8) * (k + 8)
+        for found in data.runs(run, starts, self._start_count(), work):
             if best is None or found.inertia < best.inertia * (1 - TIE):
                 best = found
         assert best is not None

@@ -34,6 +34,7 @@ ARRANGING_CALLS = (2, 8)  # by then the centres have found the clusters
 _MOST_COST, _MOST_FAILURES = 0.75, 4  # a share of a plain pass; and calls in a row that exceed it
 _WORK_TO_PROBE, _PROBED_ROWS = 1e7, 8
 _SOME_CENTERS = 128  # so few do not repay encoding the rows for a float32 screen that is used once
+_TRANSPOSING = 12  # the rows into float64 panels takes as long as so many centres do
 _REST_CALLS = 8  # how long a screen that decided little is left out
 
 
@@ -181,6 +182,8 @@ class Assigner:
         free = 8 * with_distances if once else -2
         if once and not (is_narrow(rows.values) and few_centers_way(rows.values, centers)):
             free += FEW_CENTERS
+        if self._direct is None and self.screened.has_a_screening():
+            free -= _TRANSPOSING
         if count * (k - free) * (columns + 4) > small * (1 + once * columns / 200):
             return None
         if self._direct is None and not once:

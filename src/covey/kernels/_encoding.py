@@ -154,6 +154,10 @@ class Screened:
             self._thinned = k, found
         return found
 
+    def has_copies(self) -> bool:
+        """Whether `without_spare_copies` has found many."""
+        return self._earlier_copies is not None
+
     def can_keep_encodings(self) -> bool:
         size = len(self.rows) * (2 * self.rows.columns + 9)
         return bool(self._encodings) or self._allowance is None or self._allowance.left >= size
@@ -165,13 +169,13 @@ class Screened:
 
     def in_one_piece(self, screen: Screen) -> Encoded | None:
         """All the rows encoded, if the allowance has room. Only for a tier that has `part_of`."""
-        if screen not in self._wholes:
+        if (whole := self._whole(screen)) is None:
             encoding = self._encodings.get(screen)
             if encoding and len(encoding.spans) == 1:
                 return encoding[encoding.spans[0]]
             if self.reserve(self._bytes_under(screen)):
-                self._wholes[screen] = self.tier.encode(screen, self.rows)
-        return self._wholes.get(screen)
+                whole = self._wholes[screen] = self.tier.encode(screen, self.rows)
+        return whole
 
     def coarsest(self) -> Screen | None:
         """The first of the screens, if they have been chosen and it is not the definition."""

@@ -97,9 +97,9 @@ class Sprinter:
             if not encoded and course.done < wait + _COPYING * bool(table.copied_bytes):
                 return None
             size = count * (table.copied_bytes + columns * (2 if screening else 8) + 20)
-            fits = 4 * size <= budget(HOST) and (screening or exact_work <= small)
+            fits = 4 * size <= budget(HOST) and (screening or exact_work <= _CELLS_OF_A_CALL)
             # If the definition cannot take over, the alternative is single iterations.
-            spare = _CELLS_OF_A_CALL * (exact_work > small)
+            spare = _CELLS_OF_A_CALL * (exact_work > _CELLS_OF_A_CALL)
             self._sprint = fits and self._prepared(table.screened(), work, screening, spare)
             if not self._sprint:
                 self._possible = False
