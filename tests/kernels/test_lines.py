@@ -83,3 +83,23 @@ def test_copies_are_found_among_other_rows_with_their_key(rng):
     X = np.c_[np.full(400, 1e30), rng.integers(5, size=400)]
     expected = (X[:, None] == X).all(2).argmax(1)
     assert (first_copies(prepare(X, Metric.parse("euclidean", 2))) == expected).all()
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+@pytest.mark.parametrize("kind", HARD)
+def test_many_of_a_set_s_own_neighbours_come_from_its_whole_matrix(rng, kind, metric):
+    X = HARD[kind](rng, 300, 70)
+    with mock.patch.object(_lines, "distance_matrix", wraps=distance_matrix) as measured:
+        found = knn(X, None, 60, metric=metric)
+    assert measured.call_count == 1
+    rows = bind(X, Metric(metric, 70))
+    assert_array_equal(found, by_definition(rows, rows[:], 60))
+
+
+def test_copies_of_a_query_are_searched_once_though_no_point_is_spare(rng):
+    X = blobs(rng, 30, 40)[rng.integers(30, size=2500)]
+    with mock.patch.object(_lines, "distance_matrix", wraps=distance_matrix) as measured:
+        found = knn(X[:1500], X[1500:], 250)
+    assert sum(len(call.args[0]) for call in measured.call_args_list) == 30
+    rows = bind(X, Metric("euclidean", 40))
+    assert_array_equal(found, by_definition(rows[:1500], rows[1500:], 250))

@@ -1,5 +1,6 @@
 """Distance matrices and silhouettes by the CPU tier's quicker ways."""
 
+import sys
 from unittest import mock
 
 import numpy as np
@@ -136,3 +137,32 @@ def test_one_fraction_among_whole_numbers_is_not_rounded_away(rng, fraction, sid
     sets[side, 70, 5] = fraction
     rows = (bind(values, Metric("euclidean", 64)) for values in sets)
     assert distance_matrix(*rows, np.float64)[70, 70] == fraction
+
+
+@settings(max_examples=30)
+@given(seed=SEEDS, kind=KINDS, columns=st.sampled_from([1, 5, 64, 131]))
+def test_cosines_of_float32_rows_get_the_definition_s_very_bits(seed, kind, columns):
+    X = HARD[kind](np.random.default_rng(seed), 77, columns).astype("f4")
+    narrow, wide = (bind(values, Metric("cosine", columns)) for values in (X, X.astype("f8")))
+    found, expected = (distance_matrix(rows[:43], rows, np.float64) for rows in (narrow, wide))
+    assert_array_equal(found, expected)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_rows_of_very_different_sizes_still_get_products(rng, dtype):
+    X = np.exp(rng.normal(size=(500, 90)) + rng.normal(0, 4, (500, 1))).astype(dtype)
+    with mock.patch.object(_cpu, "store", side_effect=AssertionError):
+        found = pairwise_distances(X[:150], X)
+    oracle.assert_close(found, oracle.distances(X[:150], X))
+
+
+@pytest.mark.parametrize("memory", [0, 1e9])
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize("shape", [(200, 700), (700, 200), (40, 700), (700, 700)])
+def test_either_side_may_be_the_one_that_is_kept(rng, monkeypatch, shape, threads, memory):
+    monkeypatch.setattr(sys.modules["covey.kernels._cpu.encode"], "_SPAN_BYTES", 1)
+    monkeypatch.setattr(sys.modules["covey.kernels._cpu.store"], "budget", lambda _: memory)
+    X, Y = (rng.normal(size=(rows, 30)) for rows in shape)
+    with covey.config(threads=threads):
+        found = pairwise_distances(X, Y, metric="manhattan")
+    assert_allclose(found, abs(X[:, None] - Y).sum(axis=2), rtol=1e-12)

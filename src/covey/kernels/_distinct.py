@@ -6,9 +6,10 @@ import numpy as np
 from covey._backend.arrays import HOST, HostArray
 from covey._backend.memory import budget
 from covey.kernels._copies import first_copies, landmark_distances
+from covey.kernels._metric import Metric
 from covey.kernels._rows import Rows
 
-_SAMPLE_ROWS, _LEAST_REPEATS = 256, 16
+_SAMPLE_ROWS, _LEAST_REPEATS, _FIRST_COLUMNS = 256, 16, 32
 
 
 def leaders_of(rows: Rows) -> HostArray | None:
@@ -16,8 +17,16 @@ def leaders_of(rows: Rows) -> HostArray | None:
     if rows.place is not HOST or rows.sparse or rows.metric.precomputed:
         return None
     some = np.random.default_rng(0).choice(len(rows), min(_SAMPLE_ROWS, len(rows)), False)
-    kinds = np.unique(landmark_distances(rows[some]), equal_nan=False)
-    return None if len(kinds) > len(some) - _LEAST_REPEATS else first_copies(rows)
+    # Wide rows mostly differ in their first few columns already.
+    if rows.columns > 4 * _FIRST_COLUMNS:
+        start = Rows(rows.values[some, :_FIRST_COLUMNS], Metric("sqeuclidean", _FIRST_COLUMNS))
+        if not _repeat(start):
+            return None
+    return first_copies(rows) if _repeat(rows[some]) else None
+
+
+def _repeat(rows: Rows) -> bool:
+    return len(np.unique(landmark_distances(rows), equal_nan=False)) <= len(rows) - _LEAST_REPEATS
 
 
 def _leaders_if_room(rows: Rows) -> HostArray | None:

@@ -195,6 +195,11 @@ def roughsqeuclidean(pair: Pair) -> Value:
     return sqeuclidean(pair)
 
 
+def narrowcosine(pair: Pair) -> Value:
+    """`cosine` between float32 rows. Their products are exact, so a tier may fuse them."""
+    return cosine(pair)
+
+
 def precomputed(pair: Pair) -> Value:
     return pair.entry()
 
@@ -204,7 +209,7 @@ _FORMULAS = {
     for formula in (
         *(sqeuclidean, euclidean, manhattan, chebyshev, minkowski),
         *(hamming, gower, cosine, haversine, ward, product, gaussian, fused, precomputed),
-        *(rougheuclidean, roughsqeuclidean),
+        *(rougheuclidean, roughsqeuclidean, narrowcosine),
     )
 }
 

@@ -170,6 +170,8 @@ def _by_a_shortcut(queries: Rows, points: Screened, k: int, record: Record) -> b
     if tree:
         _walk(tree, queries, k, record, queries is points.rows)
         return True
+    if on_host and queries is points.rows and _lines.by_whole_matrix(points, k, record):
+        return True
     if on_host and not lines_first and _lines.by_screened_lines(queries, points, k, record):
         return True
     if not (on_host and _lines.all_distances_suit(len(points.rows), points.rows.columns, k)):
@@ -183,7 +185,9 @@ def _by_fewer_copies(
     queries: Rows, points: Screened, k: int, record: Record, unscreened: bool = False
 ) -> bool:
     if not (thinned := points.without_spare_copies(k, unscreened)):
-        return False
+        if not points.has_copies() or 2 * len(without_copies(queries)[0]) > len(queries):
+            return False
+        thinned = HOST.arange(len(points.rows)), points
     for block in blocks(len(queries), rows_within_budget(HOST, 32 * k, len(queries))):
         distinct, equals = without_copies(queries[block])
         found, ids = neighbors(distinct, thinned[1], k, queries.xp.float64)

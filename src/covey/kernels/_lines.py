@@ -8,7 +8,7 @@ from typing import Any, cast
 import numpy as np
 
 from covey._backend.arrays import HOST, HostArray, even_blocks
-from covey._backend.memory import rows_within_budget
+from covey._backend.memory import budget, rows_within_budget
 from covey._backend.operations import sample_median
 from covey._backend.threads import parallel_map
 from covey.kernels import _regions
@@ -18,22 +18,24 @@ from covey.kernels._pairwise import distance_matrix
 from covey.kernels._rows import Rows
 from covey.kernels._screens import Encoded, Screen
 from covey.kernels._shadows import gains_shadows
+from covey.kernels._tiers import tier_at
 
 _CELLS_AT_ONCE, _WORK_AT_ONCE = 1 << 18, 1e9
 _MOST_POINTS, _POINTS_PER_NEIGHBOR, _MOST_NEIGHBORS = 1 << 16, 1500, 512
 _FEWEST_POINTS = 8  # so few are all measured in the time that screening them takes
 _PROBED, _QUERIES_TO_ENCODE, _FEW_POINTS = 16, 256, 256
-_TIME_FOR_REGIONS = 4e6  # nanoseconds
+_MOST_MIRRORED = 4096
+_TIME_FOR_REGIONS, _SCREEN_SET_UP = 4e6, 4e5  # nanoseconds
 
 
 def screened_time(n: int, columns: int, k: int) -> float:
     """Nanoseconds for one query of `by_screened_lines`: to encode it, score, and measure a few."""
-    return 350 + columns + n * (columns / 70 + 0.2) + (k + 2) * (columns / 8 + 18 + k / 6)
+    return 350 + columns + n * (columns / 70 + 0.2) + (k + 2) * (columns / 3 + 16 + k / 6)
 
 
-def _unscreened_time(n: int, columns: int, k: int) -> float:
-    """Likewise, of `by_all_distances`."""
-    return 400 + n * (columns / 16 + 2.5) + k * (30 + min(k, 48) / 6)
+def _unscreened_time(n: int, columns: int, k: int, mirrored: bool = False) -> float:
+    """Likewise, of `by_all_distances`; or of `by_whole_matrix`, which is `mirrored`."""
+    return 400 + n * (columns / (28 if mirrored else 16) + 2.5) + k * (30 + min(k, 48) / 6)
 
 
 def screened_lines_suit(points: Screened, k: int) -> bool:
@@ -133,10 +135,27 @@ def by_all_distances(queries: Rows, points: Screened, k: int, record: Record) ->
     workers = tier.workers(len(queries) * n * (points.rows.columns + 30))
 
     def search(block: slice) -> None:
-        tile = distance_matrix(queries[block], points.rows, np.float64)
-        order = tier.smallest(tile, k)
-        found = tile.take(order + n * np.arange(len(tile))[:, None])
-        record(np.arange(block.start, block.stop), found, order)
+        _record_least(distance_matrix(queries[block], points.rows, np.float64), block, k, record)
 
     size = rows_within_budget(HOST, 40 * n * workers, max(_CELLS_AT_ONCE // n, 64))
     parallel_map(search, even_blocks(len(queries), size, workers), workers)
+
+
+def by_whole_matrix(points: Screened, k: int, record: Record) -> bool:
+    """Each point's own neighbours, if they are such a share of all that it is quicker to measure
+    every pair once. Returns whether it did."""
+    rows, (n, columns) = points.rows, points.rows.values.shape
+    fits = n <= _MOST_MIRRORED and 48 * n * n <= budget(HOST) and not rows.metric.precomputed
+    set_up = _SCREEN_SET_UP / n + 2 * columns
+    if not fits or _unscreened_time(n, columns, k, True) > screened_time(n, columns, k) + set_up:
+        return False
+    matrix, workers = distance_matrix(rows, rows, np.float64), points.tier.workers(60 * n * n)
+    parts = even_blocks(n, n, workers)
+    parallel_map(lambda block: _record_least(matrix[block], block, k, record), parts, workers)
+    return True
+
+
+def _record_least(lines: HostArray, block: slice, k: int, record: Record) -> None:
+    order = tier_at(HOST).smallest(lines, k)
+    found = lines.take(order + lines.shape[1] * np.arange(len(lines))[:, None])
+    record(np.arange(block.start, block.stop), found, order)

@@ -5,6 +5,7 @@ Rows are centred first. An entry stands only if it is so large beside the two no
 contract's accuracy whatever the rounding. The others are measured directly, one by one.
 """
 
+import itertools
 import math
 from typing import Any, NamedTuple
 
@@ -18,6 +19,8 @@ from covey.kernels._cpu.jit import helper, kernel
 from covey.kernels._cpu.lanes import (
     TALL,
     bits,
+    cell_bytes,
+    lanes_in,
     load,
     lowest_bit,
     prefetch,
@@ -36,7 +39,24 @@ _CACHED_PANEL_BYTES = 1 << 19
 _PENDING = 256
 _LEAST_COSINE = 1e-4  # down to which the rounding of unit rows leaves a chord its 12 digits
 _LEAST_SQUARE = 1e-9  # in the screen's units; this keeps clear of underflow, and of parallel rows
+_KINDS = np.float32, np.float64
 _PRODUCT = compiled(Metric("fused", 1))
+
+
+def _least_share(metric: Metric, kind: Any, result: Any) -> float:
+    """For products in one `kind` of float, and a `result` in the same or a narrower one."""
+    # The product's two levels of sums, and the rounding of the rows, the norms and the rest.
+    error = (min(metric.columns, RUN) + metric.columns // RUN + 12) * np.finfo(kind).eps / 2
+    error *= 2 if kind is np.float64 else 1  # its norms are no more exact than its products
+    allowed = (1e-5 if result == np.float32 else 1e-12) * (2 if metric.name == "euclidean" else 1)
+    return float(error / allowed)
+
+
+def _close_pairs(rows: HostArray, share: float) -> int:
+    with serial_blas():
+        products = rows @ rows.T
+    sums = products.diagonal()[:, None] + products.diagonal()
+    return int(np.count_nonzero(sums - 2 * products < share * sums)) - len(rows)
 
 
 class Expansion(NamedTuple):
@@ -58,28 +78,15 @@ class Expansion(NamedTuple):
         zoom = ladder[-1].unit / (math.sqrt(2) if metric.name == "cosine" else 1)
         unit = 2.0 ** math.floor(math.log2(zoom))
         stretch = np.ones(points.columns) if metric.weights is None else np.sqrt(metric.weights)
-        screen = Screen(ladder[-1].precision, metric, ladder[-1].center, unit * stretch)
         values, factors = some.embedding()
-        sample = (
-            (values if factors is None else values * factors[:, None]) - screen.center
-        ) * stretch
-        sample = sample if factors is None else sample[factors > 0]
-        with serial_blas():
-            products = sample @ sample.T
-        sums = products.diagonal()[:, None] + products.diagonal()
-        squares = sums - 2 * products
-        for kind, allowed in ((np.float32, 1e-5), (np.float64, 1e-12))[dtype != np.float32 :]:
-            # The product's two levels of sums, and the rounding of the rows, the norms and the
-            # rest.
-            error = (min(points.columns, RUN) + points.columns // RUN + 12) * np.finfo(kind).eps / 2
-            error *= 2 if kind is np.float64 else 1  # its norms are no more exact than its products
-            allowed = max(allowed, 1e-5 * (dtype == np.float32)) * (
-                2 if metric.name == "euclidean" else 1
-            )
-            share = error / allowed
-            doubtful = np.count_nonzero(squares < share * sums) - len(sample)
-            if doubtful <= _MOST_DOUBTFUL * len(some) ** 2:
-                return cls(screen, kind, float(share), unit)
+        sample = values if factors is None else (values * factors[:, None])[factors > 0]
+        # Where rows differ greatly in size, the small ones are close beside any centre but 0.
+        centers = ladder[-1].center, np.zeros(points.columns)
+        for kind, center in itertools.product(_KINDS[dtype != np.float32 :], centers):
+            share = _least_share(metric, kind, dtype)
+            if _close_pairs((sample - center) * stretch, share) <= _MOST_DOUBTFUL * len(some) ** 2:
+                screen = Screen(ladder[-1].precision, metric, center, unit * stretch)
+                return cls(screen, kind, share, unit)
         return None
 
     def encode(self, rows: Rows) -> tuple[Rows, tuple[HostArray, HostArray]]:
@@ -109,8 +116,8 @@ def _multiply(
 ) -> None:
     """One panel of queries with a few of points. A run of columns at a time stays in the first
     cache, while each tile asks for its share of the queries' next run."""
-    (panels, columns, lanes), zero = points[0].shape, zeros_for(out)
-    some, line = min(out.shape[1], panels - begin), 64 // out.itemsize
+    (panels, columns, _), lanes, zero = points[0].shape, lanes_in(out), zeros_for(out)
+    some, line = min(out.shape[1], panels - begin), 64 // cell_bytes(out)
     share = RUN * TALL // (some * line) + 1
     for column in range(0, columns, RUN):
         rows = queries[0][own : own + 1, column : column + RUN], queries[1]
@@ -141,7 +148,7 @@ def _fill(
     top, bottom, left, right = corner
     least_share, rooted, scale, unit = rule
     products, tail, first, second = scratch
-    panels, _, lanes = points[0].shape
+    panels, lanes = len(points[0]), lanes_in(products)
     group, zero, found = products.shape[1], zeros_for(products), 0
     # Where `_multiply` makes the products, the tiles below have no columns.
     width = 0 if products.size else points[0].shape[1]

@@ -13,20 +13,23 @@ from covey.kernels._cpu.encode import encode, encode_panels, rows_of, span_rows
 from covey.kernels._cpu.expanded import Expansion
 from covey.kernels._cpu.integers import SQUARES_PER_SCORE, lossless_screen
 from covey.kernels._cpu.jit import inline, kernel
-from covey.kernels._cpu.lanes import ROWS, SQUARE, to_float64, transpose_square
+from covey.kernels._cpu.lanes import SQUARE, to_float64, transpose_square
 from covey.kernels._cpu.lanes import store as store_lanes
-from covey.kernels._cpu.tiles import compiled, score_tile
+from covey.kernels._cpu.tiles import compiled, tall_rows, tall_tile
 from covey.kernels._cpu.vectors import sqrt
 from covey.kernels._cpu.work import workers
 from covey.kernels._metric import Formula, Metric
 from covey.kernels._rows import Rows
-from covey.kernels._screens import Encoded, Precision, Screen, whole_panels
+from covey.kernels._screens import Encoded, Precision, Screen, exact_screen, whole_panels
 
 _DEAR_FORMULAS = {"gaussian": 16, "haversine": 100}  # their last steps, counted as columns
 _CACHED_PANEL_BYTES = 1 << 19
 
 
 def store(screen: Screen, queries: Rows, points: Rows, out: HostArray) -> None:
+    narrow = queries.values.dtype == points.values.dtype == np.float32
+    if narrow and screen.metric.formula == Formula("cosine"):
+        screen = exact_screen(Metric("narrowcosine", points.columns))
     _fill_all(
         screen, queries, points, out, _encoders(screen), functools.partial(store_encoded, screen)
     )
@@ -105,29 +108,34 @@ def _fill_all(
         # Where the spans alone keep the threads busy, each is then encoded as it is used.
         pieces = 4 * threads if threads > 1 and len(spans) < 2 * threads else 1
         heights = list(blocks(m, min(span_rows(screen, queries, pieces), 4096)))
-    only = encoders[0](queries) if len(heights) == 1 else None
+    # One side is encoded first and kept, if it fits. The other is encoded as it is used, and so
+    # stays in the cache: that should be the larger.
+    by_span = not mirrored and (len(heights) == 1 or len(spans) >= max(2 * threads, len(heights)))
+    sides = [(queries, heights, encoders[0]), (points, spans, encoders[1])]
+    (held, held_parts, hold), (passing, passing_parts, encoded) = sides[:: 1 if by_span else -1]
+    fits = len(held) * columns * screen.precision.value <= budget(HOST) // 2
     kept = None
-    if len(spans) == 1 or (
-        len(heights) > 1 and n * columns * screen.precision.value <= budget(HOST) // 2
-    ):
-        kept = parallel_map(lambda span: encoders[1](points[span]), spans, threads)
+    if fits or len(held_parts) == 1:
+        kept = parallel_map(lambda part: hold(held[part]), held_parts, threads)
 
     def fill_band(task: tuple[int, Sequence[int]]) -> None:
-        block = heights[task[0]]
-        rows = only or (kept[task[0]] if kept and mirrored else encoders[0](queries[block]))
+        own = passing_parts[task[0]]
+        rows = kept[task[0]] if kept and mirrored else encoded(passing[own])
         for number in task[1]:
-            span = spans[number]
-            panels = kept[number] if kept else encoders[1](points[span])
-            fill(rows, panels, (block.start, block.stop, span.start, span.stop), out)
+            other = held_parts[number]
+            pair = [(kept[number] if kept else hold(held[other]), other), (rows, own)]
+            (down, block), (across, span) = pair[:: 1 if by_span else -1]
+            fill(down, across, (block.start, block.stop, span.start, span.stop), out)
             if mirrored and span != block:
                 _mirror(out, block.start, block.stop, span.start, span.stop)
 
+    # A band's rows are encoded once for all of its parts, if there are bands enough.
+    bands = len(passing_parts)
+    whole = not mirrored and (by_span or bands % threads == 0 or bands >= 4 * threads)
+    whole &= m * n < bands * (1 << 32) / columns
     tasks: list[tuple[int, Sequence[int]]] = []
-    for i in range(len(heights)):
-        numbers = range(i if mirrored else 0, len(spans))
-        # A band's rows are encoded once for all of its spans, if there are bands enough.
-        whole = not mirrored and (len(heights) % threads == 0 or len(heights) >= 4 * threads)
-        whole &= m * n < len(heights) * (1 << 32) / columns
+    for i in range(bands):
+        numbers = range(i if mirrored else 0, len(held_parts))
         tasks += [(i, numbers)] if whole else [(i, [j]) for j in numbers]
     parallel_map(fill_band, tasks, threads)
 
@@ -167,10 +175,10 @@ def _store(
     panels, columns, lanes = points[0].shape
     group = max(1, _CACHED_PANEL_BYTES // (columns * points[0].strides[1]))
     for first in range(0, panels, group):
-        for row in range(0, bottom - top, ROWS):
+        for row in range(0, bottom - top, tall_rows(metric, points)):
             for panel in range(first, min(first + group, panels)):
-                tile, start = score_tile(metric, queries, row, points, panel), left + panel * lanes
-                for r in range(ROWS):
+                tile, start = tall_tile(metric, queries, row, points, panel), left + panel * lanes
+                for r in range(len(tile)):
                     if top + row + r >= bottom:
                         continue
                     line = _finished(tile[r], rooted)

@@ -35,6 +35,7 @@ _UNROLL = 4
 NO_EXTRA = np.empty(0)
 _ROUGH_SQUARES = "gaussian", "rougheuclidean", "roughsqeuclidean"
 _SQUARES = "euclidean", "sqeuclidean", *_ROUGH_SQUARES
+_FUSED_PRODUCTS = "fused", "narrowcosine"
 # Under these, fetching a listed pair's cells one by one would take longer than the arithmetic.
 _LIGHT = ("sqeuclidean", "euclidean", "manhattan", "chebyshev", "cosine")
 
@@ -303,7 +304,7 @@ class Pair:
         return value, self.parameter(b.add(cells.column, I64(WEIGHTS)))
 
     def _added(self, term: _formulas.Term, total: Vectors, cells: _Cells) -> Vectors:
-        if self.formula.name == "fused":
+        if self.formula.name in _FUSED_PRODUCTS and term is operator.mul:
             return cells.x.call("fmuladd", cells.y, total)
         squares = self.formula.name in _SQUARES and not self.formula.weighted
         if squares and (self.y.element != F64 or self.formula.name in _ROUGH_SQUARES):
@@ -384,7 +385,7 @@ def _tiles_of(height_for: Callable[[Any, Any], int]) -> Any:
 
 
 def _best_height(metric: Any, points: Any) -> int:
-    is_product = points[0].dtype == types.int32 or _named_formula(metric).name == "fused"
+    is_product = points[0].dtype == types.int32 or _named_formula(metric).name in _FUSED_PRODUCTS
     return TALL if is_product else ROWS
 
 
