@@ -143,10 +143,13 @@ def test_kernels_for_narrower_vectors_give_the_same_bits():
 import hashlib, numpy as np
 from covey.cluster import KMeans, KMedoids
 from covey.kernels import knn
+from covey.linear import LinearRegression
 X = np.random.default_rng(0).normal(size=(5001, 9)).astype("f4")
 results = *knn(X, X, 3), KMeans(9, random_state=0).fit(X).cluster_centers_
 results += (KMeans(20, random_state=0).fit(X[:5000].reshape(-1, 100)).cluster_centers_,)
 results += (KMedoids(4, random_state=0).fit(X[:2500]).medoid_indices_,)
+whole = np.random.default_rng(0).integers(99, size=(70_000, 3)) * 1.0
+results += (LinearRegression().fit(whole, whole @ [3, -1, 2]).coef_.round(14),)
 print(hashlib.sha256(b"".join(r.tobytes() for r in results)).hexdigest())
 """
     native, generic = python(code), python(code, NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES="")

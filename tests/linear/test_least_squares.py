@@ -15,7 +15,7 @@ from support.backends import QUICK
 from support.data import blobs
 
 import covey
-from covey.linear import LinearRegression, _centred, _factors, _least_squares
+from covey.linear import LinearRegression, _centred, _design, _factors, _least_squares
 
 
 def exact(X, y, weights):
@@ -360,3 +360,53 @@ def test_each_of_many_targets_is_fitted_as_it_would_be_alone(backend, rng, shape
         for name in ("coef_", "intercept_", "standard_errors_", "ss_residual_", "ss_regression_"):
             found = backend.get(getattr(together, name))[target]
             assert_allclose(found, getattr(alone, name), rtol=1e-6 if spread == 1e-7 else 1e-10)
+
+
+LAYOUTS = {
+    "by row": np.ascontiguousarray,
+    "by column": np.asfortranarray,
+    "strided": lambda X: X.repeat(2, axis=0).repeat(3, axis=1)[::2, ::3],
+    "reversed": lambda X: X[::-1].copy()[::-1],
+}
+
+
+@settings(max_examples=40)
+@given(
+    seed=st.integers(0, 999),
+    shape=st.sampled_from([(9, 1), (248, 3), (505, 9)]),
+    dtype=st.sampled_from(["f4", "f8"]),
+    layout=st.sampled_from(list(LAYOUTS)),
+    shared=st.sampled_from([0, 30, 1e3]),
+    weighted=st.booleans(),
+)
+def test_fused_passes_give_the_coefficients_of_exact_arithmetic(
+    seed, shape, dtype, layout, shared, weighted
+):
+    rng, (n, d) = np.random.default_rng(seed), shape
+    X = (rng.normal(size=shape) + shared * rng.normal(size=(n, 1)) + 50).astype(dtype)
+    y = 7 + X @ rng.normal(size=(d, 2)) + rng.normal(size=(n, 2)) * [1, 1e-6]
+    weights = rng.integers(4, size=n) + np.eye(n)[:4].sum(axis=0) if weighted else None
+    with (
+        mock.patch.object(_design, "_LEAST_CELLS", 0),
+        mock.patch.object(_least_squares, "SMALL", 0),
+        mock.patch.object(_design._Columns, "__getitem__", side_effect=AssertionError),
+    ):
+        model = LinearRegression().fit(LAYOUTS[layout](X), y, weights)
+    target = seed % 2
+    expected = exact(X.astype(float), y[:, target], np.ones(n) if weights is None else weights)
+    assert_allclose([model.intercept_[target], *model.coef_[target]], expected, rtol=1e-9)
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+def test_fused_passes_agree_with_the_portable_ones(rng, intercept):
+    X = np.c_[
+        rng.normal(size=(70_000, 5)) @ rng.normal(size=(5, 5)),
+        np.eye(4)[rng.integers(4, size=70_000)],
+    ]
+    y, found = X @ rng.normal(size=9) + rng.normal(0, 1e-3, len(X)), []
+    for options in ({"threads": 1}, {"threads": 3, "memory": "1MB"}, {"tier": "portable"}):
+        with covey.config(**options):
+            model = LinearRegression(fit_intercept=intercept).fit(X, y)
+        found.append([model.rank_, model.ss_residual_, *model.coef_, *model.standard_errors_])
+    assert_array_equal(found[0], found[1])
+    assert_allclose(found[0], found[2], rtol=1e-10)

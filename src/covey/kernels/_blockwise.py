@@ -24,20 +24,23 @@ def fold_blocks[Part](
     combine: Callable[[Part, Part], Part],
     square: bool = False,
     halve: bool = False,
+    copies: bool = True,
 ) -> Part:
     """`work` on each block of a matrix's rows, combined from first to last.
 
     `square` says that a part is columns by columns, and so is worth making only from many rows.
-    With `halve`, they combine so cheaply that a single dear block is worth sharing out.
+    With `halve`, they combine so cheaply that a single dear block is worth sharing out. Work that
+    `copies` no block need not fit the cache, and takes larger ones.
     """
     count, columns = shape
-    height = max((_HOST_CELLS if place is HOST else _DEVICE_CELLS) // columns, 16)
+    cells = _HOST_CELLS * (1 if copies else 4) if place is HOST else _DEVICE_CELLS
+    height = max(cells // columns, 16)
     height = max(height, min(4 * columns, 2048)) if square else height
     dear = square and count * columns**2 > _DEAR_PRODUCTS
     height = min(height, -(-count // 2)) if halve and dear and place is HOST else height
     tasks, part_bytes = list(blocks(count, height)), 8 * columns * (columns if square else 4)
     workers = thread_count() if place is HOST and (dear or count * columns > 2 * _HOST_CELLS) else 1
-    workers = rows_within_budget(place, 32 * height * columns, workers)
+    workers = rows_within_budget(place, 32 * (height if copies else columns) * columns, workers)
     at_once = rows_within_budget(place, part_bytes, max(4 * workers, (1 << 24) // part_bytes))
     total: list[Part] = []
     with serial_blas():

@@ -52,14 +52,14 @@ class Tier(Protocol):
     """A tile producer times each row reducer. Drivers keep their arguments within the budget.
 
     A tier may also have shortcuts, each documented where it is written, which drivers look for by
-    name. The CPU's are `DirectRows`, `grow`, `Margins`, `merge_rows`, `nearest_broadside`,
-    `nearest_sparse`, `nearest_unencoded`, `part_of`, `POOL_BYTES`, `rank_lines`, `ScaledPoints`,
-    `scan_within`, `Shadows`, `sift`, `SmallPrimal`, `sort_few_valued`, `sparse_group_sums`,
-    `sparse_overlaps`, `sparse_squares`, `sparse_times_lines`, `Stepper`, `store_encoded`,
-    `store_whole_numbers`, `WALK_COST`, `walk_within` and `walks_abreast`. The GPU's are `arranged`,
-    `magnitudes`, `nearest_other` with `MOST_SCANNED`, `two_nearest` and `uniforms`. Both have
-    `Contest`, `Sprint`, `store_roughly`, `sums_of_moves` and `to_labelled`. The sparse tier has
-    `nearest_points` in place of `shortlist`.
+    name. The CPU's are `DesignRows`, `DirectRows`, `grow`, `Margins`, `merge_rows`,
+    `nearest_broadside`, `nearest_sparse`, `nearest_unencoded`, `part_of`, `POOL_BYTES`,
+    `rank_lines`, `ScaledPoints`, `scan_within`, `Shadows`, `sift`, `SmallPrimal`,
+    `sort_few_valued`, `sparse_group_sums`, `sparse_overlaps`, `sparse_squares`,
+    `sparse_times_lines`, `Stepper`, `store_encoded`, `store_whole_numbers`, `WALK_COST`,
+    `walk_within` and `walks_abreast`. The GPU's are `arranged`, `magnitudes`, `nearest_other` with
+    `MOST_SCANNED`, `two_nearest` and `uniforms`. Both have `Contest`, `Sprint`, `store_roughly`,
+    `sums_of_moves` and `to_labelled`. The sparse tier has `nearest_points` in place of `shortlist`.
     """
 
     NAME: str

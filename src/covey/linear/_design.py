@@ -11,12 +11,14 @@ from scipy.linalg.blas import dger
 from covey._backend.arrays import HOST, Array, HostArray, place_of, to_host
 from covey._backend.operations import lookup, sample_median
 from covey._blocks import Block, Dataset
-from covey.kernels import fold_blocks
+from covey.kernels import fold_blocks, tier_at
 from covey.linear._lapack import triangle_of
 from covey.linear._precise import Pair, power_of_two
 
 _SHORT_ROW = 24  # NumPy is slow along rows that are shorter
 _FEW_TARGETS = 8
+# For a tier's `DesignRows`. Fewer cells would not repay loading it, and BLAS is quicker on more.
+_LEAST_CELLS, _MOST_COLUMNS = 1 << 18, 256
 
 
 class Gram(NamedTuple):
@@ -101,6 +103,14 @@ class _Columns:
         part -= self._origins[:, None]
         return part
 
+    def fused(self) -> Any:
+        """A tier's `DesignRows`, if those suit."""
+        X, (count, columns) = self.X, self.shape
+        large = count * columns >= _LEAST_CELLS and self.y.shape[1] <= _FEW_TARGETS
+        floats = self.place is HOST and X.dtype in (np.float32, np.float64)
+        kind = large and floats and getattr(tier_at(HOST), "DesignRows", None)
+        return kind and kind(X, self.y, self.weights, self._origins, self._intercept)
+
     def weighted(self, rows: slice) -> Array:
         return (
             self[rows]
@@ -112,6 +122,9 @@ class _Columns:
 def _gram(block: Block, combinations: Array | None, *frame: Any) -> Array:
     columns, xp = _Columns(block, *frame), block.place.xp
     d = columns.X.shape[1]
+    if d <= _MOST_COLUMNS and (fused := columns.fused()):
+        at_once = functools.partial(fused.gram, combinations=combinations)
+        return fold_blocks(HOST, columns.shape, at_once, operator.add, square=True, copies=False)
 
     def product(rows: slice) -> Array:
         with np.errstate(invalid="ignore", over="ignore"):  # the values are not yet checked
@@ -163,6 +176,12 @@ def _residual_sums(
     block: Block, origins: Array, intercept: bool, against: Array, shrink: Array
 ) -> Pair:
     columns, xp = _Columns(block, origins, intercept), block.place.xp
+    if fused := columns.fused():
+
+        def at_once(rows: slice) -> Pair:
+            return Pair(*fused.residual_sums(rows, against, shrink))
+
+        return fold_blocks(HOST, columns.shape, at_once, Pair.plus, copies=False)
 
     def sums(rows: slice) -> Pair:
         part, count = columns[rows], shrink.shape[0]

@@ -9,6 +9,7 @@ from llvmlite.binding import get_host_cpu_name
 from covey.kernels._cpu.broadside import nearest_broadside
 from covey.kernels._cpu.contest import Contest
 from covey.kernels._cpu.counting import walk_count, walk_within
+from covey.kernels._cpu.design import DesignRows
 from covey.kernels._cpu.direct import DirectRows
 from covey.kernels._cpu.encode import encode, part_of, span_rows
 from covey.kernels._cpu.forest import components
@@ -65,6 +66,7 @@ WALK_COST = 1.0 if (numba.config.CPU_NAME or get_host_cpu_name()) == "znver5" el
 __all__ = [
     "POOL_BYTES",
     "Contest",
+    "DesignRows",
     "DirectRows",
     "Margins",
     "ScaledPoints",

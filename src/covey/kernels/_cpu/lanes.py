@@ -91,12 +91,13 @@ for _function in (abs, vectors.sqrt, vectors.rint):
     _lanewise(_function, 1)
 for _function in (
     *(operator.add, operator.sub, operator.mul, operator.truediv, operator.or_, operator.and_),
-    *(vectors.minimum, vectors.maximum, vectors.paired_products),
+    *(vectors.minimum, vectors.maximum, vectors.paired_products, vectors.product_error),
 ):
     _lanewise(_function, 2)
 for _function in (operator.lt, operator.le, operator.gt):
     _lanewise(_function, 2, compares=True)
-_lanewise(vectors.where, 3)
+for _function in (vectors.where, vectors.multiply_add):
+    _lanewise(_function, 3)
 
 
 def address(context: Any, builder: Any, kind: Any, array: Any, offset: Any) -> Any:

@@ -200,6 +200,16 @@ def paired_products(a: Vectors, b: Vectors) -> Vectors:
     return a.map(emit, b)
 
 
+def multiply_add(a: Vectors, b: Vectors, c: Vectors) -> Vectors:
+    """Rounded once or twice, whichever is quicker."""
+    return a.call("fmuladd", b, c)
+
+
+def product_error(a: Vectors, b: Vectors) -> Vectors:
+    """Exactly what rounding takes from ``a * b``."""
+    return a.call("fma", b, (a * b) * -1.0)
+
+
 def isnan(a: Vectors) -> Vectors:
     return a.map(lambda part: a.builder.fcmp_unordered("uno", part, part))
 
