@@ -20,8 +20,8 @@ from covey.kernels._rows import Rows
 from covey.kernels._screens import Precision
 from covey.kernels._tiers import tier_at
 
-# With more centres than this, and more work than that, the calls matter little.
-_FEW_CENTERS, _LITTLE_WORK = 32, 4e7
+# With more centres than this, and more work than that, margins save more than the calls lose.
+SPRINT_CENTERS, _LITTLE_WORK = 80, 4e7
 _MOST_WORK = 1e10  # in one call, as Ctrl-C waits for it
 # Costs, in what a single iteration loses: of setting a screen up; of encoding so many cells, up to
 # a limit, as the passes over more lose more; and of copying them.
@@ -85,7 +85,7 @@ class Sprinter:
             return None
         k, (count, columns) = len(course.centers), self._shape
         work = labelling_work(self._shape, k, Precision.PRODUCT)
-        if not (self._possible and (k <= _FEW_CENTERS or work <= _LITTLE_WORK)):
+        if not (self._possible and (k <= SPRINT_CENTERS or work <= _LITTLE_WORK)):
             return None
         exact_work, small = count * k * (columns + 4), self._tier.SMALL_WORK
         encoded = table.at_hand and table.screened().has_a_screening()

@@ -33,9 +33,10 @@ from covey.kernels._cpu.vectors import minimum
 from covey.kernels._cpu.work import workers
 from covey.kernels._rows import Rows
 from covey.kernels._screens import Screen
+from covey.kernels._sprinting import SPRINT_CENTERS
 
 _LANES = PANEL_BYTES // 4
-_LEAST_CENTERS, _LEAST_ROWS_EACH = 48, 4
+_LEAST_CENTERS, _LEAST_ROWS_EACH = SPRINT_CENTERS + 1, 4
 _OVERHEAD = 600  # for each row, in column differences
 _FAN = 8  # centres to a leader, and leaders to one of theirs
 _SHRINK = 1 - 2.0**-22  # for the rounding of margins to float32
