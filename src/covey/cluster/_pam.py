@@ -12,7 +12,7 @@ import numpy as np
 from covey._backend.arrays import HOST, HostArray, namespace, to_host
 from covey._backend.operations import set_rows
 from covey._backend.progress import report
-from covey.kernels import TIE, Swaps, TwoNearest, distances_to, first_best, tier_at, two_nearest
+from covey.kernels import TIE, Swaps, TwoNearest, first_best, tier_at, two_nearest
 
 # Block sizes depend on the row count alone, so that every machine makes the same swaps.
 _BLOCKS, _LEAST_BLOCK, _LARGEST_BLOCK = 32, 256, 8192
@@ -32,7 +32,7 @@ class Medoids:
 
     def __init__(self, swaps: Swaps, indices: HostArray) -> None:
         self.swaps, self.indices = swaps, indices.copy()
-        self._set(two_nearest(swaps.rows, swaps.points[indices]))
+        self._set(swaps.two_nearest(indices))
 
     def _set(self, nearest: TwoNearest) -> None:
         self.nearest, self.total = nearest, float(self.swaps.rows.xp.sum(nearest.closest))
@@ -62,10 +62,8 @@ class Medoids:
         labels, closest, runner_up = self.nearest
         if len(rows) * len(self.indices) * points.columns < tier_at(rows.place).SMALL_WORK:
             self.indices[slot] = candidate
-            return self._set(two_nearest(rows, points[self.indices]))
-        leaving, arriving = (
-            distances_to(rows, points[i : i + 1]) for i in (int(self.indices[slot]), candidate)
-        )
+            return self._set(self.swaps.two_nearest(self.indices))
+        leaving, arriving = map(self.swaps.distances_to, (int(self.indices[slot]), candidate))
         self.indices[slot] = candidate
         (orphans,) = xp.nonzero(leaving <= runner_up)
         nearest = TwoNearest(
@@ -90,7 +88,7 @@ def build(swaps: Swaps, k: int) -> HostArray:
     rows, xp = swaps.rows, swaps.rows.xp
     sums = swaps.distance_sums()
     chosen = [first_best(-sums, sums.min())]
-    closest = distances_to(rows, swaps.points[np.array(chosen)])
+    closest = swaps.distances_to(chosen[0])
     gains = np.full(len(rows), np.inf)
     while len(chosen) < k:
         report("Choosing a start", len(chosen), k)
@@ -102,7 +100,7 @@ def build(swaps: Swaps, k: int) -> HostArray:
             gains[leaders] = swaps.gains(closest, leaders)
             best = max(best, gains[leaders].max())
         chosen.append(first_best(gains, total))
-        closest = xp.minimum(closest, distances_to(rows, swaps.points[np.array(chosen[-1:])]))
+        closest = xp.minimum(closest, swaps.distances_to(chosen[-1]))
     return np.array(chosen)
 
 

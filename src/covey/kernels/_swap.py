@@ -6,6 +6,7 @@ it also loses ``clip(d, d1, d2) - d1``. So one pass over the rows prices a candi
 medoids (Schubert and Rousseeuw 2021, "Fast and eager k-medoids clustering").
 """
 
+import functools
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -13,12 +14,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from covey._backend.arrays import HOST, Array, HostArray, blocks, place_of, to_host
-from covey._backend.memory import check_result_fits, rows_within_budget
+from covey._backend.memory import budget, check_result_fits, rows_within_budget
 from covey._backend.operations import sample_median
 from covey._backend.validation import as_row_numbers
 from covey.kernels._encoding import Screened
 from covey.kernels._pairwise import distance_matrix, suits_float32
-from covey.kernels._prepare import check_square
+from covey.kernels._prepare import check_square, distances_to
 from covey.kernels._problems import Problems
 from covey.kernels._rows import Rows
 from covey.kernels._screens import Precision, Screen
@@ -128,6 +129,22 @@ class Swaps:
     def __init__(self, rows: Rows) -> None:
         self.rows, self.points = rows, rows.as_points()
         self._screened = Screened(rows)
+
+    @functools.cached_property
+    def _direct(self) -> Any:
+        """A tier's `DirectRows`, if there is room to keep them."""
+        rows, kind = self.rows, getattr(self._screened.tier, "DirectRows", None)
+        fits = kind and 64 * len(rows) * rows.columns <= budget(HOST)
+        return fits and not rows.metric.precomputed and kind(rows, keep=True)
+
+    def two_nearest(self, medoids: HostArray) -> TwoNearest:
+        if self._direct:
+            return TwoNearest(*self._direct.two_nearest(self.points[medoids]))
+        return two_nearest(self.rows, self.points[medoids])
+
+    def distances_to(self, number: int) -> Array:
+        point = self.points[number : number + 1]
+        return self._direct.nearest(point)[1] if self._direct else distances_to(self.rows, point)
 
     def _sums(
         self, screen: Screen, nearest: Sequence[Array], groups: int, candidates: HostArray

@@ -10,7 +10,7 @@ from covey.kernels._cpu.broadside import nearest_broadside
 from covey.kernels._cpu.contest import Contest
 from covey.kernels._cpu.counting import walk_count, walk_within
 from covey.kernels._cpu.design import DesignRows
-from covey.kernels._cpu.direct import DirectRows
+from covey.kernels._cpu.direct import DirectRows, two_nearest
 from covey.kernels._cpu.encode import encode, part_of, span_rows
 from covey.kernels._cpu.forest import components
 from covey.kernels._cpu.growth import grow
@@ -120,6 +120,7 @@ __all__ = [
     "swap_sums",
     "to_labelled",
     "traverse",
+    "two_nearest",
     "walk_count",
     "walk_link",
     "walk_nearest",

@@ -27,8 +27,12 @@ class DirectRows:
 
     def nearest(self, centers: Rows) -> tuple[HostArray, HostArray]:
         """Each row's label, and its distance."""
+        return self.two_nearest(centers)[:2]
+
+    def two_nearest(self, centers: Rows) -> tuple[HostArray, HostArray, HostArray]:
+        """And the distance to the next centre."""
         (count, columns), k = self._values.shape, len(centers)
-        labels, distances = np.empty(self._size, np.int32), np.empty(self._size)
+        labels, best, second = (np.empty(self._size, t) for t in (np.int32, float, float))
 
         def label(some: slice) -> None:
             rest = slice(some.start, None)
@@ -41,13 +45,19 @@ class DirectRows:
                 panels_for(k, columns),
             )
             rows = self._values[some], self._extra[rest], own
-            label_rows(self._metric, points, rows, self._filled, labels[rest], distances[rest])
+            label_rows(
+                self._metric, points, rows, self._filled, (labels[rest], best[rest], second[rest])
+            )
 
         threads = workers(2 * count * (columns + 2) * (k + 4))
         size = min(count // (2 * threads) if threads > 1 else count, (1 << 28) // (columns * k))
         parallel_map(label, blocks(count, _LANES * (size // _LANES + 1)), threads)
         self._filled = self._kept is not None
-        return labels[:count], distances[:count]
+        return labels[:count], best[:count], second[:count]
+
+
+def two_nearest(rows: Rows, centers: Rows) -> tuple[HostArray, HostArray, HostArray]:
+    return DirectRows(rows, keep=False).two_nearest(centers)
 
 
 def panels_for(rows: int, columns: int) -> HostArray:
@@ -59,9 +69,7 @@ def _padded(extra: HostArray | None, size: int) -> HostArray:
 
 
 @kernel
-def label_rows(
-    metric: Any, centers: Any, rows: Any, filled: bool, labels: HostArray, distances: HostArray
-) -> None:
+def label_rows(metric: Any, centers: Any, rows: Any, filled: bool, out: Any) -> None:
     """Each side is its values, its extras and room for its panels. The rows may share one."""
     for panel in range(len(centers[2])):
         transpose(centers[0], panel * _LANES, centers[2][panel])
@@ -69,6 +77,8 @@ def label_rows(
         own = rows[2][min(first // _LANES, len(rows[2]) - 1) :], rows[1][first:]
         if not filled:
             transpose(rows[0], first, own[0][0])
-        label, best, _ = two_best(metric, (centers[2], centers[1]), len(centers[0]), own, 0, np.inf)
-        store(labels, first, label)
-        store(distances, first, best)
+        points = centers[2], centers[1]
+        label, best, second = two_best(metric, points, len(centers[0]), own, 0, np.inf)
+        store(out[0], first, label)
+        store(out[1], first, best)
+        store(out[2], first, second)

@@ -95,7 +95,7 @@ class Stepper:
                 return chunk, (exact, broadside.scratch_for(frame)), None, *common
             centers = frozen(means[0]), NO_EXTRA, direct.panels_for(k, columns)
             rows = frozen(chunk), NO_EXTRA, direct.panels_for(1, columns)
-            plain = compiled(self._metric), centers, rows, np.empty(_CHUNK)
+            plain = compiled(self._metric), centers, rows, np.empty(_CHUNK), np.empty(_CHUNK)
             return chunk, None, plain, *common
 
         meet(_take_part, arguments, self._threads)
@@ -132,7 +132,7 @@ def _take_part(
             if screening is not None:
                 count_up(tally, _MEASURED, _screen(screening, frame, out))
             if plain is not None:
-                direct.label_rows(plain[0], plain[1], plain[2], False, out, plain[3])
+                direct.label_rows(plain[0], plain[1], plain[2], False, (out, plain[3], plain[4]))
         else:
             _move_band(values, numbers, labels, means, moving, part - chunks)
         done = count_up(tally, _TASKS_DONE, 1) % (chunks + bands)
