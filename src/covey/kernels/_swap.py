@@ -134,8 +134,8 @@ class Swaps:
     def _direct(self) -> Any:
         """A tier's `DirectRows`, if there is room to keep them."""
         rows, kind = self.rows, getattr(self._screened.tier, "DirectRows", None)
-        fits = kind and 64 * len(rows) * rows.columns <= budget(HOST)
-        return fits and not rows.metric.precomputed and kind(rows, keep=True)
+        fits = 64 * len(rows) * rows.columns <= budget(HOST) and not rows.metric.precomputed
+        return kind(rows, keep=True) if kind and fits else None
 
     def two_nearest(self, medoids: HostArray) -> TwoNearest:
         if self._direct:

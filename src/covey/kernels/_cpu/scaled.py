@@ -12,8 +12,8 @@ from covey._backend.arrays import HostArray
 from covey._backend.sparse import SparseMatrix
 from covey.kernels._cpu.encode import encode_panels
 from covey.kernels._cpu.jit import frozen, kernel
-from covey.kernels._cpu.lanes import PANEL_BYTES, prefetch
-from covey.kernels._cpu.sparse import AHEAD, parts_of, sparse_products
+from covey.kernels._cpu.lanes import prefetch
+from covey.kernels._cpu.sparse import AHEAD, parts_of, sparse_products, sparse_times_lines
 from covey.kernels._metric import Metric
 from covey.kernels._rows import Rows
 from covey.kernels._screens import exact_screen
@@ -21,13 +21,16 @@ from covey.kernels._sparse.tiles import Operand
 
 # Distances come from products. Under this share of the squared norms, they have too few digits.
 _LEAST_SHARE = 1e-4
+_FEW_POINTS = 6  # so few would leave most of a panel empty, and still crowd the cache with it
 
 
 class ScaledPoints:
     def __init__(self, points: HostArray) -> None:
         plain = Rows(points, Metric("sqeuclidean", points.shape[1]))
-        self._encoded = encode_panels(exact_screen(plain.metric), plain)
-        self._table = self._encoded.values  # (panels, columns, lanes)
+        few = len(points) <= _FEW_POINTS
+        self._encoded = None if few else encode_panels(exact_screen(plain.metric), plain)
+        # (panels, columns, lanes)
+        self._table = self._encoded.values if self._encoded else points[:, :, None].copy()
         self._factors, self._squares = np.ones(len(points)), np.einsum("ij,ij->i", points, points)
 
     def _lines(self, numbers: HostArray) -> tuple[HostArray, slice, HostArray]:
@@ -48,7 +51,11 @@ class ScaledPoints:
         """Each row's nearest point but for rounding, and its squared or cosine distance, for which
         the points must have length 1 or 0. None if rounding would matter."""
         squares = self.lengths() ** 2
-        scores = sparse_products(rows.values, self._encoded) * -self._factors
+        if self._encoded:
+            products = sparse_products(rows.values, self._encoded)
+        else:
+            products = sparse_times_lines(rows.values, self._table[:, :, 0])
+        scores = products * -self._factors
         spherical = rows.metric.name == "cosine"
         scores += 0.0 if spherical else squares / 2
         labels = scores.argmin(axis=1)
@@ -74,7 +81,7 @@ class ScaledPoints:
             frozen(labels),
             amounts,
             self._table.reshape(-1),
-            rows.columns,
+            *self._table.shape[1:],
             self._squares,
         )
 
@@ -86,9 +93,10 @@ def _add(
     amounts: HostArray,
     table: HostArray,
     columns: int,
+    lanes: int,
     squares: HostArray,
 ) -> None:
-    (data, indices, starts), lanes = rows, PANEL_BYTES // 8
+    data, indices, starts = rows
     for row in range(labels.size):
         first, growth = labels[row] // lanes * columns * lanes + labels[row] % lanes, 0.0
         for cell in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
