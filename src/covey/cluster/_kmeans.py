@@ -169,7 +169,8 @@ class KMeans(MeansClusterer):
             return lloyd(rows, start, max_iter, least_shift, self.keep_history, precisely)
 
         starts = self._starts(data, k, random_generator(self.random_state))
-        work = len(data) * (data.columns + 8) * (k + 8)
+        # Histories are too large to hold many at once, and no work means one run at a time.
+        work = 0 if self.keep_history else len(data) * (data.columns + 8) * (k + 8)
         for found in data.runs(run, starts, self._start_count(), work):
             if best is None or found.inertia < best.inertia * (1 - TIE):
                 best = found

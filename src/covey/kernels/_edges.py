@@ -17,7 +17,7 @@ from covey.kernels._radius import BYTES_PER_PAIR, inside_radius, sampled_distanc
 from covey.kernels._screens import Screen
 from covey.kernels._tiers import tier_at
 
-_LEAST_SPANS, _SPAN_ROWS, _LEAST_PAIRS = 8, 1024, 1 << 16
+_SOME_SPANS, _SHORT_SPAN, _SPAN_ROWS, _LEAST_PAIRS = 8, 192, 1024, 1 << 16
 # A walk that counts stops at enough. It is the quicker way if the share of near pairs is over the
 # first, and a row has so many times enough; and in any case if the share is over the second.
 _FEW_NEAR, _MANY_NEAR, _TIMES_ENOUGH = 0.005, 0.05, 16
@@ -59,7 +59,8 @@ def edges_if_few(screened: Screened, screen: Screen, radius: float, enough: floa
     if share > max(_FEW_NEAR, min(_MANY_NEAR, _TIMES_ENOUGH * enough / n)):
         return None
     workers = tier.workers(n * n * rows.columns / 16)
-    encoding = screened.encoding(screen, max(4 * workers, _LEAST_SPANS, n // _SPAN_ROWS))
+    spans = max(4 * workers - 3, min(_SOME_SPANS, n // _SHORT_SPAN), n // _SPAN_ROWS)
+    encoding = screened.encoding(screen, spans)
     if not encoding.keep:
         return None
     encoding.fill()

@@ -7,7 +7,7 @@ import numpy as np
 from covey._backend.arrays import HostArray
 from covey.kernels._cpu.jit import helper, kernel
 
-_MOST_VALUES, _CELLS_PER_VALUE, _SLOT_BITS, _STRANDS = 255, 16, 13, 4
+_MOST_VALUES, _CELLS_PER_VALUE, _SLOT_BITS, _STRANDS = 256, 16, 13, 4  # all that a byte has
 _FLAGS_AT_ONCE = 256
 _SLOTS, _SCATTER = 1 << _SLOT_BITS, np.uint64(0x9E3779B97F4A7C15)  # Fibonacci hashing
 
@@ -17,8 +17,8 @@ def sort_few_valued(table: HostArray, ordered: HostArray, order: HostArray) -> H
     many values. No cell may be NaN or -0."""
     most, left = min(_MOST_VALUES, table.shape[1] // _CELLS_PER_VALUE), np.empty(len(table), bool)
     keys = table.view(f"u{table.itemsize}")
-    hashing = np.zeros(_SLOTS, np.uint8), np.empty(most + 1, table.dtype), np.empty(most + 1, int)
-    codes = np.zeros((_STRANDS, -(-table.shape[1] // _STRANDS)), np.uint8)
+    hashing = np.zeros(_SLOTS, np.uint16), np.empty(most + 1, table.dtype), np.empty(most + 1, int)
+    codes = np.zeros((_STRANDS, -(-table.shape[1] // _STRANDS)), np.uint16)
     counting = codes, np.empty((_MOST_VALUES + 1, _STRANDS), np.uint32), np.empty(most + 1, int)
     _sort(table, keys, hashing, codes.reshape(-1), counting, ordered, order, left)
     return np.flatnonzero(left)
