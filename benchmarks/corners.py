@@ -429,3 +429,13 @@ call("metrics.silhouette_score", 4000, 784, _grouped, "pixels")
 call("kernels.pairwise_distances", 2500, 784, lambda X: (X,), "pixels")
 fit("tree.DecisionTreeRegressor", 1000, 500, "mostly zeros", max_depth=1)
 apply(SEARCH, "kneighbors", 300_000, 40, 12, "flat")
+
+for n, d, k, kind in [
+    (1900, 19, 46, "heavy tails"),
+    (110, 800, 18, "embedding"),
+    (20_000, 10, 8, "noise"),
+]:
+    fit("cluster.KMeans", n, d, kind, n_clusters=k, n_init=10, **SEEDED)
+call("kernels.pairwise_distances", 2500, 1100, lambda X: (X[:600], X), "heavy tails")
+fit("tree.DecisionTreeRegressor", 47_000, 3, "pixels", max_depth=3)
+fit("cluster.DBSCAN", 400, 52, "flat", eps=6.8)

@@ -12,14 +12,7 @@ import numpy as np
 
 from covey._backend.arrays import HostArray
 from covey.kernels._cpu.jit import helper
-from covey.kernels._cpu.lanes import (
-    bits,
-    lanes_in,
-    load,
-    lowest_bit,
-    lowest_lane,
-    zeros_for,
-)
+from covey.kernels._cpu.lanes import bits, lanes_in, load, lowest_bit, lowest_lane, zeros_for
 from covey.kernels._cpu.vectors import minimum
 
 

@@ -45,9 +45,8 @@ class DirectRows:
                 panels_for(k, columns),
             )
             rows = self._values[some], self._extra[rest], own
-            label_rows(
-                self._metric, points, rows, self._filled, (labels[rest], best[rest], second[rest])
-            )
+            out = labels[rest], best[rest], second[rest]
+            label_rows(self._metric, points, rows, self._filled, out)
 
         threads = workers(2 * count * (columns + 2) * (k + 4))
         size = min(count // (2 * threads) if threads > 1 else count, (1 << 28) // (columns * k))
