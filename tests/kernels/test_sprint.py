@@ -112,3 +112,14 @@ def test_starts_taken_side_by_side_change_no_bit(seed, kind, init, metric, start
                 found.append(outcome(model.fit(X, sample_weight=weights)))
     assert twins.called
     np.testing.assert_equal(*found)
+
+
+@pytest.mark.parametrize("good", range(6))
+def test_an_error_in_one_of_many_starts_is_the_one_that_is_raised(rng, good):
+    seeds = [np.arange(14)] * good + [ZeroDivisionError]
+    with (
+        covey.config(threads=4),
+        mock.patch("covey.cluster._kmeans.greedy_plus_plus", side_effect=seeds),
+        pytest.raises(ZeroDivisionError),
+    ):
+        KMeans(14, n_init=12).fit(blobs(rng, 1201, 70))

@@ -157,18 +157,19 @@ class LocalDataset(Dataset):
             yield from super().runs(run, starts, count, work)
             return
         spare, numbered = [self._twin() for _ in range(workers)], enumerate(starts)
-        turn = threading.Lock()
+        turn, found = threading.Lock(), dict[int, Result]()
 
-        def take_one(_: int) -> tuple[int, Result]:
+        def take_one(_: int) -> None:
             with turn:
-                (number, start), twin = next(numbered), spare.pop()
-            result = run(twin, start)
+                if not (taken := next(numbered, None)):  # another thread has an error to raise
+                    return
+                twin = spare.pop()
+            found[taken[0]] = run(twin, taken[1])
             spare.append(twin)
-            return number, result
 
         for wave in blocks(count, _RESULTS_AT_ONCE):
-            found = dict(parallel_map(take_one, range(count)[wave], workers, threads // workers))
-            yield from (found[number] for number in sorted(found))
+            parallel_map(take_one, range(count)[wave], workers, threads // workers)
+            yield from map(found.pop, range(count)[wave])
 
     def _twin(self) -> "LocalDataset":
         """The same rows and encodings, with labels of their own."""
