@@ -12,6 +12,7 @@ import numpy as np
 
 from covey._backend.arrays import HostArray, blocks
 from covey._backend.threads import parallel_map
+from covey.kernels._cpu.along import four_by_three
 from covey.kernels._cpu.contenders import (
     definition,
     measure_listed,
@@ -108,12 +109,6 @@ def fill_frame(centers: HostArray, frame: Frame) -> None:
         lengths[0, center], lengths[1, center] = squares[center], np.sqrt(squares[center])
 
 
-@inline
-def _added(totals: Any, value: Any, centers: Any) -> Any:
-    a, b, c = centers
-    return totals[0] + value * a, totals[1] + value * b, totals[2] + value * c
-
-
 @kernel
 def label_rows(
     exact: Any,
@@ -141,12 +136,7 @@ def label_rows(
             for cell in range(0, width, _LANES):
                 prefetch(values, ahead)
                 at, ahead = center * width + cell, ahead + pace
-                a, b = load(table, at, zero), load(table, at + width, zero)
-                three = a, b, load(table, at + 2 * width, zero)
-                w = _added(w, load(moved, cell, zero), three)
-                x = _added(x, load(moved, cell + width, zero), three)
-                y = _added(y, load(moved, cell + 2 * width, zero), three)
-                z = _added(z, load(moved, cell + 3 * width, zero), three)
+                w, x, y, z = four_by_three((w, x, y, z), moved, cell, table, at, width)
             for c in range(_CENTERS):
                 products[0, center + c], products[1, center + c] = lane_sum(w[c]), lane_sum(x[c])
                 products[2, center + c], products[3, center + c] = lane_sum(y[c]), lane_sum(z[c])

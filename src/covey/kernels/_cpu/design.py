@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from covey._backend.arrays import HostArray
+from covey.kernels._cpu.along import four_by_three
 from covey.kernels._cpu.encode import aligned, transpose
 from covey.kernels._cpu.jit import flat, frozen, helper, inline, kernel
 from covey.kernels._cpu.lanes import (
@@ -104,16 +105,6 @@ def _fill(source: Any, first: int, stop: int, weigh: bool, lines: HostArray) -> 
             store(lines, at, (load(lines, at, zero) - origins[column]) * factor)
 
 
-@inline
-def _added(totals: Any, value: Any, others: Any) -> Any:
-    a, b, c = totals
-    return (
-        multiply_add(value, others[0], a),
-        multiply_add(value, others[1], b),
-        multiply_add(value, others[2], c),
-    )
-
-
 @helper
 def _mix(mixing: HostArray, lines: HostArray, mixed: HostArray) -> None:
     zero = square_zeros()
@@ -151,12 +142,7 @@ def _gram(
                 w = x = y = z = zero, zero, zero
                 for row in range(0, _ROWS, _LANES):
                     own, at = down * _ROWS + row, across * _ROWS + row
-                    a, b = load(lines, at, zero), load(lines, at + _ROWS, zero)
-                    three = a, b, load(lines, at + 2 * _ROWS, zero)
-                    w = _added(w, load(lines, own, zero), three)
-                    x = _added(x, load(lines, own + _ROWS, zero), three)
-                    y = _added(y, load(lines, own + 2 * _ROWS, zero), three)
-                    z = _added(z, load(lines, own + 3 * _ROWS, zero), three)
+                    w, x, y, z = four_by_three((w, x, y, z), lines, own, lines, at, _ROWS)
                 for c in range(_ACROSS):
                     sums[down, across + c] += lane_sum(w[c])
                     sums[down + 1, across + c] += lane_sum(x[c])

@@ -305,19 +305,19 @@ class Pair:
 
     def _added(self, term: _formulas.Term, total: Vectors, cells: _Cells) -> Vectors:
         if self.formula.name in _FUSED_PRODUCTS and term is operator.mul:
-            return cells.x.call("fmuladd", cells.y, total)
+            return vectors.multiply_add(cells.x, cells.y, total)
         squares = self.formula.name in _SQUARES and not self.formula.weighted
         if squares and (self.y.element != F64 or self.formula.name in _ROUGH_SQUARES):
             # Only the definition must round each square. This takes two instructions, not three.
             gap = cells.x - cells.y
-            return gap.call("fmuladd", gap, total)
+            return vectors.multiply_add(gap, gap, total)
         value, weight = self._term(term, cells)
         if weight is None and self.formula.name == "manhattan":
             # Times a 1 that the compiler cannot see, the addition goes to the idle multipliers.
-            return value.call("fmuladd", self.parameter(ONE), total)
+            return vectors.multiply_add(value, self.parameter(ONE), total)
         if squares and cells.row % 2:
             # Here the multipliers have the squares to do, and can take half of the additions.
-            return value.call("fmuladd", self.parameter(ONE), total)
+            return vectors.multiply_add(value, self.parameter(ONE), total)
         if weight is not None and self.formula.name == "minkowski":
             value = vectors.where(weight > 0.0, value, 0.0)  # it may have overflowed
         return total + (value if weight is None else weight * value)
