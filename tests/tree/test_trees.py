@@ -215,7 +215,7 @@ def awkward_frame(rng, n):
     return pd.DataFrame(flags | mostly | others)
 
 
-@settings(max_examples=100)
+@settings(max_examples=200)
 @given(
     seed=st.integers(0, 999),
     criterion=st.sampled_from(["gini", "entropy", "error", "squared_error"]),
@@ -228,15 +228,23 @@ def awkward_frame(rng, n):
             {"multiway": True},
         ]
     ),
+    limits=st.just({})
+    | st.fixed_dictionaries(
+        {},
+        optional={
+            "max_leaf_nodes": st.integers(2, 30),
+            "min_impurity_decrease": st.sampled_from([0.003, 0.01]),
+        },
+    ),
     weighted=st.booleans(),
 )
 def test_common_values_flags_and_gaps_give_the_tree_grown_by_levels(
-    seed, criterion, options, weighted
+    seed, criterion, options, limits, weighted
 ):
     rng = np.random.default_rng(seed)
     X, y = awkward_frame(rng, 100), rng.integers(3, size=100)
     kind = DecisionTreeRegressor if criterion == "squared_error" else DecisionTreeClassifier
-    model = kind(criterion=criterion, **options)
+    model = kind(criterion=criterion, **options, **limits)
     weights = rng.integers(0, 4, 100) if weighted else None
     with (
         mock.patch.object(_growth, "_by_levels", side_effect=AssertionError),
@@ -248,6 +256,15 @@ def test_common_values_flags_and_gaps_give_the_tree_grown_by_levels(
         by_levels = dataclasses.asdict(model.fit(X, y, weights).tree_)
     assert_allclose(at_once.pop("gain"), by_levels.pop("gain"), atol=1e-11)
     np.testing.assert_equal(at_once, by_levels)
+
+
+@pytest.mark.parametrize("limit", [{"max_leaf_nodes": 12}, {"min_impurity_decrease": 0.01}])
+def test_little_is_grown_beyond_a_limit(rng, limit):
+    X = np.where(rng.random((2000, 4)) < 0.1, np.nan, rng.normal(size=(2000, 4)))
+    y = np.nansum(X, axis=1) + rng.normal(size=2000)
+    with mock.patch.object(_growth, "tests_of_cuts", wraps=_growth.tests_of_cuts) as spy:
+        tree = DecisionTreeRegressor(**limit).fit(X, y).tree_
+    assert 20 < tree.node_count < len(spy.call_args.args[1].gains) < 3 * tree.node_count
 
 
 def test_common_rows_of_tiny_weight_still_get_their_leaf():

@@ -17,6 +17,7 @@ from covey.kernels._tiers import tier_at
 
 # With more dense cells than these, levels take less memory; and they can stop early.
 _FEW_CELLS, _FEW_TO_OVERGROW = 1 << 21, 40_000
+_MOST_WAITING, _MOST_LISTED = 4096, 1 << 20  # leaves, and their columns, to take the best among
 _COMMON_SHARE, _SAMPLE_ROWS = 0.6, 64
 _WEIGHT_RATIO = 1000  # beyond it, subtraction could leave only rounding of the common cells' sums
 
@@ -27,6 +28,8 @@ class Growth(NamedTuple):
     surrogates: int
     rows_to_split: int
     depth: float
+    leaves: int | None  # it grows at least what these two limits allow, and the caller prunes
+    least_decrease: float  # in the total risk
     overgrows: bool  # whether other limits will cut much of the tree away
 
 
@@ -63,6 +66,9 @@ def whole_tree(
     grow, count = getattr(tier_at(columns.place), "grow", None), int(columns.starts[-1])
     if not grow:
         return None
+    width = table.shape[1]
+    if growth.leaves and growth.leaves > min(_MOST_WAITING, _MOST_LISTED // width):
+        growth = growth._replace(leaves=None, overgrows=True)
     weights = np.ones(1) if target.weights is None else target.weights[columns.rows]
     even = bool(weights.max() <= _WEIGHT_RATIO * weights.min())
     commons, shares = zip(*(_common_values(part, even) for part in columns.parts), strict=True)

@@ -84,8 +84,10 @@ def _at_once(
         return None
     rows_to_split = max(limits.rows_to_split, 2 * how.least.rows)
     depth = min(limits.depth, (limits.leaves or np.inf) - 1)
-    overgrows = bool(limits.leaves or limits.decrease or limits.p_value is not None)
-    growth = Growth(how.criterion, how.least, how.surrogates, rows_to_split, depth, overgrows)
+    tested = limits.p_value is not None  # a split that fails the test must not count as one
+    whole = columns.totals(target).sums[0, WEIGHT] if limits.decrease else 0.0
+    cuts_back = None if tested else limits.leaves, float(limits.decrease * whole), tested
+    growth = Growth(how.criterion, how.least, how.surrogates, rows_to_split, depth, *cuts_back)
     if not (grown := whole_tree(table.values, columns, target, growth)):
         return None
     risk = total_impurity(how.criterion, grown.totals.sums)

@@ -14,6 +14,7 @@ import numpy as np
 from covey._backend.arrays import HostArray
 from covey._backend.threads import parallel_map
 from covey.kernels._cpu.jit import flat, frozen, helper, inline, kernel
+from covey.kernels._cpu.priorities import bars_for, note_split, promote_best
 from covey.kernels._cpu.splits import add_up, best_cut, scan_settings, target_arrays
 from covey.kernels._cpu.work import workers
 from covey.kernels._criteria import PARTS, ROWS, SQUARES, WEIGHT, Criterion, Least, Target
@@ -31,13 +32,14 @@ class _Waiting(NamedTuple):
 
     facts: HostArray  # its start and stop among the members, first entry, depth and live columns
     columns: HostArray  # each of those, and its number of entries
+    cap: HostArray  # see `priorities`
     rows: int
     cells: int
 
     @classmethod
-    def of(cls, facts: HostArray, columns: HostArray) -> "_Waiting":
+    def of(cls, facts: HostArray, columns: HostArray, cap: HostArray) -> "_Waiting":
         live = columns[: facts[4]]
-        return cls(facts, live, int(facts[1] - facts[0]), int(live[:, 1].sum()))
+        return cls(facts, live, cap, int(facts[1] - facts[0]), int(live[:, 1].sum()))
 
 
 def grow(
@@ -61,14 +63,17 @@ def grow(
     )
     rules = growth.rows_to_split, float(growth.depth), most, growth.surrogates > 0
     source = *flat(table), frozen(entries.nominal)
+    bars = bars_for(growth.leaves, growth.least_decrease)
 
-    def develop(top: _Waiting, room: int = _BATCH_VALUES // width + 1) -> list[_Waiting]:
-        """Make up to so many nodes of a subtree, in one call. Returns those that then wait."""
-        # The smaller child is taken first, so few nodes ever wait.
-        waiting = np.zeros((top.rows.bit_length() + 2, 5), np.int64)
-        lists, room = np.empty((len(waiting), d, 2), np.int64), min(room, 2 * top.rows)
-        waiting[0], lists[0, : len(top.columns)] = top.facts, top.columns
-        size = max(top.cells, top.rows) + 1
+    def develop(*tops: _Waiting, room: int = _BATCH_VALUES // width + 1) -> list[_Waiting]:
+        """Make up to so many nodes of some subtrees, in one call. Returns those that then wait."""
+        # Unless the best is taken first, the smaller child is, and so few nodes ever wait.
+        rows = sum(top.rows for top in tops)
+        waiting = np.zeros((len(tops) + (growth.leaves or rows.bit_length()) + 2, 5), np.int64)
+        lists, caps = np.empty((len(waiting), d, 2), np.int64), np.empty((len(waiting), 2))
+        for i, top in enumerate(tops):
+            waiting[i], lists[i, : len(top.columns)], caps[i] = top[:3]
+        size, room = max(max(top.cells, top.rows) for top in tops) + 1, min(room, 2 * rows)
         spare = np.empty(size, table.dtype), np.empty(size, np.int32)
         scratch = np.empty((3, width + 2)), np.empty((d, 4))
         state = members, sides, waiting, lists
@@ -76,13 +81,27 @@ def grow(
         nodes = np.empty((room, width)), origins, np.zeros(room), np.zeros((room, 4), np.int64)
         tests = np.empty((3 * room + most + 1, 5))
         pending, made, listed = _grow(
-            source, cells, spare, scratch, searches, rules, state, nodes, tests
+            source,
+            cells,
+            spare,
+            scratch,
+            searches,
+            rules,
+            state,
+            (bars, caps),
+            len(tops),
+            nodes,
+            tests,
         )
         take((*(array[:made].copy() for array in nodes), tests[:listed].copy()))
-        return [_Waiting.of(waiting[i], lists[i]) for i in range(pending)]
+        return [_Waiting.of(waiting[i], lists[i], caps[i]) for i in range(pending)]
 
     columns = np.column_stack([entries.columns, entries.counts])
-    tops = [_Waiting.of(np.array([0, count, 0, 0, d]), columns)]
+    tops = [_Waiting.of(np.array([0, count, 0, 0, d]), columns, np.full(2, np.inf))]
+    if growth.leaves:
+        while tops:
+            tops = develop(*tops)
+        return
     threads = workers(_WORK_PER_CELL * tops[0].cells)
     # Subtrees share nothing that is written. Threads take them in turns of one call, and the first
     # are split until none is much over a thread's share.
@@ -107,25 +126,32 @@ def _grow(
     searches: Any,
     rules: Any,
     state: Any,
+    priorities: Any,
+    pending: int,
     nodes: Any,
     tests: HostArray,
 ) -> Any:
     (members, sides, waiting, lists), (sums, origins, gains, facts) = state, nodes
     (rows_to_split, deepest, most, keeps_missing), target = rules, searches[0][0]
-    cuts, made, listed, work, pending = scratch[1], np.int64(0), np.int64(0), 0, np.int64(1)
-    while pending and made < gains.size and listed + most < len(tests) and work < _CELLS_PER_CALL:
+    (bars, caps), cuts, made, listed, work = priorities, scratch[1], np.int64(0), np.int64(0), 0
+    while 0 < pending < len(waiting) and made < gains.size and listed + most < len(tests):
+        if work > _CELLS_PER_CALL:
+            break
         node, made, pending = made, made + 1, pending - 1
+        if bars.size > 1:
+            promote_best(caps, waiting, lists, pending)
         start, stop, first, depth, live = waiting[pending]
         own, columns, origin = members[start:stop], lists[pending, :live], origins[node]
         for part in range(origin.size):
             origin[part] = target[1][own[0], part]
         add_up(own, target, origin, sums[node])
         facts[node, 0], facts[node, 1] = start, depth
-        if depth >= deepest or own.size < rows_to_split or not _mixed(sums[node], origin):
+        wanted = (depth < deepest) & (own.size >= rows_to_split) & (caps[pending, 1] >= bars[0])
+        if not (wanted and _mixed(sums[node], origin)):
             continue
-        stretch = own, columns, first
+        stretch, scale = (own, columns, first), sums[node, SQUARES if origin.size else WEIGHT]
         work += _search(cells, spare, scratch, stretch, searches[0], sums[node], origin, source[2])
-        best = _first_best(cuts, columns, TIE * sums[node, SQUARES if origin.size else WEIGHT])
+        best = _first_best(cuts, columns, TIE * scale)
         if best < 0:
             continue
         gains[node], found = max(cuts[best, 0], 0.0), 1
@@ -138,8 +164,15 @@ def _grow(
             _search(cells, spare, scratch, stretch, searches[1], taken, origin[:0], source[2])
             cuts[best, 0] = -np.inf
             found += _surrogates(cuts, columns, taken, tests[listed + 1 : listed + 1 + most])
+        decrease = gains[node]
         if keeps_missing and taken[ROWS] < own.size:
             _route(source, tests[listed : listed + found], own, sides, default)
+            if bars.size > 1 or bars[0] > 0:
+                made_by = _as_a_column(own, sides, spare, lists[pending + 1, :1])
+                routed = spare[0], spare[1], cells[2]
+                _search(routed, spare, scratch, made_by, searches[0], sums[node], origin, source[2])
+                decrease = max(cuts[0, 0], 0.0)
+        note_split(bars, caps, pending, decrease, scale)
         facts[node, 2], facts[node, 3], listed = default, found, listed + found
         _divide(cells, spare, state, pending, rows_to_split if depth + 1 < deepest else stop)
         pending += 2
@@ -239,6 +272,18 @@ def _route(source: Any, tests: HostArray, own: HostArray, sides: HostArray, defa
                 side = (value > tests[test, 1]) != (tests[test, 3] > 0)
                 break
         sides[np.uint32(row)] = side
+
+
+@inline
+def _as_a_column(own: HostArray, sides: HostArray, spare: Any, listed: HostArray) -> Any:
+    """A stretch of `spare` whose one cut is the split as it was made, missing cells and all."""
+    at = 0
+    for side in range(2):
+        for row in own:
+            spare[0][at], spare[1][at] = side, row
+            at += sides[np.uint32(row)] == side
+    listed[0, 0], listed[0, 1] = 0, at
+    return own, listed, np.int64(0)
 
 
 @helper
