@@ -18,6 +18,8 @@ from covey.cluster import KMedoids
 from covey.impute._writing import Filling, with_cells
 from covey.kernels import Assigner, Metric, Rows, Screened, neighbors, read_rows
 
+_SETTING_UP = 100  # a search among one column's donors takes as long as so many queries do
+
 
 def typical(values: HostArray, column: Column) -> HostArray:
     """Of each row of present values: the mean, the median level, or the most common category. Of
@@ -143,9 +145,9 @@ class KNNImputer(_Imputer):
         self, rows: Rows, points: Rows, askers: list[HostArray], filled: float
     ) -> HostArray:
         """For each row with a gap, so many of its nearest points that most columns will have their
-        donors among them. The lists are empty unless rows would otherwise be searched for often."""
+        donors among them. The lists are empty unless they spare many searches."""
         asking = np.unique(np.concatenate([np.empty(0, np.int64), *askers]))
-        if 2 * sum(map(len, askers)) <= 3 * len(asking):
+        if 2 * (sum(map(len, askers)) + _SETTING_UP * (len(askers) - 1)) <= 3 * len(asking):
             return np.empty((len(rows), 0), np.int64)
         length = min(int((1.5 * self.n_neighbors + 5) / max(filled, 0.2)), len(points))
         lists = np.zeros((len(rows), length), np.int64)
