@@ -7,7 +7,7 @@ Rows that have long sat at a bound are set aside, and checked again at the end.
 A dual is signed by its row's class, and its slope is that sign less the decision value.
 """
 
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -31,10 +31,6 @@ class Machines(NamedTuple):
     objectives: HostArray
     steps: HostArray
     converged: HostArray
-
-    @classmethod
-    def joined(cls, parts: list[Self]) -> Self:
-        return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 def _start(signs: HostArray, costs: HostArray) -> HostArray:
@@ -152,14 +148,12 @@ def solve_together(
     costs: HostArray,
     tol: float,
     most: int,
-) -> Machines | None:
-    """Two or more small problems, as `solve` would; None if they turn out long. See
-    `optimise_pairs` for the `sets`."""
+) -> tuple[Machines, HostArray]:
+    """Two or more small problems, as `solve` would; and which of them turned out too long to
+    finish so. See `optimise_pairs` for the `sets`."""
     state, limit = _start(signs, costs), min(most, _STEPS_AT_ONCE)
     steps = optimise_pairs(gram, sets, state, tol, limit, True)
-    return (
-        None if steps.max() == limit < most else _machines(state, signs, sets[1][:-1], steps, tol)
-    )
+    return _machines(state, signs, sets[1][:-1], steps, tol), (steps == limit) & (limit < most)
 
 
 def solve(

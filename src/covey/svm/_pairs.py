@@ -11,7 +11,7 @@ from covey.svm._decomposition import Machines, solve, solve_together
 from covey.svm._similarity import Similarity
 
 _SHARED_BYTES, _FEW_ROWS = 1 << 26, 512  # for one matrix of all rows; and in a pair that uses it
-_ROWS_AT_ONCE = 1 << 13  # of all the pairs in one call
+_LEAST_AT_ONCE, _ROWS_AT_ONCE = 1 << 11, 1 << 13  # of all the pairs in one call
 
 
 def separate_pairs(
@@ -46,20 +46,24 @@ def separate_pairs(
         side = owners(starts)  # of each row: its pair's number twice, plus 1 in the second class
         places = np.arange(len(side)) + (offsets[classes] - starts[:-1])[side]
         rows, signs, starts = order[places], 1.0 - 2 * (side & 1), starts[::2].copy()
-        found = None
-        if gram is not None and len(pairs) > 1:
-            found = solve_together(gram, (places, starts), signs, costs[rows], tol, most)
-        found = found or Machines.joined(
-            [
-                solve(points[rows[own]], signs[own], costs[rows[own]], similarity, tol, most)
-                for own in map(slice, starts[:-1], starts[1:])
-            ]
-        )
-        out.duals[classes[side ^ 1] - (signs > 0), rows] = found.duals
-        for whole, part in zip(out[1:], found[1:], strict=True):
-            whole[pairs] = part
+        lines, left = classes[side ^ 1] - (signs > 0), np.ones(len(pairs), bool)
 
-    batches = [live[part] for part in blocks(len(live), _ROWS_AT_ONCE // longest if shared else 1)]
+        def note(found: Machines, which: HostArray, own: slice) -> None:
+            out.duals[lines[own], rows[own]] = found.duals
+            for whole, part in zip(out[1:], found[1:], strict=True):
+                whole[which] = part
+
+        if gram is not None and len(pairs) > 1:
+            found, left = solve_together(gram, (places, starts), signs, costs[rows], tol, most)
+            note(found, pairs, slice(None))
+        for at in np.flatnonzero(left):
+            own = slice(starts[at], starts[at + 1])
+            problem = points[rows[own]], signs[own], costs[rows[own]]
+            note(solve(*problem, similarity, tol, most), pairs[at : at + 1], own)
+
+    # Threads take turns, since one pair may need a hundred times the steps of another.
+    at_once = min(_ROWS_AT_ONCE, max(len(live) * longest // (2 * thread_count()), _LEAST_AT_ONCE))
+    batches = [live[part] for part in blocks(len(live), at_once // longest if shared else 1)]
     side_by_side = points.place is HOST and len(batches) >= (2 if shared else 2 * thread_count())
     side_by_side &= shared or len(points) >= 64 * len(members)  # smaller ones are mostly Python
     parallel_map(separate, batches, thread_count() if side_by_side else 1)
