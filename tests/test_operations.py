@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import covey
 from covey._backend import operations
 from covey._backend.arrays import to_host
+from covey._backend.labels import encode_labels
 from covey._backend.operations import count_labels, group_minima, sums_so_far
 
 
@@ -64,3 +65,15 @@ def test_many_lookups_are_shared_between_threads(rng, shape, wanted):
     table, indices = rng.random(shape)[::-1], rng.integers(-1, shape[0], size=wanted)
     with covey.config(threads=3):
         assert_array_equal(operations.lookup(table, indices), table[indices], strict=True)
+
+
+@given(
+    names=st.lists(st.text(max_size=4), min_size=1, max_size=9),
+    numbered=st.sampled_from([0, 5000]),
+    order=st.sampled_from("<>"),
+)
+def test_many_texts_get_the_codes_of_their_sorted_order(names, numbered, order):
+    names = np.array([*names, *map(str, range(numbered))])
+    labels = np.random.default_rng(0).choice(names, 8000).astype(names.dtype.newbyteorder(order))
+    expected = np.unique(labels[::2], return_inverse=True)
+    np.testing.assert_equal(encode_labels(labels[::2], "y"), expected)

@@ -187,3 +187,15 @@ def test_three_way_split_keeps_frames(library):
     assert X_test["a"].to_list() == y_test.to_list()
     with pytest.raises(ValueError, match="leave none of 20"):
         train_validation_test_split(frame, test_size=0.9)
+
+
+@pytest.mark.parametrize("name", ["mean_absolute_error", "mean_squared_error", "r2_score"])
+@pytest.mark.parametrize("shape", [(70_001,), (900, 101)])
+def test_long_float32_amounts_are_scored_in_float64(rng, name, shape):
+    true, predicted = rng.normal(1e3, 1, (2, *shape)).astype("f4")
+    options = {"sample_weight": rng.random(shape[0]), "multioutput": "raw_values"}
+    expected = getattr(sklearn.metrics, name)(true.astype("f8"), predicted.astype("f8"), **options)
+    assert_allclose(getattr(metrics, name)(true, predicted, **options), expected, rtol=1e-11)
+    true[-1] = np.nan
+    with pytest.raises(ValueError, match="y_true contains NaN"):
+        getattr(metrics, name)(true, predicted, **options)

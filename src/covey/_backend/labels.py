@@ -8,7 +8,7 @@ import numpy as np
 from covey._backend.arrays import HOST, Array, HostArray, blocks, place_of, to_host
 from covey._backend.scratch import in_a_file, scratch_array
 
-_AT_ONCE = 1 << 20
+_AT_ONCE, _FEW_TEXTS, _HASH_BITS = 1 << 20, 1000, 16
 
 
 def as_labels(values: Any) -> HostArray:
@@ -29,6 +29,8 @@ def encode_labels(labels: HostArray, name: str) -> tuple[HostArray, HostArray]:
         raise ValueError(f"{name} must hold one label for each row, but has shape {labels.shape}.")
     if labels.dtype.kind in "biu" and labels.size and (found := _by_counting(labels)):
         return found
+    if labels.dtype.kind == "U" and labels.size > _FEW_TEXTS:
+        return _by_hashing(labels)
     if labels.dtype == object:
         distinct = list(dict.fromkeys(labels))
         with contextlib.suppress(TypeError):  # labels of mixed types stay in order of appearance
@@ -57,6 +59,20 @@ def _by_counting(labels: HostArray) -> tuple[HostArray, HostArray] | None:
     present = np.bincount(offsets) > 0
     codes = offsets if present.all() else (np.cumsum(present) - 1)[offsets]
     return (np.flatnonzero(present) + low).astype(labels.dtype), codes
+
+
+def _by_hashing(labels: HostArray) -> tuple[HostArray, HostArray]:
+    """Comparing texts is slow, so only one row for each hash is sorted, and any that differ from
+    it."""
+    rows, letters = np.arange(len(labels)), np.ascontiguousarray(labels)[:, None].view(np.uint32)
+    factors = np.cumprod(np.full(letters.shape[1], 0x9E3779B1), dtype=np.uint32)
+    hashes, leaders = (letters @ factors) >> (32 - _HASH_BITS), np.empty(1 << _HASH_BITS, np.int64)
+    leaders[hashes] = rows
+    leaders = leaders.take(hashes)
+    leaders = np.where(labels.take(leaders) == labels, leaders, rows)
+    leading, codes = np.flatnonzero(leaders == rows), np.empty_like(rows)
+    classes, codes[leading] = np.unique(labels[leading], return_inverse=True)
+    return classes, codes.take(leaders)
 
 
 def labels_at(classes: Array, codes: Array) -> Array:
