@@ -17,7 +17,7 @@ import covey
 from covey._backend.devices import why_no_gpu
 from covey._backend.sparse import SparseMatrix
 from covey.cluster import DBSCAN, KMeans, MiniBatchKMeans
-from covey.kernels import Assigner, Metric, Rows, _cpu, group_sums, knn, prepare
+from covey.kernels import Assigner, Metric, Rows, _cpu, group_sums, knn, pairwise_distances, prepare
 from covey.kernels._sparse import tiles
 from covey.neighbors import KNeighborsClassifier, NearestNeighbors
 
@@ -152,6 +152,28 @@ def test_untidy_input_is_read_as_it_stands_and_left_alone(tmp_path):
     distances, _ = covey.load(tmp_path / "model").kneighbors([[2, 0, 4], [0, 0, 0], [0, 5, 1]])
     assert distances.ravel().tolist() == [0, 0, 1]
     assert X.indices.tolist() == [2, 0, 2, 1, 1]
+
+
+@settings(max_examples=60)
+@given(
+    seed=st.integers(0, 999),
+    kind=KINDS,
+    metric=st.sampled_from(["sqeuclidean", "cosine"]),
+    seeds=st.sampled_from([3, 30]),
+)
+def test_seeds_save_what_the_definition_says(seed, kind, metric, seeds):
+    rng = np.random.default_rng(seed)
+    X, weights = documents(rng, 193 + seed % 8, kind=kind), rng.random(193 + seed % 8)
+    some = np.append(rng.integers(len(X), size=6), np.flatnonzero(~X.any(axis=1))[:1])
+    D = pairwise_distances(X[some].astype("f8"), X, metric=metric)
+    rows = prepare(SparseMatrix.from_dense(X), Metric.parse(metric, X.shape[1]))
+    savings = _cpu.SparseSavings(rows, weights, some[0], seeds)
+    for adopted in (1, -1):
+        savings.adopt(some[adopted])
+        closest = np.minimum(D[:2].min(axis=0), D[adopted])
+        assert_allclose(savings.closest, closest, rtol=1e-12)
+        saved = np.maximum(closest - D, 0) @ weights
+        assert_allclose(savings.of(some), saved, atol=1e-12 * closest.sum())
 
 
 def test_bad_input():

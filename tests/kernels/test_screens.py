@@ -25,7 +25,7 @@ from covey.kernels import (
     two_nearest,
     within_radius,
 )
-from covey.kernels._savings import ListedSavings, Savings, TabledSavings
+from covey.kernels._savings import Savings, TabledSavings
 from covey.kernels._screens import Precision, screens_for
 
 SCREENED = ("euclidean", "sqeuclidean", "cosine", "manhattan", "chebyshev")
@@ -62,8 +62,6 @@ def check_all_reducers(on, X, metric, rng, queries=24):
 
     saved = np.maximum(D[:2].min(0) - D[2:7], 0).sum(1)
     tabled = [TabledSavings(rows, None, int(some[0]))] if len(X) <= 200 else []
-    if hasattr(Screened(rows).tier, "store_encoded") and not rows.metric.precomputed:
-        tabled.append(ListedSavings(Screened(rows), None, int(some[0])))
     for savings in [Savings(Screened(rows), None, int(some[0])), *tabled]:
         savings.adopt(int(some[1]))
         oracle.assert_close(to_host(savings.closest), D[:2].min(0))

@@ -28,6 +28,7 @@ type Term = Callable[..., Value]
 # Columns are added left to right in runs of this length, and then the runs are. All tiers keep
 # that order, so that they round alike and see the same ties; two levels keep wide rows accurate.
 RUN = 64
+CANCELLED = 1 / 32  # a sum under this share of its terms has lost too many digits
 
 # Below this cosine distance, 1 - cos has lost too many digits to cancellation.
 SMALL_COSINE = 1 / 64

@@ -1,7 +1,7 @@
 """Each row's distance to the nearest of a growing set of seeds, and what a new seed would save."""
 
 import math
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -14,26 +14,23 @@ from covey.kernels._pairwise import distance_matrix
 from covey.kernels._prepare import distances_to
 from covey.kernels._rows import Rows
 from covey.kernels._screens import Screen
+from covey.kernels._tiers import tier_at
 
 _PADDING = 64  # a fused reducer reads whole vectors
-_WORK_PER_PIECE, _MOST_TABLED, _MOST_LISTED = 2e6, 2048, 8192
-_FEW_SEEDS, _SEEDS_TO_TRANSPOSE = 32, 4
+_WORK_PER_PIECE, _MOST_TABLED = 2e6, 2048
 
 
-def savings_for(
-    screened: Screened, weights: Array | None, first: int, seeds: int
-) -> "Savings | TabledSavings | ListedSavings":
-    """For choosing so many `seeds`, after the `first`."""
+def savings_for(screened: Screened, weights: Array | None, first: int, seeds: int) -> Any:
+    """`Savings` or its like, for choosing so many `seeds` after the `first`."""
     rows, n = screened.rows, len(screened.rows)
     quick = n * n * (rows.columns + 16) <= seeds * screened.tier.SMALL_WORK
     fits = n <= _MOST_TABLED and 24 * n * n <= min(budget(rows.place), budget(HOST))
     if quick and fits and not rows.sparse:
         return TabledSavings(rows, weights, first)
-    # Keeping the distances costs as much as some cells do, and spares a pass over all of them.
-    most_rows = _MOST_LISTED * (4 if seeds <= _FEW_SEEDS else 1)
-    if rows.sparse and rows.place is HOST and n <= most_rows:
-        narrow = rows.columns <= rows.values.data.shape[0]  # so dense candidates are small
-        return ListedSavings(screened, weights, first, seeds <= _SEEDS_TO_TRANSPOSE and narrow)
+    plain = rows.metric.name in ("sqeuclidean", "cosine") and rows.metric.weights is None
+    kind = rows.sparse and plain and getattr(tier_at(rows.place), "SparseSavings", None)
+    if kind and 128 * n + 12 * rows.values.data.shape[0] <= budget(HOST):
+        return kind(rows, weights, first, seeds)
     return Savings(screened, weights, first)
 
 
@@ -48,50 +45,11 @@ class TabledSavings:
         self.closest = self._to_each[first]
 
     def of(self, candidates: HostArray) -> HostArray:
-        return _saved(self.closest, self._to_each[candidates], self._weights)
+        saved = self.closest - np.minimum(self._to_each[candidates], self.closest)
+        return np.add.reduce(saved if self._weights is None else saved * self._weights, axis=1)
 
     def adopt(self, seed: int) -> None:
         self.closest = np.minimum(self.closest, self._to_each[seed])
-
-
-class ListedSavings:
-    """For few sparse rows on the host. The last candidates' distances are kept, so adopting
-    one of them takes no pass."""
-
-    def __init__(
-        self, screened: Screened, weights: HostArray | None, first: int, densely: bool = False
-    ) -> None:
-        """Measuring `densely` takes a pass for each few candidates. The other way meets only the
-        rows that share a column with them, but must first transpose all."""
-        self._screened, self._weights, self._densely = screened, weights, densely
-        self._encoded = screened.tier.encode(screened.exact, screened.rows)
-        self._lines = dict[int, HostArray]()
-        self.closest = self._measure(np.array([first]))[0]
-
-    def _measure(self, candidates: HostArray) -> HostArray:
-        rows, screen = self._screened.rows, self._screened.exact
-        tier, some = cast(Any, self._screened.tier), rows[candidates]
-        some = Rows(some.float64(), some.metric, some.extra) if self._densely else some
-        encoded = tier.encode(screen, some)
-        sides = (self._encoded, encoded) if self._densely else (encoded, self._encoded)
-        lines = np.empty([len(side.rows) for side in sides])
-        tier.store_encoded(screen, *sides, (0, len(lines), 0, lines.shape[1]), lines)
-        lines = lines.T.copy() if self._densely else lines
-        self._lines = dict(zip(candidates.tolist(), lines, strict=True))
-        return lines
-
-    def of(self, candidates: HostArray) -> HostArray:
-        return _saved(self.closest, self._measure(candidates), self._weights)
-
-    def adopt(self, seed: int) -> None:
-        line = self._lines[seed] if seed in self._lines else self._measure(np.array([seed]))[0]
-        self.closest = np.minimum(self.closest, line)
-
-
-def _saved(closest: HostArray, lines: HostArray, weights: HostArray | None) -> HostArray:
-    saved = np.minimum(lines, closest)
-    np.subtract(closest, saved, out=saved)
-    return np.add.reduce(saved if weights is None else saved * weights, axis=1)
 
 
 class Savings:

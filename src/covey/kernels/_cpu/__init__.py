@@ -41,11 +41,12 @@ from covey.kernels._cpu.sparse import (
     sparse_times_lines,
 )
 from covey.kernels._cpu.sparse_labels import nearest_sparse
+from covey.kernels._cpu.sparse_savings import SparseSavings
 from covey.kernels._cpu.sparse_sums import sparse_group_sums, sparse_squares
 from covey.kernels._cpu.splits import best_thresholds, regroup, run_sums
 from covey.kernels._cpu.sprint import Sprint
 from covey.kernels._cpu.stepper import Stepper
-from covey.kernels._cpu.store import store, store_encoded, store_roughly, store_whole_numbers
+from covey.kernels._cpu.store import store, store_roughly, store_whole_numbers
 from covey.kernels._cpu.sums import group_sums, means, shared_sums, sums_of_moves, swap_sums
 from covey.kernels._cpu.tallying import sort_few_valued
 from covey.kernels._cpu.tree import boxes, spatial_order
@@ -72,6 +73,7 @@ __all__ = [
     "ScaledPoints",
     "Shadows",
     "SmallPrimal",
+    "SparseSavings",
     "Sprint",
     "Stepper",
     "best_thresholds",
@@ -113,7 +115,6 @@ __all__ = [
     "sparse_times_lines",
     "spatial_order",
     "store",
-    "store_encoded",
     "store_roughly",
     "store_whole_numbers",
     "sums_of_moves",

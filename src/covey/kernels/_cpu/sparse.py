@@ -30,6 +30,11 @@ def parts_of(matrix: SparseMatrix) -> tuple[HostArray, ...]:
     return tuple(map(frozen, (matrix.data, matrix.indices, matrix.starts)))
 
 
+def operand_of(rows: Rows) -> tuple[HostArray, ...]:
+    """For `merged_distance`."""
+    return *parts_of(rows.values), frozen(NO_EXTRA if rows.extra is None else rows.extra)
+
+
 def sparse_products(rows: SparseMatrix, others: Encoded | SparseMatrix) -> HostArray:
     if isinstance(others, SparseMatrix):
         return _with_columns(rows, others, overlaps=False)
@@ -78,19 +83,24 @@ def _times_lines(rows: Any, table: HostArray, out: HostArray) -> None:
 
 @kernel
 def _times_sparse(rows: Any, columns: Any, overlaps: bool, out: HostArray) -> None:
-    data, indices, starts = rows
     for row in range(out.shape[0]):
-        line = out[row]
-        line[:] = 0.0
-        for cell in range(starts[row], starts[row + 1]):
-            value = np.float64(data[cell])
-            cells = slice(columns[2][indices[cell]], columns[2][indices[cell] + 1])
-            others, positions = columns[0][cells], columns[1][cells]
-            sign, size = np.copysign(1.0, value), abs(value)
-            for other in range(np.uint64(others.size * overlaps)):
-                line[np.uint32(positions[other])] += min(max(sign * others[other], 0.0), size)
-            for other in range(np.uint64(others.size * (not overlaps))):
-                line[np.uint32(positions[other])] += value * others[other]
+        times_columns(rows, row, columns, overlaps, out[row])
+
+
+@inline
+def times_columns(rows: Any, row: int, columns: Any, overlaps: bool, line: HostArray) -> None:
+    data, indices, starts = rows
+    for other in range(line.size):
+        line[other] = 0.0
+    for cell in range(starts[row], starts[row + 1]):
+        value = np.float64(data[cell])
+        cells = slice(columns[2][indices[cell]], columns[2][indices[cell] + 1])
+        others, positions = columns[0][cells], columns[1][cells]
+        sign, size = np.copysign(1.0, value), abs(value)
+        for other in range(np.uint64(others.size * overlaps)):
+            line[np.uint32(positions[other])] += min(max(sign * others[other], 0.0), size)
+        for other in range(np.uint64(others.size * (not overlaps))):
+            line[np.uint32(positions[other])] += value * others[other]
 
 
 @kernel
@@ -148,10 +158,7 @@ def product_with(rows: Any, row: int, line: HostArray) -> float:
 
 def sparse_paired(queries: Rows, points: Rows, first: HostArray, second: HostArray) -> HostArray:
     out, metric = np.empty(first.size), compiled(queries.metric)
-    sides = [
-        (*parts_of(rows.values), frozen(NO_EXTRA if rows.extra is None else rows.extra))
-        for rows in (queries, points)
-    ]
+    sides = operand_of(queries), operand_of(points)
     first, second = frozen(first), frozen(second)
     cells = sum(len(rows.values.data) / len(rows) for rows in (queries, points))
     parallel_map(
@@ -167,7 +174,7 @@ def _paired(
     metric: Any, queries: Any, points: Any, first: HostArray, second: HostArray, out: HostArray
 ) -> None:
     for pair in range(out.size):
-        out[pair] = _merged_distance(metric, queries, first[pair], points, second[pair])
+        out[pair] = merged_distance(metric, queries, first[pair], points, second[pair])
 
 
 class _Cursor(Side):
@@ -254,9 +261,7 @@ class _MergedPair(Pair):
 
 
 @intrinsic
-def _merged_distance(
-    _: Any, metric: Any, queries: Any, first: Any, points: Any, second: Any
-) -> Any:
+def merged_distance(_: Any, metric: Any, queries: Any, first: Any, points: Any, second: Any) -> Any:
     def emit(context: Any, b: Any, signature: Any, values: Any) -> Any:
         x, y = (_Cursor(context, b, signature.args[i], *values[i : i + 2]) for i in (1, 3))
         (distance,) = _formulas.distance(_MergedPair(context, metric, values[0], x, y, 1)).parts

@@ -16,13 +16,17 @@ from covey.kernels._cpu.encode import aligned, transpose
 from covey.kernels._cpu.jit import frozen, inline, kernel
 from covey.kernels._cpu.lanes import (
     PANEL_BYTES,
+    bits,
     lesser_half,
     load,
-    store,
+    lowest_bit,
+    lowest_lane,
+    to_float64,
     zeros_for,
 )
 from covey.kernels._cpu.sparse import parts_of, product_with
 from covey.kernels._cpu.sparse_sums import sum_of_squares
+from covey.kernels._cpu.vectors import where
 from covey.kernels._cpu.work import workers
 from covey.kernels._formulas import product_doubt
 from covey.kernels._rows import Rows
@@ -52,11 +56,12 @@ def nearest_sparse(values: SparseMatrix, centers: Rows) -> HostArray:
         terms, margin = (np.full(k, -2.0), squares), (doubt * largest, 0.0, doubt)
     floor = margin[0] - _LEAST * min(terms[0].min(), -1.0)
     margins = floor, *margin[1:], -2 * float((terms[0] * (lengths + _SHORTEST)).min())
+    terms = np.append(terms[0], np.zeros(_LANES)), np.append(terms[1], np.full(_LANES, np.inf))
     data, indices, starts = parts_of(values)
 
     def label(some: slice) -> None:
         rows, ranks = (data, indices, starts[some.start :]), np.empty((some.stop - some.start, 2))
-        _label(rows, panels, lines, terms, margins, np.empty(_LANES), ranks, labels[some])
+        _label(rows, panels, lines, terms, margins, ranks, labels[some])
 
     work = (cells + 8 * count) * (k + _LANES)
     size, threads = min(_ROWS_AT_ONCE, _WORK_AT_ONCE * count // work + 1), workers(work)
@@ -114,6 +119,18 @@ def _ranked(so_far: tuple[int, float, float], center: int, product: float, terms
     return center if score < best else label, min(best, score), min(second, max(best, score))
 
 
+@inline
+def _two_best(products: Any, first: int, terms: Any) -> tuple[int, float, float]:
+    """The same for a panel of centres from the `first` on. A tie leaves the two scores equal."""
+    scores = to_float64(products) * load(terms[0], first, products) + load(
+        terms[1], first, products
+    )
+    best = lowest_lane(scores)
+    leaders = bits(scores <= best)
+    second = lowest_lane(where(scores > best, scores, np.inf))
+    return first + lowest_bit(leaders), best, best if leaders & (leaders - 1) else second
+
+
 @kernel
 def _label(
     rows: Any,
@@ -121,7 +138,6 @@ def _label(
     lines: HostArray,
     terms: Any,
     margins: Any,
-    products: HostArray,
     ranks: HostArray,
     labels: HostArray,
 ) -> None:
@@ -131,14 +147,15 @@ def _label(
         first = panel * lanes
         for row in range(labels.size):
             if lanes == _LANES:
-                store(products, 0, _products(rows, row, panels[panel], zero))
+                found = _two_best(_products(rows, row, panels[panel], zero), first, terms)
             else:
-                store(products, 0, _products(rows, row, panels[panel], lesser_half(zero)))
-            so_far = np.int64(labels[row]), ranks[row, 0], ranks[row, 1]
-            so_far = so_far if panel else (np.int64(0), np.inf, np.inf)
-            for lane in range(min(lanes, len(lines) - first)):
-                so_far = _ranked(so_far, first + lane, products[lane], terms)
-            labels[row], ranks[row, 0], ranks[row, 1] = so_far
+                found = _two_best(
+                    _products(rows, row, panels[panel], lesser_half(zero)), first, terms
+                )
+            best, second = (ranks[row, 0], ranks[row, 1]) if panel else (np.inf, np.inf)
+            labels[row] = found[0] if found[1] < best else labels[row]
+            ranks[row, 0] = min(best, found[1])
+            ranks[row, 1] = min(second, found[2], max(best, found[1]))
     for row in range(labels.size):
         square = sum_of_squares(data[starts[row] : starts[row + 1]])
         length, label = np.sqrt(square), labels[row]

@@ -19,6 +19,5 @@ class SparseTier:
         self.nearest, self.within = search.nearest, search.within
         self.nearest_points, self.shortlist_bytes = search.nearest_points, search.shortlist_bytes
         self.store, self.paired = sums.store, sums.paired
-        self.store_encoded = sums.store_encoded
         self.savings = sums.savings
         self.group_sums = getattr(dense, "sparse_group_sums", sums.group_sums)

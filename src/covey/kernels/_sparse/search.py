@@ -26,6 +26,14 @@ def _contenders(x: Operand, block: slice, tile: Array, last: Array, doubt: float
     return tile <= last[:, None]
 
 
+def _positions(flags: Array) -> tuple[Array, Array]:
+    """`nonzero` of a table, which NumPy finds several times as quickly along one axis."""
+    xp = namespace(flags)
+    (flat,) = xp.nonzero(xp.reshape(flags, (-1,)))
+    rows = flat // flags.shape[1]
+    return rows, flat - rows * flags.shape[1]
+
+
 def _decided(
     x: Operand, y: Operand, first: Array, second: Array, bounds: Array, doubt: float
 ) -> Array:
@@ -101,8 +109,7 @@ def nearest_points(queries: Encoded, points: Encoding, size: int) -> tuple[Array
                 contenders = tile <= last[:, None] * (1 + doubt)
             if x.rows.metric.name == "cosine":
                 _drop_spare_ties(contenders, tile, doubt, size)
-            (flat,) = xp.nonzero(xp.reshape(contenders, (-1,)))
-            first, second = flat // len(y.rows), flat % len(y.rows)
+            first, second = _positions(contenders)
             distances = _decided(x, y, first + block.start, second, tile[first, second], doubt)
             # What was found before stays in front, so that ties go to the lowest index.
             height = block.stop - block.start
@@ -122,7 +129,7 @@ def within(screen: Screen, queries: Encoded, points: Encoded, limit: float) -> t
     xp, doubt, first, second = queries.rows.xp, doubt_of(queries.rows), [], []
     limit = limit * limit if queries.rows.metric.name == "euclidean" else limit
     for block, tile in bound_tiles(queries.values, points.values, doubt):
-        rows, columns = xp.nonzero(tile <= limit * (1 + doubt))
+        rows, columns = _positions(tile <= limit * (1 + doubt))
         first.append(rows + block.start)
         second.append(columns)
     return xp.concat(first), xp.concat(second)

@@ -49,13 +49,6 @@ def store(screen: Screen, queries: Rows, points: Rows, out: Array) -> None:
     parallel_map(lambda part: _fill(Operand(queries[part]), y, out[part]), parts, threads)
 
 
-def store_encoded(
-    screen: Screen, queries: Encoded, points: Encoded, corner: tuple[int, ...], out: Array
-) -> None:
-    top, bottom, left, right = corner
-    _fill(queries.values, points.values, out[top:bottom, left:right])
-
-
 def _fill(x: Operand, y: Operand, out: Array) -> None:
     place = x.rows.place
     for block, tile in bound_tiles(x, y, 0.0):

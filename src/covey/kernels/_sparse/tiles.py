@@ -16,7 +16,7 @@ from covey._backend.arrays import (
 )
 from covey._backend.memory import rows_within_budget
 from covey._backend.sparse import SparseMatrix
-from covey.kernels._formulas import SMALL_COSINE, product_doubt
+from covey.kernels._formulas import CANCELLED, SMALL_COSINE, product_doubt
 from covey.kernels._rows import Rows
 from covey.kernels._screens import Encoded, Screen, exact_screen
 from covey.kernels._tiers import tier_at
@@ -178,7 +178,7 @@ def finished(x: Operand, y: Operand, first: Array, second: Array, estimates: Arr
     xp, name = x.rows.xp, x.rows.metric.name
     if not expands(x.rows):
         return estimates
-    least = SMALL_COSINE if name == "cosine" else (x.sizes[first] + y.sizes[second]) / 32
+    least = SMALL_COSINE if name == "cosine" else (x.sizes[first] + y.sizes[second]) * CANCELLED
     if xp.any(small := estimates < least):
         pairs = (side[small] for side in xp.broadcast_arrays(first, second))
         measured = tier_at(x.rows.place).sparse_paired(x.rows, y.exact, *pairs)
