@@ -1,7 +1,5 @@
 """The k-means estimator."""
 
-import functools
-import math
 from collections.abc import Callable, Iterator
 from typing import Any, Self
 
@@ -161,17 +159,17 @@ class KMeans(MeansClusterer):
     def _best_means(self, data: Dataset) -> Solution:
         """For checked rows, under the squared Euclidean metric or cosine."""
         max_iter, tol = as_count(self.max_iter, "max_iter"), as_amount(self.tol, "tol")
-        k, best = checked_n_clusters(self.n_clusters, len(data)), None
-        precisely = functools.cache(lambda: tol and tol * mean_variance(data))
-        least_shift = tol and tol * _most_variance(data)
+        k, best, count = checked_n_clusters(self.n_clusters, len(data)), None, self._start_count()
+        least_shift, precisely = _least_shift(data, tol, count)
 
         def run(rows: Dataset, start: Array) -> Solution:
             return lloyd(rows, start, max_iter, least_shift, self.keep_history, precisely)
 
         starts = self._starts(data, k, random_generator(self.random_state))
-        # Histories are too large to hold many at once, and no work means one run at a time.
-        work = 0 if self.keep_history else len(data) * (data.columns + 8) * (k + 8)
-        for found in data.runs(run, starts, self._start_count(), work):
+        work = len(data) * (data.columns + 8) * (k + 8)
+        # Histories are too large to hold many at once.
+        in_turn = (run(data, start) for start in starts)
+        for found in in_turn if self.keep_history else data.runs(run, starts, count, work):
             if best is None or found.inertia < best.inertia * (1 - TIE):
                 best = found
         assert best is not None
@@ -185,12 +183,17 @@ class KMeans(MeansClusterer):
         return rows * as_count(self.n_clusters, "n_clusters") * (30 if fitting else 1)
 
 
-def _most_variance(data: Dataset) -> float:
-    """A bound on `mean_variance`, which takes two passes. A short run has no shift so small."""
-    if len(data) * data.columns <= _MANY_CELLS or data.metric.name == "cosine":
-        return math.inf
+def _least_shift(data: Dataset, tol: float, runs: int) -> tuple[float, Callable[[], float] | None]:
+    """As `lloyd` takes it. `mean_variance` needs two passes, which a bound may spare one short run
+    on a large table."""
+
+    def precisely() -> float:
+        return tol and tol * mean_variance(data)
+
+    if runs > 1 or len(data) * data.columns <= _MANY_CELLS or data.metric.name == "cosine":
+        return precisely(), None
     filled = int(data.values.counts.max()) / data.columns if data.sparse else 1
-    return data.largest * data.largest * filled
+    return tol and tol * data.largest * data.largest * filled, precisely
 
 
 def mean_variance(data: Dataset) -> float:

@@ -50,7 +50,9 @@ class RunningMeans:
             self._stepper = stepper_for(data.place, data.metric, self.masses.shape[0], size)
         if self._stepper and (everything := data.at_hand()) is not None:
             return self._stride(everything, batches, watch, rng)
-        for some in blocks(len(batches), _CELLS_AT_ONCE // (size * data.columns)):
+        # A sparse cell takes several times as long to fetch.
+        width = 4 * data.values.data.shape[0] // len(data) + 8 if data.sparse else data.columns
+        for some in blocks(len(batches), _CELLS_AT_ONCE // (size * width)):
             rows = data.take(batches[some].reshape(-1))
             if self._stepper:
                 if self._stride(rows, np.arange(len(rows)).reshape(-1, size), watch, rng):

@@ -48,9 +48,10 @@ class Partition(NamedTuple):
 @contextmanager
 def partition(X: Any, labels: Any, noise: str, at_least: int, *metric: Any) -> Iterator[Partition]:
     """`at_least` is how many clusters the score needs."""
+    labels = as_labels(labels)
     clusters, kept, codes = encode_clusters(labels, "labels", noise)
     with checked_rows(X, *metric) as rows:
-        if len(rows) != (count := len(as_labels(labels))):
+        if len(rows) != (count := len(labels)):
             raise ValueError(
                 f"X has {len(rows)} rows and labels has {count}: pass one label for each."
             )

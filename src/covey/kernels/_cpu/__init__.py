@@ -42,7 +42,7 @@ from covey.kernels._cpu.sparse import (
 )
 from covey.kernels._cpu.sparse_labels import nearest_sparse
 from covey.kernels._cpu.sparse_savings import SparseSavings
-from covey.kernels._cpu.sparse_sums import sparse_group_sums, sparse_squares
+from covey.kernels._cpu.sparse_sums import sparse_group_sums, sparse_squares, sparse_to_labelled
 from covey.kernels._cpu.splits import best_thresholds, regroup, run_sums
 from covey.kernels._cpu.sprint import Sprint
 from covey.kernels._cpu.stepper import Stepper
@@ -113,6 +113,7 @@ __all__ = [
     "sparse_products",
     "sparse_squares",
     "sparse_times_lines",
+    "sparse_to_labelled",
     "spatial_order",
     "store",
     "store_roughly",

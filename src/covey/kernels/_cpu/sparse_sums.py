@@ -1,17 +1,19 @@
-"""Sums over sparse rows' cells: of each group of rows, and of each row's squares."""
+"""Sums over sparse rows' cells: of each group of rows, and each row's norm and distance."""
 
 import itertools
 from typing import Any
 
 import numpy as np
 
-from covey._backend.arrays import HostArray
+from covey._backend.arrays import HostArray, even_blocks
 from covey._backend.sparse import SparseMatrix
 from covey._backend.threads import parallel_map
 from covey.kernels._cpu.jit import frozen, helper, kernel
 from covey.kernels._cpu.lanes import lane_sum, load, prefetch, square_zeros, to_float64
-from covey.kernels._cpu.sparse import parts_of
+from covey.kernels._cpu.sparse import parts_of, product_with
 from covey.kernels._cpu.work import workers
+from covey.kernels._formulas import CANCELLED
+from covey.kernels._rows import Rows
 
 
 def sparse_group_sums(
@@ -98,6 +100,30 @@ def _add_squares(values: Any, squares: HostArray) -> None:
     data, _, starts = values
     for row in range(squares.size):
         squares[row] = sum_of_squares(data[starts[row] : starts[row + 1]])
+
+
+def sparse_to_labelled(rows: Rows, points: Rows, labels: HostArray) -> HostArray:
+    """Squared Euclidean distances to dense points. NaN where cancellation has robbed one of its
+    digits."""
+    out, (data, indices, starts) = np.empty(len(rows)), parts_of(rows.values)
+    lines = frozen(points.values.astype(np.float64, copy=False))
+    table, labels = (lines, np.einsum("ij,ij->i", lines, lines)), frozen(labels)
+
+    def measure(some: slice) -> None:
+        _to_labelled((data, indices, starts[some.start :]), table, labels[some], out[some])
+
+    threads = workers(16 * (data.size + 8 * len(rows)))
+    parallel_map(measure, even_blocks(len(rows), 1 << 18, threads), threads)
+    return out
+
+
+@kernel
+def _to_labelled(rows: Any, points: Any, labels: HostArray, out: HostArray) -> None:
+    (data, _, starts), (lines, squares) = rows, points
+    for row in range(out.size):
+        both = sum_of_squares(data[starts[row] : starts[row + 1]]) + squares[labels[row]]
+        estimate = both - 2 * product_with(rows, row, lines[labels[row]])
+        out[row] = np.nan if estimate < both * CANCELLED else estimate
 
 
 @helper

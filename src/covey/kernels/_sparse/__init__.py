@@ -19,5 +19,5 @@ class SparseTier:
         self.nearest, self.within = search.nearest, search.within
         self.nearest_points, self.shortlist_bytes = search.nearest_points, search.shortlist_bytes
         self.store, self.paired = sums.store, sums.paired
-        self.savings = sums.savings
+        self.savings, self.to_labelled = sums.savings, sums.to_labelled
         self.group_sums = getattr(dense, "sparse_group_sums", sums.group_sums)

@@ -85,6 +85,19 @@ def paired(queries: Rows, points: Rows, first: Array, second: Array) -> Array:
     return out
 
 
+def to_labelled(rows: Rows, points: Rows, labels: Array | None) -> Array:
+    place, xp, metric = rows.place, rows.xp, rows.metric
+    labels = place.full(len(rows), 0, xp.int64) if labels is None else xp.astype(labels, xp.int64)
+    plain = metric.name == "sqeuclidean" and metric.weights is None and not points.sparse
+    if not (fused := plain and getattr(tier_at(place), "sparse_to_labelled", None)):
+        return paired(rows, points, place.arange(len(rows)), labels)
+    out = fused(rows, points, labels)
+    if len(unsure := xp.flatnonzero(xp.isnan(out))):
+        used, which = xp.unique_inverse(labels[unsure])
+        out[unsure] = tier_at(place).sparse_paired(rows, Operand(points[used]).exact, unsure, which)
+    return out
+
+
 @with_moves
 def group_sums(values: SparseMatrix, labels: Array, weights: Array | None, origins: Array) -> Array:
     place, (groups, columns) = place_of(labels), origins.shape
