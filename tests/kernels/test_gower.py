@@ -12,7 +12,21 @@ from support import oracle, reference, tables
 
 from covey import cluster, metrics, neighbors, outliers
 from covey._frames import learn_table
-from covey.kernels import assign, knn, pairwise_distances, swap_costs
+from covey.kernels import (
+    Metric,
+    Proximity,
+    Rows,
+    Screened,
+    assign,
+    distance_matrix,
+    joined,
+    knn,
+    pairwise_distances,
+    swap_costs,
+    within_radius,
+)
+from covey.kernels import neighbors as neighbors_of
+from covey.kernels._mixture import Mixture
 
 
 def gower(X, nominal, w):
@@ -43,6 +57,47 @@ def test_every_tier_against_the_definition(backend, seed, d, gaps):
         oracle.swap_costs(plain, [0, 1]),
         atol=1e-12,
     )
+
+
+def scattered(rng, n, d, gaps):
+    """Every third column is of categories, the fifth is constant, and the sixth is empty."""
+    X = 1.7e9 + rng.integers(40, size=(n, 1)) + rng.normal(size=(n, d)).round(1)
+    X[:, 1::3], X[:, 4:5], X[:, 5:6] = rng.integers(4, size=X[:, 1::3].shape), 7, np.nan
+    return np.where(rng.random(X.shape) < gaps, np.nan, X)
+
+
+@settings(max_examples=30)
+@given(
+    seed=st.integers(0, 99),
+    d=st.sampled_from([1, 3, 6, 9]),
+    gaps=st.sampled_from([0, 0.01, 0.5]),
+    k=st.sampled_from([1, 4, 20]),
+)
+def test_boxes_exclude_no_neighbour(seed, d, gaps, k):
+    rng = np.random.default_rng(seed)
+    X, new = scattered(rng, 700, d, gaps), scattered(rng, 100, d, 0.2)
+    new[::5] += 60  # out of range, or of an unseen category
+    w, categorical = np.r_[0.5, rng.integers(0, 3, d - 1)], np.arange(d) % 3 == 1
+    values, mixture = Mixture.learn(X, w, categorical)
+    metric = Metric("gower", d, mixture=mixture)
+    rows = Rows(values, metric)
+    queries = Rows(np.vstack([mixture.encode(new, "the test"), values[:60]]), metric)
+    D, points = distance_matrix(queries, rows, np.float64), Screened(rows)
+    tree = points.plant_tree(points.exact, thin=bool(seed % 2))
+    assert tree.axes == d
+
+    distances, ids = neighbors_of(queries, points, k, np.float64)
+    assert_array_equal(ids, np.argsort(D, stable=True)[:, :k])
+    assert_array_equal(distances, np.sort(D)[:, :k])
+    radius = float(np.quantile(D, 0.01, method="lower"))
+    _, within, _ = joined(within_radius(queries, points, radius, np.float64))
+    assert_array_equal(within, np.nonzero(radius >= D)[1])
+
+    own = distance_matrix(rows, rows, np.float64)
+    near, expected = Proximity(rows), Proximity(Rows(own, Metric("precomputed", len(own))))
+    assert_array_equal(core := near.crowded(radius, 5), (own <= radius).sum(axis=1) >= 5)
+    assert_array_equal(near.chains(radius, core), expected.chains(radius, core))
+    assert_array_equal(*(np.sort(each.spanning_tree()[2]) for each in (near, expected)))
 
 
 @reference.cases("dissimilarity", lambda case: case["params"]["metric"] == "gower")

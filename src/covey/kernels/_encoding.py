@@ -100,7 +100,7 @@ class Screened:
     def tree_for(self, queries: int, expected: bool = False) -> Tree | None:
         """A tree, if the rows have few enough columns and the queries so far repay building it, or
         more are `expected`."""
-        rows, axes = self.rows, axes_of(self.rows.metric)
+        rows, axes = self.rows, axes_of(self.rows)
         self._queries += max(queries, _QUERIES_OF_A_PASS)
         if self._tree is None and axes <= FEW_AXES and self.tree_fits():
             large = len(rows) >= _ROWS_FOR_A_TREE * 3**axes
@@ -113,7 +113,7 @@ class Screened:
 
     def tree_fits(self) -> bool:
         """Whether the tier and the metric allow a tree, and the budget has room for it."""
-        rows, axes = self.rows, axes_of(self.rows.metric)
+        rows, axes = self.rows, axes_of(self.rows)
         able = self.tier.PRUNES and axes > 0
         return able and len(rows) * (32 * axes + 40) <= budget(rows.place)
 

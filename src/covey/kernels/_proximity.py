@@ -47,7 +47,7 @@ def scans(rows: Rows) -> bool:
     On a GPU a pass with no branches is several times as quick, which boxes of many axes do not
     make up for."""
     most = getattr(tier_at(rows.place), "MOST_SCANNED", 0)
-    few_axes = 0 < axes_of(rows.metric) <= FEW_AXES
+    few_axes = 0 < axes_of(rows) <= FEW_AXES
     return len(rows) <= most and not (few_axes or rows.metric.precomputed)
 
 

@@ -16,7 +16,7 @@ import numpy as np
 from covey._backend.arrays import HOST, Array, HostArray, blocks
 from covey._backend.operations import set_rows
 from covey._backend.threads import parallel_map
-from covey.kernels._metric import Metric, Norm
+from covey.kernels._metric import TOTAL_WEIGHT, Metric, Norm
 from covey.kernels._rows import Rows
 from covey.kernels._screens import Encoded, Screen, screens_for, unrooted_screen
 from covey.kernels._tiers import portable_tier, tier_at
@@ -25,6 +25,7 @@ PACKET = 32
 WIDE_LEAF = 8 * PACKET
 FEW_AXES = 6  # up to here boxes prune so well that small leaves and exact tiles are quickest
 _MOST_AXES = 32  # and beyond this, even distinct clusters' boxes overlap
+_CATEGORIES_FIRST = 4
 _RISING_WITH_GAPS = "euclidean", "sqeuclidean", "manhattan", "chebyshev"
 
 
@@ -52,20 +53,46 @@ class Packets(NamedTuple):
 
 
 def bounding_norm(metric: Metric) -> Norm | None:
+    if metric.mixture:  # a mean over the shared columns is at least that over all
+        return Norm(1, factor=float(metric.parameters[TOTAL_WEIGHT]))
     return Norm(math.inf) if metric.name == "minkowski" else metric.norm
 
 
-def axes_of(metric: Metric) -> int:
+def axes_of(rows: Rows) -> int:
     """How many coordinates a tree's boxes would have; 0 if it could have none."""
+    metric = rows.metric
     axes = 3 if metric.name == "haversine" else metric.columns
-    return axes if bounding_norm(metric) and axes <= _MOST_AXES else 0
+    able = bounding_norm(metric) and (rows.place is HOST or not metric.mixture)
+    return axes if able and axes <= _MOST_AXES else 0
 
 
-def stretch_of(metric: Metric, axes: int) -> HostArray:
-    """What each axis is multiplied by, so that its weight counts under a plain norm."""
+class Scales(NamedTuple):
+    """For each axis."""
+
+    stretch: HostArray  # what a gap is multiplied by, so that its weight counts under a plain norm
+    caps: HostArray  # the most that it then adds, under Gower's metric
+    spread: HostArray  # what it is multiplied by to choose an axis to split
+
+
+def scales_of(metric: Metric, axes: int) -> Scales:
+    if mixture := metric.mixture:
+        weights, slopes, caps = mixture.terms[:, :axes]
+        # A column of categories is split before the others, until few of them are left together.
+        codes = np.maximum((mixture.highs - mixture.lows)[:axes] / _CATEGORIES_FIRST, 1)
+        return Scales(slopes.copy(), caps.copy(), np.where(caps < np.inf, weights / codes, slopes))
     weights = np.ones(axes) if metric.weights is None else metric.weights[:axes]
     power = metric.p if metric.name == "minkowski" else (bounding_norm(metric) or Norm(1)).order
-    return np.where(weights > 0, weights ** (1 / power), 0)
+    stretch = np.where(weights > 0, weights ** (1 / power), 0)
+    return Scales(stretch, np.full(axes, np.inf), stretch)
+
+
+def sortable(coordinates: Array, metric: Metric) -> Array:
+    """With missing cells just below their column's others, so that they stay together."""
+    if not (metric.mixture and coordinates.shape[1] and (gaps := np.isnan(coordinates)).any()):
+        return coordinates
+    low = np.fmin.reduce(coordinates, initial=np.inf)
+    low = np.where(low < np.inf, low, 0)
+    return np.where(gaps, np.nextafter(low, np.finfo(low.dtype).min), coordinates)
 
 
 class Tree:
@@ -80,7 +107,7 @@ class Tree:
         self.tier = tier = tier_at(place)
         if metric.precomputed and place is not HOST:  # its tiles cannot keep a matrix's rows
             self.tier = tier = portable_tier()
-        self.axes = axes_of(metric) if tier.PRUNES and boxes else 0
+        self.axes = axes_of(rows) if tier.PRUNES and boxes else 0
         self.axes, self._columns = self.axes if columns is None else len(columns), columns
         self.fine = thin or 0 < self.axes <= FEW_AXES
         self.leaf = PACKET if self.fine else WIDE_LEAF
@@ -92,15 +119,23 @@ class Tree:
         self.geometry = Geometry(
             float(norm.order), float(norm.power), norm.factor * (1 + 1e-11), slack
         )
-        stretch = stretch_of(metric, self.axes if columns is None else rows.columns)
-        self.stretch = place.put(stretch if columns is None else stretch[columns])
+        scales = scales_of(metric, self.axes if columns is None else rows.columns)
+        scales = scales if columns is None else Scales(*(each[columns] for each in scales))
+        self.stretch, self.caps = place.put(scales.stretch), scales.caps
 
         self.ids, self.rows = place.arange(len(rows)), rows
         if self.axes:
-            self.ids = tier.spatial_order(self.coordinates_of(rows), self.stretch, self.leaf)
+            unsorted = sortable(self.coordinates_of(rows), metric)
+            self.ids = tier.spatial_order(unsorted, scales.spread, self.leaf)
             self.rows = rows[self.ids]
         self.points, self.coordinates = self.rows.as_points(), self.coordinates_of(self.rows)
-        self.low, self.high = tier.boxes(self.coordinates, self.leaf, self.leaves)
+        filled = sortable(self.coordinates, metric)
+        self.low, self.high = self._sorted_boxes = tier.boxes(filled, self.leaf, self.leaves)
+        if filled is not self.coordinates:  # a missing cell is as near as can be to any other
+            gaps = np.isnan(self.coordinates).astype(filled.dtype)
+            unbounded = tier.boxes(gaps, self.leaf, self.leaves)[1] > 0
+            self.low = np.where(unbounded, -np.inf, self.low)
+            self.high = np.where(unbounded, np.inf, self.high)
         self.screen = unrooted_screen(metric)
         self._encoded: tuple[Screen, Encoded] | None = None
         self._labelled: tuple[Array, tuple[Array, Array]] | None = None
@@ -196,8 +231,8 @@ class Tree:
     @functools.cached_property
     def _splits(self) -> tuple[Array, Array]:
         """For each inner node, an axis and a value that part its children."""
-        xp = self.rows.xp
-        left, right = self.high[0::2, :], self.low[1::2, :]
+        xp, (low, high) = self.rows.xp, self._sorted_boxes
+        left, right = high[0::2, :], low[1::2, :]
         filled = right[:, 0] < math.inf
         left, right = (xp.where(filled[:, None], side, 0.0) for side in (left, right))
         axis = xp.argmax(xp.where(self.stretch > 0, right - left, -math.inf), axis=1)

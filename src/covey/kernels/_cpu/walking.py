@@ -24,7 +24,7 @@ from covey.kernels._cpu.lanes import (
     store,
 )
 from covey.kernels._cpu.tiles import compiled, pair_distances, score_tile, stored, worst_score
-from covey.kernels._cpu.vectors import maximum
+from covey.kernels._cpu.vectors import maximum, minimum
 from covey.kernels._cpu.work import workers
 from covey.kernels._screens import Encoded, Screen
 from covey.kernels._tree import PACKET, Packets, Tree
@@ -58,7 +58,8 @@ class Walker:
         self.tree, (self.screen, self.points) = tree, under or (tree.screen, tree.encoded)
         spread = _HOME_SPREAD if tree.fine else tree.leaves
         sizes = tree.depth, tree.leaf, len(tree), spread
-        self.nodes = tree.low, tree.high, *tags, tree.stretch, tuple(tree.geometry), sizes
+        scales = tree.stretch, tree.caps
+        self.nodes = tree.low, tree.high, *tags, scales, tuple(tree.geometry), sizes
         self._panels = panels_of(self.screen, self.points)
 
     def packets(self, queries: Packets, block: slice) -> tuple[Any, ...]:
@@ -123,8 +124,8 @@ def set_reach(nodes: Any, packets: Any, lane: int, distance: float) -> None:
 
 @inline
 def reaching(nodes: Any, packets: Any, node: int) -> int:
-    """The queries that have reason to look into `node`."""
-    low, high, low_tag, high_tag, stretch, geometry, _ = nodes
+    """The queries that have reason to look into `node`. A missing coordinate gives a gap of 0."""
+    low, high, low_tag, high_tag, (stretch, caps), geometry, _ = nodes
     table, zero = packets[0][0], packet_zeros()
     total = zero
     for axis in range(low.shape[1]):
@@ -134,8 +135,10 @@ def reaching(nodes: Any, packets: Any, node: int) -> int:
         )
         if geometry[0] == 2:
             total = total + gap * gap
+        elif geometry[0] == 1:
+            total = total + minimum(gap, caps[axis])
         else:
-            total = total + gap if geometry[0] == 1 else maximum(total, gap)
+            total = maximum(total, gap)
     below = load(table, IGNORE_FROM * PACKET, zero) > low_tag[node, 0]
     above = load(table, IGNORE_TO * PACKET, zero) < high_tag[node, 0]
     return bits((total <= load(table, REACH * PACKET, zero)) & (below | above))
