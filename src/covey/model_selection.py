@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from sklearn.model_selection import train_test_split
 
 from covey._backend.arrays import HOST, HostArray, place_of
 from covey._backend.labels import as_labels, encode_labels
@@ -85,6 +84,8 @@ def _classes(y: Any) -> HostArray | None:
 def _hold_out(
     rows: HostArray, size: int, strata: HostArray | None, rng: np.random.Generator
 ) -> tuple[HostArray, HostArray]:
+    from sklearn.model_selection import train_test_split
+
     kept, labels = rows[:0], None
     if strata is not None:
         sizes = np.bincount(strata[rows])

@@ -18,6 +18,16 @@ main()
 """
 
 
+def test_no_module_imports_the_slow_parts_of_other_libraries_at_once():
+    script = "import sys, covey; [getattr(covey, n) for n in covey.__all__]; print(*sys.modules)"
+    done = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, check=True
+    )
+    imported = set(done.stdout.split())
+    assert {"covey.cluster", "covey.tree", "covey.workflows"} <= imported
+    assert not {"numba", "scipy.optimize", "scipy.stats", "sklearn.metrics"} & imported
+
+
 @pytest.mark.parametrize(
     "arguments",
     [("cluster", PENGUINS, "-k", "3"), ("regress", PENGUINS, "--target", "body_mass_g")],

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.preprocessing import StandardScaler
 
 from covey._backend.arrays import HostArray, blocks
 from covey._backend.text import counted, listed
@@ -69,6 +68,8 @@ def numeric_input(
     values = features.values
     job.notes += _describe(job.file.count, features, scale, results[0] == "cluster")
     if scale:
+        from sklearn.preprocessing import StandardScaler
+
         scaler = StandardScaler()
         for block in blocks(len(values), _CELLS_AT_ONCE // values.shape[1]):
             scaler.partial_fit(np.ascontiguousarray(values[block], np.float64))

@@ -7,9 +7,7 @@ dependent as they were, through a Gaussian copula.
 """
 
 import numpy as np
-from scipy.optimize import isotonic_regression
 from scipy.special import ndtr, ndtri
-from scipy.stats import rankdata
 
 from covey._backend.arrays import HostArray
 
@@ -26,7 +24,7 @@ class UnimodalNull:
         self.spread = sample + self._steps * rng.uniform(-0.5, 0.5, sample.shape)
         self._quantiles, moves = zip(*map(_single_peaked, np.sort(self.spread.T)), strict=True)
         self.departures = np.array(moves)  # how far each column is from having one peak
-        scores = ndtri(rankdata(sample, axis=0) / (count + 1))
+        scores = ndtri(np.apply_along_axis(_midranks, 0, sample) / (count + 1))
         scores -= scores.mean(axis=0)
         lengths = np.sqrt((scores**2).sum(axis=0))
         # Mixing normal draws by this matrix gives them the scores' correlations.
@@ -44,6 +42,11 @@ class UnimodalNull:
             values = np.interp(rank, np.arange(count), quantiles)
             columns.append(origin + step * np.round((values - origin) / step) if step else values)
         return np.column_stack(columns)
+
+
+def _midranks(column: HostArray) -> HostArray:
+    ordered = np.sort(column)
+    return (ordered.searchsorted(column) + ordered.searchsorted(column, "right") + 1) / 2
 
 
 def grid_of(column: HostArray) -> tuple[float, float]:
@@ -66,6 +69,8 @@ def _single_peaked(values: HostArray) -> tuple[HostArray, float]:
     That is Grenander's estimator on each side of a mode. The mode is the one that moves the
     distribution function least; that move, in rows, is returned too.
     """
+    from scipy.optimize import isotonic_regression
+
     gaps, ranks, best, least = np.diff(values), np.arange(len(values)), values, np.inf
     for mode in np.unique(np.linspace(0, len(gaps), _MODES_TRIED).astype(int)):
         sides = (gaps[:mode], False), (gaps[mode:], True)

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
-from sklearn.model_selection import KFold, StratifiedKFold
 
 from covey._backend.arrays import HostArray, to_host
 from covey._backend.parameters import as_amount, as_count
@@ -79,6 +78,8 @@ class SupervisedTree(TreeModel):
 
     def _folds(self, target: Target, counted: HostArray) -> Iterator[tuple[HostArray, HostArray]]:
         """A mask of the training rows, and the numbers of the held-out ones."""
+        from sklearn.model_selection import KFold, StratifiedKFold
+
         (rows,) = np.nonzero(counted)
         count, labels = min(as_count(self.cv, "cv", 2), len(rows)), np.zeros(len(rows))
         if target.codes is not None:
