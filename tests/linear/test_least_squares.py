@@ -224,6 +224,23 @@ def test_the_gram_matrix_tells_dependent_from_nearly_so(rng, monkeypatch, interc
     assert_allclose(quick.standard_errors_, slow.standard_errors_, rtol=1e-10)
 
 
+@settings(max_examples=30)
+@given(st.integers(0, 999), st.sampled_from([2e-3, 3e-4]), st.booleans())
+def test_dummies_beside_a_near_dependency_need_no_triangle(seed, blur, intercept):
+    rng, n = np.random.default_rng(seed), 3000
+    free, dummies = rng.normal(size=(n, 3)) * [1, 50, 1e-3], np.eye(6)[rng.integers(5, size=n)]
+    X = np.c_[free, dummies, dummies @ rng.normal(size=6) + blur * rng.normal(size=n), free[:, 0]]
+    y, weights = X @ rng.normal(size=11) + rng.normal(size=n), rng.uniform(0.5, 2, n)
+    with mock.patch.object(_least_squares, "from_triangle", side_effect=AssertionError):
+        quick = LinearRegression(fit_intercept=intercept).fit(X, y, weights)
+    with mock.patch.object(_least_squares, "from_gram", return_value=None):
+        slow = LinearRegression(fit_intercept=intercept).fit(X, y, weights)
+    assert quick.rank_ == slow.rank_ == 9 - intercept
+    assert_allclose(quick.singular_, slow.singular_, rtol=1e-6, atol=1e-13)
+    assert_allclose(quick.coef_, slow.coef_, rtol=1e-9)
+    assert_allclose(quick.standard_errors_, slow.standard_errors_, rtol=1e-11)
+
+
 @settings(max_examples=40)
 @given(
     seed=st.integers(0, 999),

@@ -1,9 +1,9 @@
 """Factoring the centred columns, in as few passes over the rows as their condition allows.
 
 The first pass makes the Gram matrix. If that is well conditioned it is all the factor needed. If it
-is so but for exact dependencies, as among dummy columns, another pass confirms those. If it is
-somewhat worse, a second Gram matrix mends its factor. Otherwise a pass makes a QR factor, block on
-block. Factors are small, and on the host.
+is somewhat worse, a second Gram matrix mends its factor. A second pass also confirms any exact
+dependencies, as among dummy columns. Otherwise a pass makes a QR factor, block on block. Factors
+are small, and on the host.
 """
 
 from typing import NamedTuple
@@ -69,9 +69,15 @@ def from_gram(design: Design, gram: Gram) -> Centred | None:
         return None
     singular, root = found.singular_values, found.root / units
     projections = root.T @ centred[:d, d:]
+    padded = np.append(singular, np.zeros(d - len(singular)))  # for the constant columns
     return Centred(
-        columns, singular[:rank], singular, found.directions, root, projections, found.noise
+        columns, singular[:rank], padded, found.directions, root, projections, found.noise
     )
+
+
+def _needs_mending(columns: Columns, condition: float) -> bool:
+    """The solution is refined later. The errors' variances keep more digits than float32 has."""
+    return bool(condition * _WELL_CONDITIONED > 1 and condition * _EPS > columns.design.eps)
 
 
 def _of_full_rank(columns: Columns, correlations: HostArray) -> _Factor | None:
@@ -84,8 +90,7 @@ def _of_full_rank(columns: Columns, correlations: HostArray) -> _Factor | None:
         if values[0] < MENDABLE * values[-1] or not columns.resolved(singular):
             return None
         condition = np.linalg.norm(correlations, np.inf) * np.vecdot(undo, undo).max()  # roughly
-        # The solution is refined later. The errors' variances keep more digits than float32 has.
-        if condition * _WELL_CONDITIONED > 1 and condition * _EPS > columns.design.eps:
+        if _needs_mending(columns, condition):
             undo = dtrmm(1.0, inverse_root(columns.gram_of(undo)), undo, side=1)
     except np.linalg.LinAlgError:  # pivots can hide a dependency
         return None
@@ -101,11 +106,15 @@ def _of_lower_rank(columns: Columns, lower: HostArray) -> _Factor | None:
         lambda: eigenvalues(lower.T @ lower),
         lambda: np.linalg.qr(lower, "complete"),
     )
-    if values[0] < _WELL_CONDITIONED * values[-1]:
+    singular, axes = np.sqrt(np.abs(values[::-1])), columns.spread(basis)
+    if values[0] < MENDABLE * values[-1] or not columns.resolved(singular):
         return None
-    singular, axes = np.sqrt(values[::-1]), columns.spread(basis)
-    spare, factored = axes[:, rank:], columns.factor_rounding(singular)
-    products = columns.gram_of(spare)
+    span, spare, factored = axes[:, :rank], axes[:, rank:], columns.factor_rounding(singular)
+    root = span @ dtrtri(triangle[:rank])[0].T
+    if _needs_mending(columns, values[-1] / values[0]):
+        span, root, spare, products = _mended(columns, span, root, spare)
+    else:
+        products = columns.gram_of(spare)
     squares = np.sort(products.diagonal())
     if squares.sum() > factored**2:  # only then does it matter how they mix
         squares, turn = np.linalg.eigh(products)
@@ -113,8 +122,21 @@ def _of_lower_rank(columns: Columns, lower: HostArray) -> _Factor | None:
     small = np.sqrt(np.abs(squares))
     if (small > columns.noise_along(spare) + factored).any():
         return None
-    root = axes[:, :rank] @ dtrtri(triangle[:rank])[0].T
-    return _Factor(np.append(singular, small[::-1]), axes[:, :rank], root, factored + small.max())
+    return _Factor(np.append(singular, small[::-1]), span, root, factored + small.max())
+
+
+def _mended(
+    columns: Columns, span: HostArray, root: HostArray, spare: HostArray
+) -> tuple[HostArray, HostArray, HostArray, HostArray]:
+    """The same three after a second Gram matrix, and the `spare` directions' own part of that. They
+    lean toward the weakest real ones by the first matrix's rounding, which this one shows."""
+    rank = root.shape[1]
+    products = columns.gram_of(np.hstack([root, spare]))
+    undo = inverse_root(products[:rank, :rank])
+    root, shared = dtrmm(1.0, undo, root, side=1), undo.T @ products[:rank, rank:]
+    spare = np.linalg.qr(spare - root @ shared)[0]
+    span, root = (part - spare @ (spare.T @ part) for part in (span, root))
+    return span, root, spare, products[rank:, rank:] - shared.T @ shared
 
 
 def from_triangle(design: Design) -> Centred | WideFit:
