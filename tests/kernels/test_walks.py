@@ -16,6 +16,7 @@ import covey
 from covey.kernels import (
     Metric,
     Proximity,
+    Rows,
     _cpu,
     connected_components,
     distance_matrix,
@@ -247,3 +248,13 @@ def test_crowds_are_counted_and_joined_a_node_at_a_time(metric, w, enough, seed)
         assert_array_equal(near.crowded(reach, enough), within.sum(1) >= enough)
         expected = firsts(within & np.outer(members, members))
         assert_array_equal(near.chains(reach, members), expected)
+
+
+def test_a_query_starts_in_its_own_leaf_despite_ties_and_constant_columns(rng):
+    X = np.c_[np.full(4000, 2013.0), rng.integers(60, size=(4000, 2))]
+    rows = Rows(X, Metric("euclidean", 3))
+    tree = Tree(rows)
+    _, queries = tree.locate(rows)
+    low, high = (box[tree.leaves + queries.homes] for box in (tree.low, tree.high))
+    gaps = np.maximum(low - queries.coordinates, queries.coordinates - high).max(axis=1)
+    assert np.mean(gaps <= 1) > 0.9

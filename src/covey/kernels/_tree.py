@@ -232,9 +232,11 @@ class Tree:
     def _splits(self) -> tuple[Array, Array]:
         """For each inner node, an axis and a value that part its children."""
         xp, (low, high) = self.rows.xp, self._sorted_boxes
-        left, right = high[0::2, :], low[1::2, :]
-        filled = right[:, 0] < math.inf
-        left, right = (xp.where(filled[:, None], side, 0.0) for side in (left, right))
-        axis = xp.argmax(xp.where(self.stretch > 0, right - left, -math.inf), axis=1)
+        filled = low[1::2, 0] < math.inf
+        sides = low[0::2, :], high[0::2, :], low[1::2, :], high[1::2, :]
+        first, left, right, last = (xp.where(filled[:, None], side, 0.0) for side in sides)
+        # Among ties the children only touch, as they do along a constant column: take the widest.
+        merits = xp.where(right < left, right - left, (last - first) * self.stretch)
+        axis = xp.argmax(xp.where(self.stretch > 0, merits, -math.inf), axis=1)
         edge = xp.take_along_axis(left, axis[:, None], axis=1)[:, 0]
         return axis, xp.where(filled, edge, math.inf)

@@ -9,7 +9,7 @@ from covey._backend.memory import rows_within_budget
 from covey._backend.threads import parallel_map
 from covey.kernels._cpu.forest import find, flatten, unite, unite_all
 from covey.kernels._cpu.jit import helper, kernel
-from covey.kernels._cpu.lanes import lowest_bit
+from covey.kernels._cpu.lanes import lowest_bit, packet_zeros
 from covey.kernels._cpu.walking import (
     IGNORE_FROM,
     IGNORE_TO,
@@ -90,7 +90,7 @@ def _link(
         step, height, joined = (1 << depth) * (group != 0), 0, delegates[(1 << depth) + home] >= 0
         while step:
             node = step ^ (home >> height)
-            active = group & reaching(nodes, packets, node)
+            active = group & reaching(nodes, packets, node, np.int64(0), packet_zeros())
             if active and height and delegates[node] < 0:
                 left, right = delegates[2 * node], delegates[2 * node + 1]
                 if min(left, right) >= 0 and find(parents, left) == find(parents, right):

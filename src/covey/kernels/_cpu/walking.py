@@ -15,12 +15,14 @@ from covey.kernels._cpu.encode import encode, panels_of, rows_of
 from covey.kernels._cpu.jit import frozen, helper, inline
 from covey.kernels._cpu.lanes import (
     ROWS,
+    SQUARE,
     bits,
     cell_bytes,
     lanes_in,
     load,
     lowest_bit,
     packet_zeros,
+    square_zeros,
     store,
 )
 from covey.kernels._cpu.tiles import compiled, pair_distances, score_tile, stored, worst_score
@@ -123,13 +125,14 @@ def set_reach(nodes: Any, packets: Any, lane: int, distance: float) -> None:
 
 
 @inline
-def reaching(nodes: Any, packets: Any, node: int) -> int:
-    """The queries that have reason to look into `node`. A missing coordinate gives a gap of 0."""
+def reaching(nodes: Any, packets: Any, node: int, lane: int, zero: Any) -> int:
+    """The queries that have reason to look into `node`, among as many from `lane` on as `zero` has
+    lanes. A missing coordinate gives a gap of 0."""
     low, high, low_tag, high_tag, (stretch, caps), geometry, _ = nodes
-    table, zero = packets[0][0], packet_zeros()
+    table = packets[0][0]
     total = zero
     for axis in range(low.shape[1]):
-        x = load(table, (COORDINATES + axis) * PACKET, zero)
+        x = load(table, (COORDINATES + axis) * PACKET + lane, zero)
         gap = (
             maximum(maximum(zero + low[node, axis] - x, x - high[node, axis]), 0.0) * stretch[axis]
         )
@@ -139,9 +142,9 @@ def reaching(nodes: Any, packets: Any, node: int) -> int:
             total = total + minimum(gap, caps[axis])
         else:
             total = maximum(total, gap)
-    below = load(table, IGNORE_FROM * PACKET, zero) > low_tag[node, 0]
-    above = load(table, IGNORE_TO * PACKET, zero) < high_tag[node, 0]
-    return bits((total <= load(table, REACH * PACKET, zero)) & (below | above))
+    below = load(table, IGNORE_FROM * PACKET + lane, zero) > low_tag[node, 0]
+    above = load(table, IGNORE_TO * PACKET + lane, zero) < high_tag[node, 0]
+    return bits((total <= load(table, REACH * PACKET + lane, zero)) & (below | above)) << lane
 
 
 @inline
@@ -161,9 +164,14 @@ def next_leaf(nodes: Any, packets: Any, home: int, step: int, height: int, group
     """The next leaf that any of `group` reach: its points' range, those queries, and the step and
     height to go on from. No queries means that the walk is over."""
     depth, leaf, count, _ = nodes[6]
+    lane = min(lowest_bit(group), PACKET - SQUARE)
+    few = group >> lane < 1 << SQUARE  # as scattered queries are, which walk alone
     while step:
         node = step ^ ((home - (1 << depth)) >> height)
-        active = group & reaching(nodes, packets, node)
+        if few:
+            active = group & reaching(nodes, packets, node, lane, square_zeros())
+        else:
+            active = group & reaching(nodes, packets, node, np.int64(0), packet_zeros())
         if active and height:
             step, height = 2 * step, height - 1
             continue
