@@ -43,7 +43,7 @@ class _Frontier:
         parallel_map(
             lambda part: np.copyto(others[part], positions.take(others[part])),
             blocks(count, 1 << 13),
-            workers(16 * count),
+            workers(200 * count),
         )
         self.labels, self._listed = np.arange(count), np.empty(count, np.int64)
         # Per point: how far along its list it is, and that entry; -1 and a lower bound past the
@@ -52,7 +52,7 @@ class _Frontier:
         self._nearest = np.arange(count), np.zeros(count)
 
     def questions(self) -> tuple[HostArray, HostArray]:
-        tree, threads = self._tree, workers(16 * len(self.labels))
+        tree, threads = self._tree, workers(150 * len(self.labels))
         # Per component: the point with the shortest edge out that is known, and its length.
         self._best = np.full(self.count, -1), np.full(self.count, np.inf)
 
