@@ -23,21 +23,26 @@ def collapse_prices(tree: Tree, risk: HostArray) -> HostArray:
     Each subtree keeps a heap of the pieces that it would give up, best value first. A node's own
     piece takes in those that are worth more than it, because they cannot outlast it.
     """
-    prices, heaps = np.full(tree.node_count, -np.inf), dict[int, list[tuple[float, float, int]]]()
     saved, added = np.maximum(risk - tree.below(risk), 0).tolist(), (tree.n_children - 1).tolist()
-    firsts = tree.first_child.tolist()
-    for node in np.flatnonzero(~tree.is_leaf)[::-1].tolist():
+    firsts, splits = tree.first_child.tolist(), np.flatnonzero(~tree.is_leaf)[::-1]
+    heaps: list[Any] = [()] * tree.node_count
+    worths = []
+    for node in splits.tolist():
         gain, leaves = saved[node], added[node]
         heap: list[tuple[float, float, int]] = []
-        for child in range(firsts[node], firsts[node] + leaves + 1):
-            smaller, heap = sorted((heaps.pop(child, []), heap), key=len)
-            for piece in smaller:
-                heapq.heappush(heap, piece)
+        for smaller in heaps[firsts[node] : firsts[node] + leaves + 1]:
+            if len(smaller) > len(heap):
+                smaller, heap = heap, smaller
+            while smaller:
+                heapq.heappush(heap, smaller.pop())
         while heap and -heap[0][0] > gain / leaves:
             _, more, extra = heapq.heappop(heap)
             gain, leaves = gain + more, leaves + extra
         heapq.heappush(heap, (-gain / leaves, gain, leaves))
-        heaps[node], prices[node] = heap, gain / leaves
+        heaps[node] = heap
+        worths.append(gain / leaves)
+    prices = np.full(tree.node_count, -np.inf)
+    prices[splits] = worths
     for level in tree.levels():
         prices[level] = np.minimum(prices[level], prices[tree.parent[level]])
     return np.where(prices > _SAME**2 * risk[0], prices * (1 - _SAME), np.minimum(prices, 0))
