@@ -16,7 +16,7 @@ def test_small_and_large(benchmark, record, name):
     small, large = ((blobs(rows, d), np.arange(rows) % 10) for rows in (500, n))
     quickest = min(timed(run, *small)[0] for _ in range(3))
     tenth = min(timed(run, *(part[: n // 10] for part in large))[0] for _ in range(2))
-    benchmark.pedantic(run, large, rounds=1)
+    benchmark.pedantic(run, large, rounds=2)  # the first may compile what only large inputs need
     figures = {
         "Feature": name,
         "500 rows, ms": f"{1e3 * quickest:.0f}",

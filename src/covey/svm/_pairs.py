@@ -12,6 +12,7 @@ from covey.svm._similarity import Similarity
 
 _SHARED_BYTES, _FEW_ROWS = 1 << 26, 512  # for one matrix of all rows; and in a pair that uses it
 _LEAST_AT_ONCE, _ROWS_AT_ONCE = 1 << 11, 1 << 13  # of all the pairs in one call
+_SOME_BATCHES = 8  # whatever the threads, so that those change no result
 
 
 def separate_pairs(
@@ -61,8 +62,8 @@ def separate_pairs(
             problem = points[rows[own]], signs[own], costs[rows[own]]
             note(solve(*problem, similarity, tol, most), pairs[at : at + 1], own)
 
-    # Threads take turns, since one pair may need a hundred times the steps of another.
-    at_once = min(_ROWS_AT_ONCE, max(len(live) * longest // (2 * thread_count()), _LEAST_AT_ONCE))
+    # Several batches, since one pair may need a hundred times the steps of another.
+    at_once = min(_ROWS_AT_ONCE, max(len(live) * longest // _SOME_BATCHES, _LEAST_AT_ONCE))
     batches = [live[part] for part in blocks(len(live), at_once // longest if shared else 1)]
     side_by_side = points.place is HOST and len(batches) >= (2 if shared else 2 * thread_count())
     side_by_side &= shared or len(points) >= 64 * len(members)  # smaller ones are mostly Python
