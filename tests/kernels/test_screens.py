@@ -25,6 +25,7 @@ from covey.kernels import (
     two_nearest,
     within_radius,
 )
+from covey.kernels._cpu.store import store_encoded
 from covey.kernels._savings import Savings, TabledSavings
 from covey.kernels._screens import Precision, screens_for
 
@@ -147,6 +148,6 @@ def test_a_query_s_own_bounds_hold_for_every_point(problem):
     rows = prepare(X, Metric.parse(metric, X.shape[1]))
     for screen in screens_for(rows, 0.0)[-1:]:
         encoded, scores = _cpu.encode(screen, rows), np.empty((len(X), len(X)), np.float32)
-        _cpu.store_encoded(screen, encoded, encoded, (0, len(X), 0, len(X)), scores)
+        store_encoded(screen, encoded, encoded, (0, len(X), 0, len(X)), scores)
         floors = screen.own_bounds(encoded, encoded.error).floor(scores.T.astype(float)).T
         assert (floors <= distance_matrix(rows, rows, np.float64)).all()

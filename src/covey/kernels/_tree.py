@@ -232,7 +232,7 @@ class Tree:
     def _splits(self) -> tuple[Array, Array]:
         """For each inner node, an axis and a value that part its children."""
         xp, (low, high) = self.rows.xp, self._sorted_boxes
-        filled = low[1::2, 0] < math.inf
+        filled = xp.maximum(low[0::2, 0], low[1::2, 0]) < math.inf
         sides = low[0::2, :], high[0::2, :], low[1::2, :], high[1::2, :]
         first, left, right, last = (xp.where(filled[:, None], side, 0.0) for side in sides)
         # Among ties the children only touch, as they do along a constant column: take the widest.

@@ -15,9 +15,10 @@ from covey.kernels._criteria import ROWS, Criterion, Least, Target
 from covey.kernels._splits import Block, SortedColumns, Totals
 from covey.kernels._tiers import tier_at
 
-# With more dense cells than these, levels take less memory; threads share them, as they cannot the
-# best node first; and they can stop early.
-_FEW_CELLS, _FEW_FOR_A_THREAD, _FEW_TO_OVERGROW = 1 << 21, 1 << 19, 40_000
+# The most dense cells to grow at once.
+_FEW_CELLS = 1 << 21  # levels take less memory
+_FEW_FOR_A_THREAD = 1 << 19  # under a limit on leaves, only levels can use more threads
+_FEW_TO_OVERGROW = 40_000  # levels stop early under any limit
 _MOST_WAITING, _MOST_LISTED = 4096, 1 << 20  # leaves, and their columns, to take the best among
 _COMMON_SHARE, _SAMPLE_ROWS = 0.6, 64
 _WEIGHT_RATIO = 1000  # beyond it, subtraction could leave only rounding of the common cells' sums
@@ -74,10 +75,8 @@ def whole_tree(
     even = bool(weights.max() <= _WEIGHT_RATIO * weights.min())
     commons, shares = zip(*(_common_values(part, even) for part in columns.parts), strict=True)
     kept = 1 - np.concatenate(shares)
-    few = (
-        _FEW_TO_OVERGROW if growth.overgrows else _FEW_FOR_A_THREAD if growth.leaves else _FEW_CELLS
-    )
-    if kept.mean() > 0.25 and count * kept.sum() > few:
+    few = _FEW_FOR_A_THREAD if growth.leaves else _FEW_CELLS
+    if kept.mean() > 0.25 and count * kept.sum() > (_FEW_TO_OVERGROW if growth.overgrows else few):
         return None
     batches, done = list[tuple[HostArray, ...]](), 0
 

@@ -80,19 +80,8 @@ def grow(
         origins = np.empty((room, target.width * (target.amounts is not None)))
         nodes = np.empty((room, width)), origins, np.zeros(room), np.zeros((room, 4), np.int64)
         tests = np.empty((3 * room + most + 1, 5))
-        pending, made, listed = _grow(
-            source,
-            cells,
-            spare,
-            scratch,
-            searches,
-            rules,
-            state,
-            (bars, caps),
-            len(tops),
-            nodes,
-            tests,
-        )
+        given = source, cells, spare, scratch, searches, rules, state, (bars, caps), len(tops)
+        pending, made, listed = _grow(*given, nodes, tests)
         take((*(array[:made].copy() for array in nodes), tests[:listed].copy()))
         return [_Waiting.of(waiting[i], lists[i], caps[i]) for i in range(pending)]
 
