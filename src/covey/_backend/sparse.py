@@ -67,6 +67,10 @@ class SparseMatrix:
         """Of each row's stored cells."""
         return self.starts[1:] - self.starts[:-1]
 
+    @property
+    def cells_per_row(self) -> float:
+        return self.data.shape[0] / self.shape[0]
+
     def __getitem__(self, rows: slice | Array) -> "SparseMatrix":
         place = place_of(self.data)
         if isinstance(rows, slice):

@@ -45,6 +45,7 @@ class UnimodalNull:
 
 
 def _midranks(column: HostArray) -> HostArray:
+    """SciPy's `rankdata` takes longer to import than a small table does to cluster."""
     ordered = np.sort(column)
     return (ordered.searchsorted(column) + ordered.searchsorted(column, "right") + 1) / 2
 

@@ -51,7 +51,7 @@ class RunningMeans:
         if self._stepper and (everything := data.at_hand()) is not None:
             return self._stride(everything, batches, watch, rng)
         # A sparse cell takes several times as long to fetch.
-        width = 4 * data.values.data.shape[0] // len(data) + 8 if data.sparse else data.columns
+        width = int(4 * data.values.cells_per_row) + 8 if data.sparse else data.columns
         for some in blocks(len(batches), _CELLS_AT_ONCE // (size * width)):
             rows = data.take(batches[some].reshape(-1))
             if self._stepper:

@@ -106,7 +106,7 @@ def too_many_centers(rows: Rows, k: int) -> bool:
 
 def _width(rows: Rows) -> int:
     """A sparse row's cell takes as much time and room as two dense ones."""
-    return 2 * rows.values.data.shape[0] // len(rows) + 1 if rows.sparse else rows.columns
+    return int(2 * rows.values.cells_per_row) + 1 if rows.sparse else rows.columns
 
 
 def _blind_screens(ladder: list[Screen], rows: Rows, centers: Rows) -> list[Screen]:

@@ -25,7 +25,7 @@ PACKET = 32
 WIDE_LEAF = 8 * PACKET
 FEW_AXES = 6  # up to here boxes prune so well that small leaves and exact tiles are quickest
 _MOST_AXES = 32  # and beyond this, even distinct clusters' boxes overlap
-_CATEGORIES_FIRST = 4
+_CATEGORIES_FIRST = 4  # a range of codes counts as up to so many ranges of a number
 _RISING_WITH_GAPS = "euclidean", "sqeuclidean", "manhattan", "chebyshev"
 
 
@@ -232,7 +232,7 @@ class Tree:
     def _splits(self) -> tuple[Array, Array]:
         """For each inner node, an axis and a value that part its children."""
         xp, (low, high) = self.rows.xp, self._sorted_boxes
-        filled = xp.maximum(low[0::2, 0], low[1::2, 0]) < math.inf
+        filled = xp.maximum(low[0::2, 0], low[1::2, 0]) < math.inf  # node 0 is empty too
         sides = low[0::2, :], high[0::2, :], low[1::2, :], high[1::2, :]
         first, left, right, last = (xp.where(filled[:, None], side, 0.0) for side in sides)
         # Among ties the children only touch, as they do along a constant column: take the widest.

@@ -160,7 +160,7 @@ def sparse_paired(queries: Rows, points: Rows, first: HostArray, second: HostArr
     out, metric = np.empty(first.size), compiled(queries.metric)
     sides = operand_of(queries), operand_of(points)
     first, second = frozen(first), frozen(second)
-    cells = sum(len(rows.values.data) / len(rows) for rows in (queries, points))
+    cells = queries.values.cells_per_row + points.values.cells_per_row
     parallel_map(
         lambda block: _paired(metric, *sides, first[block], second[block], out[block]),
         blocks(first.size, 1 << 13),

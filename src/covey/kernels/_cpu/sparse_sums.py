@@ -38,7 +38,7 @@ def sparse_group_sums(
     def add_up(span: tuple[int, int]) -> None:
         _add_up(parts, *members, starts, *span, origins, np.empty(columns), sums)
 
-    threads = workers(24 * len(rows) * values.data.size / values.shape[0] + 8 * sums.size)
+    threads = workers(24 * len(rows) * values.cells_per_row + 8 * sums.size)
     cuts = starts.searchsorted(np.linspace(0, len(rows), 4 * threads)) if threads > 1 else ()
     edges = sorted({0, groups, *map(int, cuts)})
     parallel_map(add_up, itertools.pairwise(edges), threads)

@@ -77,7 +77,7 @@ def paired(queries: Rows, points: Rows, first: Array, second: Array) -> Array:
             estimates = x.squares + y.squares[chosen] - 2 * products
         out[block] = finished(x, y, place.arange(len(x.rows)), chosen, estimates)
 
-    cells = queries.values.data.shape[0] / len(queries) + 1
+    cells = queries.values.cells_per_row + 1
     size = rows_within_budget(
         place, 64 * cells, int((HOST_TILE if place is HOST else DEVICE_TILE) / cells)
     )

@@ -108,7 +108,7 @@ class Operand:
 
 def span_rows(screen: Screen, rows: Rows, pieces: int) -> int:
     # Each span's transpose has a start for every column, so a span should have more cells.
-    cells = max(rows.values.data.shape[0] / len(rows), 1)
+    cells = max(rows.values.cells_per_row, 1)
     most = max(int(max(_SPAN_CELLS, rows.columns) / cells), 1)
     return (
         min(most, 1 << 16, -(-len(rows) // pieces))
