@@ -56,11 +56,11 @@ def test_far_clusters_are_left_to_differences(screened, rng, launches):
 
 
 def test_silhouettes_whatever_the_budget(screened, rng, launches):
-    X, labels = rng.normal(size=(40, 24)), rng.integers(3, size=40)
+    X, labels = rng.normal(size=(40, 24)), np.arange(40) % 13  # too many to go by their means
     found = screened.get(silhouette_samples(screened(X), labels, metric="cosine"))
     assert launches.called
     assert_allclose(found, silhouette_samples(X, labels, metric="cosine"), atol=1e-11)
-    with covey.config(memory=24 * 43 * 30):
+    with covey.config(memory=24 * 53 * 30):
         again = silhouette_samples(screened(X), labels, metric="cosine")
     assert_array_equal(screened.get(again), found)
 

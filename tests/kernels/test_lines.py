@@ -42,7 +42,7 @@ def test_an_answer_that_is_given_is_exact(seed, kind, metric, columns, n, share)
     for screen in screens_for(points, 0.0):
         found = _cpu.rank_lines(screen, *(_cpu.encode(screen, s) for s in (queries, points)), k)
         answered = found[1][:, 0] >= 0
-        assert_array_equal(np.array(found)[:, answered], np.array(expected)[:, answered])
+        assert_array_equal(np.array(found[:2])[:, answered], np.array(expected)[:, answered])
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine", "chebyshev", "haversine"])
@@ -71,7 +71,7 @@ def test_queries_that_the_screen_cannot_serve_are_measured_in_full(rng, options)
         mock.patch.object(_lines, "by_all_distances", wraps=_lines.by_all_distances) as spy,
     ):
         assert_array_equal(knn(X, X[::2], 5), by_definition(rows, rows[::2], 5))
-    assert sum(len(call.args[0]) for call in spy.call_args_list) == len(X[1::40])
+    assert sum(len(call.args[4]) for call in spy.call_args_list) == len(X[1::40])
 
 
 def test_copies_among_the_queries_share_one_search(rng):

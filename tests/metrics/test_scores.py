@@ -1,4 +1,5 @@
 import itertools
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -9,9 +10,11 @@ from scipy.stats import entropy
 from sklearn import metrics as sklearn
 from support import oracle
 from support.backends import QUICK
-from support.data import blobs
+from support.data import HARD, blobs
 
+import covey
 from covey import metrics
+from covey.kernels import Metric, _scatter_sums, bind, distance_matrix
 
 quick = pytest.mark.backends(*QUICK)
 
@@ -37,6 +40,48 @@ def test_scores_from_all_pairs(backend, rng, metric):
     assert_allclose(found.separation, [D[np.ix_(group, ~group)].min() for group in groups])
     dunn = metrics.dunn_index(*given_, metric=metric)
     assert dunn == (found.separation.min() / found.diameter.max(), False)
+
+
+def silhouettes_from(D, labels):
+    return sklearn.silhouette_samples(D * (1 - np.eye(len(D))), labels, metric="precomputed")
+
+
+@given(
+    seed=st.integers(0, 9999),
+    kind=st.sampled_from(list(HARD)),
+    metric=st.sampled_from(["sqeuclidean", "cosine"]),
+    columns=st.sampled_from([2, 5, 40]),
+    groups=st.integers(2, 30),
+    dtype=st.sampled_from("fd"),
+)
+def test_silhouettes_from_means_and_scatter(seed, kind, metric, columns, groups, dtype):
+    rng = np.random.default_rng(seed)
+    X = HARD[kind](rng, 150, columns).astype(dtype)
+    w = rng.integers(1, 4, X.shape[1]) if seed % 3 == 0 else None
+    labels = X[:, 0].argsort().argsort() * groups // 150 if seed % 2 else np.arange(150) % groups
+    rows = bind(X, Metric.parse(metric, X.shape[1], w=w))
+    D = distance_matrix(rows, rows, np.float64)
+    with mock.patch.object(_scatter_sums, "_HOST_CELLS", 1):
+        found = metrics.silhouette_samples(X, labels, metric=metric, w=w)
+    # A unit row's rounding is in the definition too, and shows beside a short chord.
+    shortest = D[D > 0].min(initial=1) if metric == "cosine" else 1
+    assert_allclose(found, silhouettes_from(D, labels), 0, 1e-12 + 1e-15 / shortest**0.5)
+
+
+@quick
+@pytest.mark.parametrize("metric", ["sqeuclidean", "cosine"])
+def test_silhouettes_of_copies_parallel_rows_and_zeros(backend, metric):
+    X = np.repeat([[0.1, 0.7, 0.3], [0.3, 2.1, 0.9], [0, 0, 0], [0, 0, 0], [5, 0.1, 0]], 7, axis=0)
+    found = metrics.silhouette_samples(backend(X), np.arange(35) // 7, metric=metric)
+    first = float(metric == "sqeuclidean")
+    assert_array_equal(backend.get(found), np.repeat([first, first, 0, 0, 1], 7))
+
+
+def test_silhouettes_from_scatter_are_the_same_under_any_budget(rng):
+    X, labels = blobs(rng, 30_000, 40), rng.integers(50, size=30_000)
+    with covey.config(memory="1MB", threads=1):
+        expected = metrics.silhouette_samples(X, labels, metric="cosine")
+    assert_array_equal(metrics.silhouette_samples(X, labels, metric="cosine"), expected)
 
 
 def test_scores_from_the_means(backend, rng):

@@ -12,7 +12,7 @@ import pytest
 import covey
 from covey._backend.arrays import HOST, Place, place_of, to_host
 from covey._backend.devices import gpu_place, why_no_gpu
-from covey.kernels import _encoding, _lines, _radius, _tiers
+from covey.kernels import _encoding, _estimates, _lines, _radius, _tiers
 from support import interpreter
 
 # "interpreter" is the Triton tier on array-api-strict's arrays.
@@ -79,6 +79,7 @@ def screening(backend, rows_for_a_tree=np.inf):
     with (
         mock.patch.object(_tiers.tier_at(backend.place), "SMALL_WORK", 0),
         mock.patch.object(_encoding, "_ROWS_FOR_A_TREE", rows_for_a_tree),
+        mock.patch.object(_estimates, "_LEAST_COLUMNS", np.inf),
         mock.patch.object(_radius, "_FEW_POINTS", 0),
         mock.patch.object(_lines, "screened_lines_suit", return_value=False),
         mock.patch.object(_lines, "all_distances_suit", lambda n, _columns, k: 4 * k >= n),

@@ -15,6 +15,7 @@ from covey.kernels._tree import FEW_AXES, WIDE_LEAF, Tree, axes_of
 
 _ROWS_FOR_A_TREE = 12  # times 3 to the power of the axes, as a search meets that many leaves
 _QUERIES_FOR_A_TRIAL, _QUERIES_WITH_NO_SCREEN, _QUERIES_FOR_COPIES = 512, 64, 1024
+_BLIND, _FADING = 0.55, 0.97  # two failures in a row rest a screen for ten searches
 _QUERIES_OF_A_PASS = 8  # fewer take about as long, as all the rows are read
 
 
@@ -61,6 +62,26 @@ class Encoding:
             parallel_map(self.__getitem__, self.spans, workers)
 
 
+class History:
+    """How the searches of some points have gone. It decides only which way the next one takes."""
+
+    def __init__(self) -> None:
+        self._searched, self._misses = False, dict[Screen, float]()
+
+    def is_first_search(self) -> bool:
+        first, self._searched = not self._searched, True
+        return first
+
+    def note(self, screen: Screen, share: float) -> None:
+        """So large a share of a search under the `screen` was in vain."""
+        self._misses[screen] = (self._misses.get(screen, 0.0) + share) / 2
+
+    def is_blind(self, screen: Screen) -> bool:
+        """Whether it has lately been no use. This fades, so that it is tried again."""
+        misses = self._misses[screen] = _FADING * self._misses.get(screen, 0.0)
+        return misses > _BLIND
+
+
 class Screened:
     """A set of rows that is measured against again and again, with its screens and encodings."""
 
@@ -77,6 +98,7 @@ class Screened:
         self._earlier_copies: HostArray | None = None
         self._thinned: tuple[int, tuple[HostArray, Screened] | None] = 0, None
         self._sought_copies = False
+        self.history = History()
 
     def borrow(self, lender: "Screened", span: slice) -> None:
         """These rows are a `span` of the lender's, after `whole_panels`. Use its screens, and
@@ -157,6 +179,10 @@ class Screened:
     def has_copies(self) -> bool:
         """Whether `without_spare_copies` has found many."""
         return self._earlier_copies is not None
+
+    def keeps(self, screen: Screen | None) -> bool:
+        """Whether the rows are encoded under it already."""
+        return screen is not None and (screen in self._encodings or bool(self._whole(screen)))
 
     def can_keep_encodings(self) -> bool:
         size = len(self.rows) * (2 * self.rows.columns + 9)

@@ -15,7 +15,8 @@ from covey._backend.threads import parallel_map, thread_count
 from covey.kernels import _lines, _regions
 from covey.kernels._distinct import without_copies
 from covey.kernels._encoding import Screened
-from covey.kernels._ladder import FEW_VALUES, Ladder, Record
+from covey.kernels._estimates import Record
+from covey.kernels._ladder import FEW_VALUES, Ladder
 from covey.kernels._prepare import round_up
 from covey.kernels._problems import Problems
 from covey.kernels._rows import Rows

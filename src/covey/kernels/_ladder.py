@@ -17,16 +17,25 @@ from covey._backend.operations import at_rank, sample_median
 from covey._backend.threads import parallel_map
 from covey.kernels import _regions
 from covey.kernels._encoding import Encoding, Screened
+from covey.kernels._estimates import (
+    Record,
+    by_estimates,
+    estimating_time,
+    scanning_time,
+    spares_an_encoding,
+)
 from covey.kernels._rows import Rows
 from covey.kernels._screens import Precision, Screen
 from covey.kernels._shadows import gains_shadows
 
-type Record = Callable[[Array, Array, Array], None]  # takes queries' numbers, distances and points
+type _ByRegions = Callable[[HostArray, Screen], HostArray]
 
 FEW_VALUES = 1 << 18  # among points of so few in all, a query is quick
 _PROBE_QUERIES = 64
 _WIDE = 256
 _FEW_QUERIES = 16  # so few do not repay encoding the points for a screen
+_REGIONS_PER_CELL = 5  # nanoseconds, to find, copy and encode them
+_RISK = 1.3  # a finer screen may fail as well
 _THRIFT = 10  # how much sooner to give a query up, if a finer screen would serve it
 
 
@@ -48,47 +57,92 @@ class Ladder:
         self._width = queries.values.data.shape[0] // m + 1 if queries.sparse else queries.columns
         self._work = len(points.rows) * (self._width if queries.sparse else columns)  # of a query
         self._on_host = self._place is HOST
+        self._short, self._estimated = k + max(6, k // 4), False
         # Each answer's last distance. Reading them from a device would cost more than they save.
         self._radii: Any = HOST.full(m, math.inf, self._xp.float64) if self._on_host else None
 
-    def climb(self, by_regions: Callable[[HostArray, Screen], HostArray]) -> None:
+    def climb(self, by_regions: _ByRegions) -> None:
         """`by_regions` answers what queries it can with screens of their own, and returns the
         others."""
-        pending = self._place.arange(len(self.queries))
-        for position, planned in enumerate(self._rungs()):
-            if not (rung := self._adapted(planned, position, pending)):
+        pending, position = self._place.arange(len(self.queries)), 0
+        time = self._estimating_time(count := len(self.queries))
+        at_once = time < math.inf and spares_an_encoding(self.points, time, count, self._once)
+        if at_once and not len(pending := self._estimate(pending)):
+            return
+        # More queries have probes, which find out for a small part of the time.
+        few, finer = count < 16 * _FEW_QUERIES, False
+        for screen in self._screens():
+            entered = pending.shape[0]
+            if few and self.points.history.is_blind(screen):
+                finer = True
                 continue
-            encoding = self._encoding(rung.screen, pending.shape[0])
-            tried, untried = self._probes(pending, rung, position)
-            failed = self._attempt_all(tried, encoding, rung)
-            mostly_failed = 2 * failed.shape[0] > tried.shape[0]
-            first_on_host = position == 0 and self._on_host
-            if untried.shape[0] and not mostly_failed:
-                if first_on_host:
-                    probes = self.queries[tried], self._radii[tried]
-                    gains_shadows(self.points, rung.screen, *probes, len(pending), self.k)
-                untried = self._attempt_all(untried, encoding, rung)
-            pending = self._xp.concat([failed, untried])
-            if first_on_host and mostly_failed and self._regions_suit(failed, pending, rung.screen):
-                pending = by_regions(pending, rung.screen)
+            if (finer or screen.exact) and self._estimates_beat(screen, entered):
+                entered = len(pending := self._estimate(pending))
+            for planned in self._rungs(screen, first=position == 0):
+                if pending.shape[0] and (rung := self._adapted(planned, position, pending)):
+                    pending = self._pass(rung, position, pending, by_regions)
+                position += 1
+            if entered and self._on_host and not screen.exact:
+                self.points.history.note(screen, self._waste(screen, entered, len(pending)))
             if pending.shape[0] == 0:
                 break
+            finer = True
 
-    def _rungs(self) -> Iterator[_Rung]:
+    def _pass(self, rung: _Rung, position: int, pending: Array, by_regions: _ByRegions) -> Array:
+        """Returns the queries that are left."""
+        encoding = self._encoding(rung.screen, pending.shape[0])
+        tried, untried = self._probes(pending, rung, position)
+        failed = self._attempt_all(tried, encoding, rung)
+        mostly_failed = 2 * failed.shape[0] > tried.shape[0]
+        first_on_host = position == 0 and self._on_host
+        if untried.shape[0] and not mostly_failed:
+            if first_on_host:
+                probes = self.queries[tried], self._radii[tried]
+                gains_shadows(self.points, rung.screen, *probes, len(pending), self.k)
+            untried = self._attempt_all(untried, encoding, rung)
+        pending = self._xp.concat([failed, untried])
+        if first_on_host and mostly_failed and self._regions_suit(failed, pending, rung.screen):
+            return by_regions(pending, rung.screen)
+        return pending
+
+    def _screens(self) -> list[Screen]:
+        """Those worth trying, and then the definition."""
         points, m = self.points, len(self.queries)
-        short, sift = self.k + max(6, self.k // 4), getattr(self._tier, "sift", None)
         # Deciding a candidate costs as much as screening dozens, so the list must be a small share.
         # Wide rows on the host are dear to measure all of, and the list costs little beside it.
         wide = self._on_host and points.rows.columns >= _WIDE
-        if (6 if wide else 16) * short <= len(points.rows):
-            work = 0 if self._once and m <= _FEW_QUERIES else m * self._work
-            for position, screen in enumerate(points.screens(work)[:-1]):
-                longer = not sift and position == 0 and 256 * short <= len(points.rows)
-                if position == 0 or not sift:
-                    yield _Rung(screen, short)
-                if sift or longer:
-                    yield _Rung(screen, short if sift else 4 * short + 32, sift)
-        yield _Rung(points.exact, self.k)
+        listed = (6 if wide else 16) * self._short <= len(points.rows)
+        return points.screens(m * self._work * (listed and not (self._once and m <= _FEW_QUERIES)))
+
+    def _rungs(self, screen: Screen, first: bool) -> Iterator[_Rung]:
+        short, sift = self._short, getattr(self._tier, "sift", None)
+        if screen.exact:
+            yield _Rung(screen, self.k)
+            return
+        if first or not sift:
+            yield _Rung(screen, short)
+        if sift or (first and 256 * short <= len(self.points.rows)):
+            yield _Rung(screen, short if sift else 4 * short + 32, sift)
+
+    def _estimating_time(self, count: int) -> float:
+        spent = self._estimated or not self._on_host
+        return math.inf if spent else estimating_time(self.queries, self.points, self.k, count)
+
+    def _estimates_beat(self, screen: Screen, count: int) -> bool:
+        if (time := self._estimating_time(count)) == math.inf:
+            return False
+        rows, risk = self.points.rows, 1 if screen.exact else _RISK
+        return time < risk * scanning_time(rows, screen.precision, count, self.points.keeps(screen))
+
+    def _waste(self, screen: Screen, entered: int, left: int) -> float:
+        """From 0 to 1. Estimates read all the points however few queries a screen has `left`."""
+        spent = 2 * scanning_time(self.points.rows, screen.precision, entered, True)
+        futile = left and spent + self._estimating_time(left) > self._estimating_time(entered)
+        return 1.0 if futile else left / entered
+
+    def _estimate(self, numbers: HostArray) -> HostArray:
+        self._estimated = True
+        return by_estimates(self.queries, numbers, self.points, self.k, self._record)
 
     def _adapted(self, rung: _Rung, position: int, pending: Array) -> _Rung | None:
         """The rung as it suits the queries that are left, or None if a later one is quicker."""
@@ -118,6 +172,8 @@ class Ladder:
         return pending[probed], pending[~probed]
 
     def _regions_suit(self, failed: HostArray, pending: HostArray, screen: Screen) -> bool:
+        if self._estimating_time(len(pending)) < _REGIONS_PER_CELL * self._work:
+            return False
         typical = float(sample_median(self._radii[failed]))
         some = self.queries[failed[:_PROBE_QUERIES]]
         return _regions.suits(some, len(pending), self.points, screen, typical)

@@ -13,24 +13,32 @@ from covey._backend.operations import sample_median
 from covey._backend.threads import parallel_map
 from covey.kernels import _regions
 from covey.kernels._encoding import Screened
-from covey.kernels._ladder import Record
+from covey.kernels._estimates import (
+    MOST_NEIGHBORS,
+    Record,
+    by_estimates,
+    estimating_time,
+    measuring_time,
+    record_answered,
+    scanning_time,
+)
 from covey.kernels._pairwise import distance_matrix
 from covey.kernels._rows import Rows
-from covey.kernels._screens import Encoded, Screen
+from covey.kernels._screens import Encoded, Precision, Screen
 from covey.kernels._shadows import gains_shadows
 from covey.kernels._tiers import tier_at
 
 _CELLS_AT_ONCE, _WORK_AT_ONCE = 1 << 18, 1e9
-_MOST_POINTS, _POINTS_PER_NEIGHBOR, _MOST_NEIGHBORS = 1 << 16, 1500, 512
+_MOST_POINTS, _POINTS_PER_NEIGHBOR = 1 << 16, 1500
 _FEWEST_POINTS = 8  # so few are all measured in the time that screening them takes
 _PROBED, _QUERIES_TO_ENCODE, _FEW_POINTS = 16, 256, 256
 _MOST_MIRRORED = 4096
-_TIME_FOR_REGIONS, _SCREEN_SET_UP = 4e6, 4e5  # nanoseconds
+_TIME_FOR_REGIONS, _SCREEN_SET_UP, _ESTIMATES_SET_UP = 4e6, 4e5, 5e4  # nanoseconds
 
 
 def screened_time(n: int, columns: int, k: int) -> float:
     """Nanoseconds for one query of `by_screened_lines`: to encode it, score, and measure a few."""
-    return 350 + columns + n * (columns / 70 + 0.2) + (k + 2) * (columns / 3 + 16 + k / 6)
+    return 350 + columns + n * (columns / 70 + 0.2) + (k + 2) * measuring_time(columns, k)
 
 
 def _unscreened_time(n: int, columns: int, k: int, mirrored: bool = False) -> float:
@@ -42,7 +50,7 @@ def screened_lines_suit(points: Screened, k: int) -> bool:
     n, columns = len(points.rows), points.rows.columns
     able = hasattr(points.tier, "rank_lines") and points.rows.metric.norm is not None
     most = min(_MOST_POINTS, _POINTS_PER_NEIGHBOR * (k + 6))
-    few = _FEWEST_POINTS < n <= most and k <= _MOST_NEIGHBORS
+    few = _FEWEST_POINTS < n <= most and k <= MOST_NEIGHBORS
     return able and few and screened_time(n, columns, k) < _unscreened_time(n, columns, k)
 
 
@@ -64,11 +72,21 @@ def by_screened_lines(queries: Rows, points: Screened, k: int, record: Record) -
         if (encoded := points.in_one_piece(screen)) is None:
             return False
         if probes:
-            found, ids = _ranked(probes, points, screen, encoded, k)
+            found, ids, measured = _ranked(probes, points, screen, encoded, k)
             if 4 * len(answered := np.flatnonzero(ids[:, 0] >= 0)) < 3 * len(ids):
                 continue
             if _another_way_suits(probes[answered], found[answered], count, points, screen):
                 return False
+            scoring = scanning_time(points.rows, screen.precision, count, True)
+            time = scoring + count * measured / len(probes) * measuring_time(columns, k)
+            estimating = estimating_time(queries, points, k, count)
+            finer = scanning_time(points.rows, Precision.SINGLE, count, False)
+            finer += count * (k + 2) * measuring_time(columns, k) + _SCREEN_SET_UP
+            if estimating < min(time, finer):
+                by_all_distances(queries, points, k, record)
+                return True
+            if screen.precision is Precision.PRODUCT and 1.3 * finer < time:
+                continue
         _answer_all(queries, points, screen, encoded, k, record)
         return True
     return False
@@ -96,7 +114,7 @@ def _another_way_suits(
 
 def _ranked(
     queries: Rows, points: Screened, screen: Screen, encoded: Encoded, k: int
-) -> tuple[HostArray, HostArray]:
+) -> tuple[HostArray, HostArray, int]:
     tier = cast(Any, points.tier)
     return tier.rank_lines(screen, tier.encode(screen, queries), encoded, k)
 
@@ -109,20 +127,15 @@ def _answer_all(
     # Each thread has a few dozen lines of scores.
     workers = rows_within_budget(HOST, 128 * n, points.tier.workers(count * work))
 
-    def search(block: slice) -> None:
-        some, numbers = queries[block], np.arange(block.start, block.stop)
-        found, ids = _ranked(some, points, screen, encoded, k)
-        if len(left := np.flatnonzero(ids[:, 0] < 0)):
-
-            def fill_in(which: HostArray, distances: HostArray, nearest: HostArray) -> None:
-                found[left[which]], ids[left[which]] = distances, nearest
-
-            by_all_distances(some[left], points, k, fill_in)
-        record(numbers, found, ids)
+    def search(block: slice) -> HostArray:
+        found, ids, _ = _ranked(queries[block], points, screen, encoded, k)
+        return record_answered(np.arange(block.start, block.stop), found, ids, record)
 
     most = min(4 * _CELLS_AT_ONCE // (columns + 8 * k), int(_WORK_AT_ONCE / work)) + 32
     size = rows_within_budget(HOST, workers * (12 * columns + 32 * k), most)
-    parallel_map(search, even_blocks(count, size, workers), workers)
+    left = np.concatenate(parallel_map(search, even_blocks(count, size, workers), workers))
+    if len(left):
+        by_all_distances(queries, points, k, record, left)
 
 
 def all_distances_suit(n: int, columns: int, k: int) -> bool:
@@ -130,15 +143,24 @@ def all_distances_suit(n: int, columns: int, k: int) -> bool:
     return 4 * k >= n or n * (columns + 20) <= k * (3500 + 7 * columns) + 50_000
 
 
-def by_all_distances(queries: Rows, points: Screened, k: int, record: Record) -> None:
-    tier, n = points.tier, len(points.rows)
-    workers = tier.workers(len(queries) * n * (points.rows.columns + 30))
+def by_all_distances(
+    queries: Rows, points: Screened, k: int, record: Record, only: HostArray | None = None
+) -> None:
+    """Or by estimates of them, as far as those are quicker. `only` numbers some of the queries."""
+    numbers = np.arange(len(queries)) if only is None else only
+    (n, columns), count = points.rows.values.shape, len(numbers)
+    measuring = scanning_time(points.rows, Precision.DOUBLE, count, False)
+    measuring += count * _unscreened_time(n, 0, k)
+    if _ESTIMATES_SET_UP + estimating_time(queries, points, k, count) < measuring:
+        numbers = by_estimates(queries, numbers, points, k, record)
+    workers = points.tier.workers(len(numbers) * n * (columns + 30))
 
     def search(block: slice) -> None:
-        _record_least(distance_matrix(queries[block], points.rows, np.float64), block, k, record)
+        some = queries[block if len(numbers) == len(queries) else numbers[block]]
+        _record_least(distance_matrix(some, points.rows, np.float64), numbers[block], k, record)
 
-    size = rows_within_budget(HOST, 40 * n * workers, max(_CELLS_AT_ONCE // n, 64))
-    parallel_map(search, even_blocks(len(queries), size, workers), workers)
+    size = rows_within_budget(HOST, (40 * n + 8 * columns) * workers, max(_CELLS_AT_ONCE // n, 64))
+    parallel_map(search, even_blocks(len(numbers), size, workers), workers)
 
 
 def by_whole_matrix(points: Screened, k: int, record: Record) -> bool:
@@ -151,11 +173,11 @@ def by_whole_matrix(points: Screened, k: int, record: Record) -> bool:
         return False
     matrix, workers = distance_matrix(rows, rows, np.float64), points.tier.workers(60 * n * n)
     parts = even_blocks(n, n, workers)
-    parallel_map(lambda block: _record_least(matrix[block], block, k, record), parts, workers)
+    parallel_map(lambda b: _record_least(matrix[b], np.arange(n)[b], k, record), parts, workers)
     return True
 
 
-def _record_least(lines: HostArray, block: slice, k: int, record: Record) -> None:
+def _record_least(lines: HostArray, numbers: HostArray, k: int, record: Record) -> None:
     order = tier_at(HOST).smallest(lines, k)
     found = lines.take(order + lines.shape[1] * np.arange(len(lines))[:, None])
-    record(np.arange(block.start, block.stop), found, order)
+    record(numbers, found, order)

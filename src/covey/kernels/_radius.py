@@ -5,7 +5,8 @@ tier may list them from a tree. Or else a walk for the nearest points within the
 and settles all but crowded queries. With no tree, a tier may do both steps in one scan.
 """
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,12 @@ from covey._backend.arrays import HOST, DType, HostArray, blocks, even_blocks, n
 from covey._backend.memory import check_result_fits, rows_within_budget
 from covey._backend.threads import parallel_map
 from covey.kernels._encoding import Encoding, Screened
+from covey.kernels._estimates import (
+    estimating_blocks,
+    estimating_time,
+    scanning_time,
+    spares_an_encoding,
+)
 from covey.kernels._neighborhoods import (
     Neighborhoods,
     Pairs,
@@ -31,6 +38,7 @@ from covey.kernels._trial import tree_on_trial
 BYTES_PER_PAIR = 64
 _CACHED_PAIRS, _MOST_QUERIES = 1 << 18, 4096
 _FEW_POINTS = 5000  # a screen of so many takes no longer than a walk
+_ESTIMATE_BYTES = 6
 _LEAST_TO_SAMPLE = 200_000  # pairs
 
 
@@ -71,7 +79,9 @@ def within_radius(
         tree = tree_on_trial(queries, points, 1, lambda some: np.full(len(some), radius))
     workers = tier.workers((8000 if place is HOST else 2000) * m if tree else work / 8 + 4 * m * n)
     listing = tree and len(tree) < 2**32 and getattr(tier, "walk_within", None)
-    encoding: Any = None if listing else points.encoding(best_screen())
+    few_near = scan and not tree and share <= _most_screened(columns)
+    estimated = few_near and _estimates_beat(best_screen, queries, points)
+    encoding: Any = None if listing or estimated else points.encoding(best_screen())
 
     def unsorted(some: Rows) -> Neighborhoods:
         if tree and listing:
@@ -83,7 +93,7 @@ def within_radius(
             )
             return gathered(pairs, (len(some), n), ordered=True)
         if scan and not tree:
-            return scan(some, encoding, radius, check)
+            return scan(some, points.rows if estimated else encoding, radius, check)
         parts = []
         for part in _pairs(some, tree, encoding, radius, workers):
             check(part[0].shape[0])
@@ -98,11 +108,23 @@ def within_radius(
         return finished(found, dtype, by_distance)
 
     size = tier.BLOCK_QUERIES * (128 if tree else 1)
-    if not tree:
+    if estimated:
+        workers, size = estimating_blocks(m, points.rows, _ESTIMATE_BYTES + 16 * share)
+    elif not tree:
         encoding.fill()
-    if scan and not tree:
-        size = _scanned_at_once(encoding, share, workers)
+        size = _scanned_at_once(encoding, share, workers) if scan else size
     return parallel_map(search, even_blocks(m, size, workers), workers)
+
+
+def _estimates_beat(best_screen: Callable[[], Screen], queries: Rows, points: Screened) -> bool:
+    count = len(queries)
+    if (time := estimating_time(queries, points, 0, count)) == math.inf:
+        return False
+    if spares_an_encoding(points, time, count):
+        return True
+    screen = best_screen()
+    repaid = screen is points.coarsest() or points.keeps(screen)
+    return time < scanning_time(points.rows, screen.precision, count, repaid)
 
 
 def _scanned_at_once(points: Encoding, share: float, workers: int) -> int:

@@ -22,6 +22,7 @@ from covey.kernels._pairwise import distance_matrix, suits_float32
 from covey.kernels._prepare import check_square, distances_to
 from covey.kernels._problems import Problems
 from covey.kernels._rows import Rows
+from covey.kernels._scatter_sums import scatter_suits, sums_by_scatter
 from covey.kernels._screens import Precision, Screen
 from covey.kernels._tiers import tier_for
 from covey.kernels._wide_sums import are_wide, summed_bands, summed_tiles
@@ -180,6 +181,8 @@ class Swaps:
         """The total distance from each group's rows to each row, a block of rows at a time. If they
         may be `rough`, the distances need only the accuracy of `pairwise_distances`."""
         place, xp, n = self.rows.place, self.rows.xp, len(self.rows)
+        if rough and scatter_suits(self.rows, groups):
+            return sums_by_scatter(self.rows, xp.astype(labels, xp.int32), groups)
         if rough and are_wide(self.rows):
             summed = summed_tiles if place is HOST else summed_bands
             return summed(self.rows, xp.astype(labels, xp.int32), groups)

@@ -12,6 +12,7 @@ from covey.kernels._cpu.counting import walk_count, walk_within
 from covey.kernels._cpu.design import DesignRows
 from covey.kernels._cpu.direct import DirectRows, two_nearest
 from covey.kernels._cpu.encode import encode, part_of, span_rows
+from covey.kernels._cpu.estimates import estimates
 from covey.kernels._cpu.forest import components
 from covey.kernels._cpu.growth import grow
 from covey.kernels._cpu.joining import walk_link
@@ -24,7 +25,7 @@ from covey.kernels._cpu.paths import sources_at_once, traverse
 from covey.kernels._cpu.pooling import POOL_BYTES
 from covey.kernels._cpu.primal import SmallPrimal
 from covey.kernels._cpu.products import row_products
-from covey.kernels._cpu.ranking import rank_lines
+from covey.kernels._cpu.ranking import rank_lines, rank_scores
 from covey.kernels._cpu.routing import descend
 from covey.kernels._cpu.scaled import ScaledPoints
 from covey.kernels._cpu.scanning import scan_within
@@ -81,6 +82,7 @@ __all__ = [
     "components",
     "descend",
     "encode",
+    "estimates",
     "frontier",
     "group_sums",
     "grow",
@@ -94,6 +96,7 @@ __all__ = [
     "paired",
     "part_of",
     "rank_lines",
+    "rank_scores",
     "regroup",
     "row_products",
     "run_sums",

@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from covey._backend.arrays import HostArray
+from covey._backend.arrays import HostArray, blocks
+from covey._backend.threads import parallel_map
 from covey.kernels._cpu.bisection import LAST_KEY, pad, with_k_within
 from covey.kernels._cpu.bounds import greatest_score, of_query, score_limit
 from covey.kernels._cpu.contenders import measure_listed
@@ -35,7 +36,9 @@ from covey.kernels._cpu.tiles import (
     worst_score,
 )
 from covey.kernels._cpu.vectors import minimum
-from covey.kernels._screens import Encoded, Screen
+from covey.kernels._cpu.work import workers
+from covey.kernels._rows import Rows
+from covey.kernels._screens import Bounds, Encoded, Screen
 from covey.kernels._tree import PACKET
 
 _LANES = PANEL_BYTES // 4
@@ -44,30 +47,65 @@ _SCORES_AT_ONCE, _FEWEST_LINES, _MOST_LINES = 1 << 16, 16, 32
 
 def rank_lines(
     screen: Screen, queries: Encoded, points: Encoded, k: int
-) -> tuple[HostArray, HostArray]:
-    """The float64 distances to each query's `k` nearest points, and their numbers. A query gets -1
-    first if the screen leaves it so many points that the definition is quicker for all."""
-    (count, n), dtype = (len(queries.rows), len(points.rows)), points.values.dtype
-    width = len(points.values) * _LANES
+) -> tuple[HostArray, HostArray, int]:
+    """The float64 distances to each query's `k` nearest points; their numbers; and how many pairs
+    were measured. A query gets -1 first if the screen leaves it so many points that the definition
+    is quicker for all."""
+    dtype, width = points.values.dtype, len(points.values) * _LANES
     lines = min(max(_SCORES_AT_ONCE // width // TALL * TALL, _FEWEST_LINES), _MOST_LINES)
     # A line more than the width keeps the lines' cells out of each other's cache sets.
-    scores, cut = aligned((lines, width + _LANES), dtype), np.empty(1, dtype)
-    # Scores are compared by their bits: floats that are not negative have the same order.
+    scores = aligned((lines, width + _LANES), dtype)
     scoring = compiled(screen.metric), rows_of(queries), rows_of(points), scores
-    keys = scores.view(np.int32), np.empty((2, width + _LANES), np.int32), cut, cut.view(np.int32)
-    exact = compiled(queries.rows.metric), stored(queries.rows), stored(points.rows)
-    room = np.empty((2, width), np.int64), np.empty(width + PACKET)
-    limits = tuple(screen.own_bounds(queries, points.error)), float(worst_score(dtype))
-    distances, ids = np.empty((count, k)), np.empty((count, k), np.int64)
-    _rank(scoring, keys, (*exact, *room), limits, n, distances, ids)
+    bounds = screen.own_bounds(queries, points.error)
+    *ranking, distances, ids = _ranking(scores, bounds, queries.rows, points.rows, k)
+    return distances, ids, _rank(scoring, *ranking, distances, ids)
+
+
+def rank_scores(
+    scores: HostArray, bounds: Bounds, queries: Rows, points: Rows, k: int, most_threads: int
+) -> tuple[HostArray, HostArray]:
+    """Likewise from lines that are scored already, with a panel's room after each."""
+    count, each = len(queries), 4 * len(points) + 8 * k * (points.columns + 50)
+    threads = min(workers(count * each), most_threads)
+
+    def rank(some: slice) -> list[HostArray]:
+        errors: Any = np.full(some.stop - some.start, bounds.error)
+        own = bounds._replace(error=errors)
+        *ranking, distances, ids = _ranking(scores[some], own, queries[some], points, k)
+        _rank_scored(*ranking, distances, ids)
+        return [distances, ids]
+
+    found = parallel_map(rank, blocks(count, -(-count // threads)), threads)
+    distances, ids = map(np.concatenate, zip(*found, strict=True))
     return distances, ids
+
+
+def _ranking(
+    scores: HostArray, bounds: Bounds, queries: Rows, points: Rows, k: int
+) -> tuple[Any, ...]:
+    """The arguments of `_rank_scored`."""
+    width, cut = scores.shape[1], np.empty(1, scores.dtype)
+    # Scores are compared by their bits: floats that are not negative have the same order.
+    keys = scores.view(np.int32), np.empty((2, width), np.int32), cut, cut.view(np.int32)
+    room = np.empty((2, width), np.int64), np.empty(width + PACKET)
+    exact = compiled(queries.metric), stored(queries), stored(points), *room
+    limits, shape = (tuple(bounds), float(worst_score(scores.dtype))), (len(queries), k)
+    return keys, exact, limits, len(points), np.empty(shape), np.empty(shape, np.int64)
+
+
+@kernel
+def _rank_scored(
+    keys: Any, exact: Any, limits: Any, n: int, distances: HostArray, ids: HostArray
+) -> None:
+    for query in range(len(ids)):
+        _answer(keys[0][query], n, keys, exact, limits, query, distances[query], ids[query])
 
 
 @kernel
 def _rank(
     scoring: Any, keys: Any, exact: Any, limits: Any, n: int, distances: HostArray, ids: HostArray
-) -> None:
-    metric, queries, points, scores = scoring
+) -> int:
+    (metric, queries, points, scores), measured = scoring, 0
     for first in range(0, len(ids), len(scores)):
         lines = min(len(scores), len(ids) - first)
         for panel in range(len(points[0])):
@@ -77,7 +115,9 @@ def _rank(
                     store(scores, (line + r) * scores.shape[1] + panel * _LANES, tile[r])
         for line in range(lines):
             query = first + line
-            _answer(keys[0][line], n, keys, exact, limits, query, distances[query], ids[query])
+            out = distances[query], ids[query]
+            measured += _answer(keys[0][line], n, keys, exact, limits, query, *out)
+    return measured
 
 
 @helper
@@ -90,7 +130,8 @@ def _answer(
     query: int,
     distances: HostArray,
     ids: HostArray,
-) -> None:
+) -> int:
+    """Returns how many points it measured."""
     (_, lists, cut, cut_key), k = keys, ids.size
     bounds, worst = of_query(limits[0], query), limits[1]
     (listed, points), most = (lists[0], lists[1]), 2 * k + min(n // 3, 256 + n // 32)
@@ -105,7 +146,7 @@ def _answer(
 
     chosen, ids[0] = _choose(listed, points, count, -LAST_KEY, best, query, exact[3]), -1
     if chosen > most:
-        return
+        return 0
     measure_listed(exact, chosen, exact[4])
     for slot in range(k):
         rank = rank_among(exact[4], k, slot)
@@ -115,12 +156,13 @@ def _answer(
     cut[0] = score_limit(distances[k - 1], bounds, worst)
     if cut_key[0] > reach:
         count = _list_within(line, n, cut_key[0], listed, points)
-    chosen = _choose(listed, points, count, best, cut_key[0], query, exact[3])
-    if chosen > most:
+    more = _choose(listed, points, count, best, cut_key[0], query, exact[3])
+    if more > most:
         ids[0] = -1
-        return
-    measure_listed(exact, chosen, exact[4])
-    _insert_measured(exact, np.int64(0), chosen, distances, ids)
+        return chosen
+    measure_listed(exact, more, exact[4])
+    _insert_measured(exact, np.int64(0), more, distances, ids)
+    return chosen + more
 
 
 @inline
