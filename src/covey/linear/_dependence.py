@@ -11,8 +11,6 @@ import numpy as np
 from scipy.linalg import qr, solve_triangular
 from scipy.linalg.blas import dtrsm
 from scipy.linalg.lapack import dgeqp3, dpstrf
-from scipy.sparse import csr_array
-from scipy.sparse.csgraph import connected_components
 
 from covey._backend.arrays import HostArray
 from covey.linear._factors import reflected, row_gram
@@ -74,15 +72,27 @@ def _group_by_group(span: Span, slopes: HostArray, origin: HostArray) -> Settled
     magnified = np.linalg.norm(inverse[basic] + of_spare.T @ inverse[spare], axis=1)
     terms[spare] *= np.abs(terms[spare]) > np.minimum(span.noise * magnified, 1e-5)
 
-    (columns, of), nodes = np.nonzero(terms), np.arange(count + 1)
-    links = np.ones(len(of)), basic[of].astype("i4"), columns.searchsorted(nodes).astype("i4")
-    _, groups = connected_components(csr_array(links, (count, count)), connection="weak")
+    groups = _groups(basic, spare, terms[spare] != 0)
     sizes = np.bincount(groups)
     for group in np.flatnonzero(sizes > 1):
         members, own = groups == group, groups[basic] == group
         slopes[members] = least_norm(terms[members][:, own] * lengths[members], on_basic[own])[0]
     gaps, scales = origin - terms @ origin[basic], np.abs(terms) @ np.abs(origin[basic])
     return Settled(slopes, sizes[groups] == 1, bool((np.abs(gaps) <= 1e-6 * (1 + scales)).all()))
+
+
+def _groups(basic: HostArray, spare: HostArray, uses: HostArray) -> HostArray:
+    """A label for each column, shared by all that are linked by which basic ones each spare one
+    `uses`. The least label spreads; building a sparse graph would take longer than all rounds."""
+    rank, groups = len(basic), np.empty(len(basic) + len(spare), int)
+    labels, alone = np.arange(rank), rank + np.arange(len(spare))[:, None]
+    while True:
+        of_spare = np.where(uses, labels, alone).min(axis=1)
+        least = np.minimum(labels, np.where(uses, of_spare[:, None], rank).min(axis=0))
+        if (least == labels).all():
+            groups[basic], groups[spare] = labels, of_spare
+            return groups
+        labels = least[least]
 
 
 def _basis_of(directions: HostArray, lengths: HostArray) -> tuple[HostArray, HostArray, HostArray]:

@@ -17,8 +17,8 @@ from covey.linear._precise import Pair, power_of_two
 
 _SHORT_ROW = 24  # NumPy is slow along rows that are shorter
 _FEW_TARGETS = 8
-# For a tier's `DesignRows`. Fewer cells would not repay loading it, and BLAS is quicker on more.
-_LEAST_CELLS, _MOST_COLUMNS = 1 << 18, 256
+# For a tier's `DesignRows`. Fewer cells would not repay compiling it, and BLAS is quicker on more.
+_LEAST_CELLS, _MOST_COLUMNS = 1 << 15, 256
 
 
 class Gram(NamedTuple):
