@@ -123,10 +123,12 @@ class LocalDataset(Dataset):
         return bind(values, self.metric) if plain and values.dtype == self.dtype else None
 
     def _to_pick_from(self, count: int) -> Any:
-        """A frame's row is a cache line for each cell, so many picks repay a copy in row order."""
+        """Many picks repay a copy as floats in row order: a frame's row is a cache line for each
+        cell, and whole numbers would be converted each time."""
         values, self._picks = self.values, self._picks + count
-        scattered = type(values) is np.ndarray and values.strides[1] > values.itemsize
-        repaid = scattered and self._by_row is None and 2 * self._picks > len(self)
+        plain = type(values) is np.ndarray
+        slow = plain and (values.strides[1] > values.itemsize or values.dtype != self.dtype)
+        repaid = slow and self._by_row is None and 2 * self._picks > len(self)
         if repaid and not in_a_file(values) and 32 * values.size <= budget(HOST):
             self._by_row = as_floats(values, "X")
         return values if self._by_row is None else self._by_row

@@ -29,7 +29,7 @@ from covey.kernels import Proximity, Rows, checked_rows, first_copies, symmetric
 
 LINKAGES = ("single", "complete", "average", "weighted", "ward", "centroid", "median")
 # Up to so many, single merges in compiled code are quicker than rounds.
-_ROWS_FOR_ROUNDS = 2000
+_ROWS_FOR_ROUNDS = 1000
 
 
 def linkage(

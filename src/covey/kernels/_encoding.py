@@ -157,15 +157,17 @@ class Screened:
         self._tree = tree
         return tree
 
-    def without_spare_copies(self, k: int, unscreened: bool) -> "tuple[HostArray, Screened] | None":
+    def without_spare_copies(
+        self, k: int, *, unscreened: bool = False, expected: bool = False
+    ) -> "tuple[HostArray, Screened] | None":
         """The rows that have fewer than `k` copies before them, and their numbers; if those are at
-        most two thirds, and the queries so far repay finding them: fewer do, if they would
-        otherwise go `unscreened`."""
+        most two thirds, and more queries are `expected` or those so far repay finding them: fewer
+        do, if they would otherwise go `unscreened`."""
         rows, queries = self.rows, self._queries
         repaid = queries >= _QUERIES_FOR_COPIES and queries * len(rows) >= self.tier.SMALL_WORK / 2
         work = queries * len(rows) * rows.columns * (16 * queries >= _QUERIES_FOR_COPIES)
         repaid |= unscreened and work >= 16 * self.tier.SMALL_WORK
-        if repaid and not self._sought_copies:
+        if (repaid or expected) and not self._sought_copies:
             self._sought_copies, self._earlier_copies = True, earlier_copies(rows)
         if self._earlier_copies is None:
             return None

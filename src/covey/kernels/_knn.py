@@ -133,12 +133,14 @@ def neighbors(
 
 def prepare_search(points: Screened, k: int) -> None:
     """For points on the host that a model will search: build now the tree that makes even a single
-    query quick, if queries like the points themselves would gain from one."""
+    query quick, if queries like the points themselves would gain from one; or leave out copies."""
     if not _may_walk(points, k):
         return
     reach = functools.partial(_last_distances, points=points, k=k + 1)  # each finds itself
     if points.tree_for(0, expected=True) or tree_for_own_rows(points, k, reach):
         _last_distances(points.rows[:1], points, k)  # a first walk makes what all of them need
+    elif thinned := points.without_spare_copies(k, expected=True):
+        prepare_search(thinned[1], k)
 
 
 def _by_regions(
@@ -185,7 +187,7 @@ def _by_a_shortcut(queries: Rows, points: Screened, k: int, record: Record) -> b
 def _by_fewer_copies(
     queries: Rows, points: Screened, k: int, record: Record, unscreened: bool = False
 ) -> bool:
-    if not (thinned := points.without_spare_copies(k, unscreened)):
+    if not (thinned := points.without_spare_copies(k, unscreened=unscreened)):
         if not points.has_copies() or 2 * len(without_copies(queries)[0]) > len(queries):
             return False
         thinned = HOST.arange(len(points.rows)), points

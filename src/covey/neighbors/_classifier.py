@@ -54,7 +54,7 @@ class KNeighborsClassifier(Classifier, KNeighborsPredictor):
         self.classes_ = classes
         return self
 
-    def _outputs(self, targets: HostArray) -> int:
+    def _classes_in(self, targets: HostArray) -> int:
         return int(targets.max()) + 1
 
     def _votes(self, codes: Array, weights: Array, classes: int = 0) -> Array:
@@ -70,7 +70,7 @@ class KNeighborsClassifier(Classifier, KNeighborsPredictor):
     def _score_every_k(
         self, targets: HostArray, found: Iterator[tuple[slice, Array, Array]]
     ) -> HostArray:
-        right, classes = [], self._outputs(targets)
+        right, classes = [], self._classes_in(targets)
         for block, codes, weights in found:
             place, xp, counts = place_of(codes), namespace(codes), []
             truth, leader = place.put(targets[block]), codes[:, 0]

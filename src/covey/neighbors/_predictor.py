@@ -63,19 +63,27 @@ class KNeighborsPredictor(KNeighborsSearch):
         default = min(max(30, math.isqrt(len(index))), 100)
         most = default if self.max_neighbors is None else self.max_neighbors
         most = min(as_count(most, "max_neighbors"), len(index) - 1)
+        wanted = index, most, targets, self._classes_in(targets)
         found = (
             (slice(first + block.start, first + block.stop), values, weights)
             for first, rows in index.own(place, 0)
-            for block, values, weights in self._neighborhoods(rows, first, index, most, targets)
+            for block, values, weights in self._neighborhoods(rows, first, *wanted)
         )
         return self._score_every_k(targets, found)
 
     def _neighborhoods(
-        self, queries: Rows, first: int | None, index: StoredRows, k: int, targets: HostArray
+        self,
+        queries: Rows,
+        first: int | None,
+        index: StoredRows,
+        k: int,
+        targets: HostArray,
+        classes: int,
     ) -> Iterator[tuple[slice, Array, Array]]:
-        """For each block of queries: its neighbours' targets, and their float64 weights."""
+        """For each block of queries: its neighbours' targets, and their float64 weights. There is
+        room for a vote for each of so many `classes`."""
         place, table = queries.place, queries.place.put(targets)
-        row_bytes = 2 * (64 + 40 * targets[0].size) * k + 16 * self._outputs(targets)
+        row_bytes = 2 * (64 + 40 * targets[0].size) * k + 16 * classes
         height = _CACHED_CELLS // (targets[0].size * k) if place is HOST else len(queries)
         for block in blocks(len(queries), rows_within_budget(place, row_bytes, 1 << 16)):
             own = None if first is None else first + block.start
@@ -85,9 +93,8 @@ class KNeighborsPredictor(KNeighborsSearch):
                 within = slice(block.start + part.start, block.start + part.stop)
                 yield within, lookup(table, indices[part, :]), weights[part, :]
 
-    def _outputs(self, targets: HostArray) -> int:
-        """How many numbers are worked out for each query."""
-        return int(targets[0].size)
+    def _classes_in(self, targets: HostArray) -> int:
+        return 0
 
     def _weights_for(self, distances: Array) -> Array:
         xp = namespace(distances)
@@ -104,9 +111,10 @@ class KNeighborsPredictor(KNeighborsSearch):
     def _predict_with(self, X: Any, combine: Callable[[Array, Array], Array]) -> Array:
         self._check_fitted()
         k = check_k(self.n_neighbors_, "n_neighbors", self.n_samples_fit_, X is None)
+        classes = self.classes_.shape[0] if hasattr(self, "classes_") else 0
 
         def answer(queries: Rows, first: int | None) -> Array:
-            found = self._neighborhoods(queries, first, self._index, k, self._targets)
+            found = self._neighborhoods(queries, first, self._index, k, self._targets, classes)
             results = Results(len(queries), queries.place, may_spill=False)
             for block, values, weights in found:
                 results.write(block.start, combine(values, weights))

@@ -49,12 +49,12 @@ class TreeModel(TableEstimator):
     def decision_path(self, X: Any) -> Any:
         """A sparse matrix with a 1 for each node (across) that each row (down) passes through."""
         leaves, tree = to_host(self.apply(X)), self.tree_
-        reached = np.bincount(leaves) > 0
-        nodes, lines = np.flatnonzero(reached), reached.cumsum()[leaves] - 1
-        depths = np.zeros(tree.node_count, np.int64)
-        for depth, level in enumerate(tree.levels(), 1):
-            depths[level] = depth
-        lengths = depths[nodes] + 1
+        if 16 * len(leaves) < tree.node_count:
+            nodes, lines = np.unique(leaves, return_inverse=True)
+        else:  # which needs no sort
+            reached = np.bincount(leaves) > 0
+            nodes, lines = np.flatnonzero(reached), reached.cumsum()[leaves] - 1
+        lengths = tree.depths[nodes] + 1
         ends = np.cumsum(lengths) - 1
         path = np.empty(ends[-1] + 1, np.int64)
         while len(nodes):

@@ -121,6 +121,13 @@ class Tree:
     def router(self) -> Router:
         return Router(self.first_child, self.first_child + self.default_branch, self.tests)
 
+    @functools.cached_property
+    def depths(self) -> HostArray:
+        depths = np.zeros(self.node_count, np.int32)
+        for depth, level in enumerate(self.levels(), 1):
+            depths[level] = depth
+        return depths
+
     def children(self, node: int) -> range:
         return range(self.first_child[node], self.first_child[node] + self.n_children[node])
 
