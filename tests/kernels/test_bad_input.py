@@ -99,3 +99,15 @@ def test_arrays_on_different_devices():
 def test_a_matrix_too_large_to_hold_is_refused_with_an_alternative():
     with pytest.raises(MemoryError, match=r"3,000,000 x 3,000,000.*36,000.0 GB.*knn"):
         pairwise_distances(np.zeros((3_000_000, 1), np.float32))
+
+
+@pytest.mark.parametrize("tier", ["tuned", "portable"])
+@pytest.mark.parametrize(
+    ("value", "cause"),
+    [(np.nan, "NaN"), (-np.inf, "inf"), (1e200, "cannot hold"), (0, "cannot hold")],
+)
+def test_cosine_rows_whose_lengths_show_a_fault(tier, value, cause):
+    X = np.full((5, 30), 1.0 if value else 1e-200)
+    X[3, 7] = value
+    with covey.config(tier=tier), pytest.raises(ValueError, match=cause):
+        pairwise_distances(X, metric="cosine")

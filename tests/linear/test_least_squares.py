@@ -9,13 +9,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.sparse.csgraph import connected_components
 from sklearn.base import clone
 from support import reference
 from support.backends import QUICK
 from support.data import blobs
 
 import covey
-from covey.linear import LinearRegression, _centred, _design, _factors, _least_squares
+from covey.linear import LinearRegression, _centred, _dependence, _design, _factors, _least_squares
 
 
 def exact(X, y, weights):
@@ -427,3 +428,14 @@ def test_fused_passes_agree_with_the_portable_ones(rng, intercept):
         found.append([model.rank_, model.ss_residual_, *model.coef_, *model.standard_errors_])
     assert_array_equal(found[0], found[1])
     assert_allclose(found[0], found[2], rtol=1e-10)
+
+
+@given(seed=st.integers(0, 9999), rank=st.integers(1, 30), spare=st.integers(1, 30))
+def test_groups_of_dependent_columns_are_the_connected_ones(seed, rank, spare):
+    rng = np.random.default_rng(seed)
+    uses, order = rng.random((spare, rank)) < 1.5 / rank, rng.permutation(rank + spare)
+    links = np.zeros((rank + spare, rank + spare))
+    links[np.ix_(order[rank:], order[:rank])] = uses
+    _, expected = connected_components(links, directed=False)
+    found = _dependence._groups(order[:rank], order[rank:], uses)
+    assert_array_equal(found[:, None] == found, expected[:, None] == expected)

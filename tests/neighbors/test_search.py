@@ -1,4 +1,5 @@
 import pickle
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from support.data import HARD, METRICS, rows_for
 
 import covey
 from covey._backend import memory
+from covey.kernels import _knn
 from covey.neighbors import NearestNeighbors
 
 quick = pytest.mark.backends(*QUICK)
@@ -122,3 +124,11 @@ def test_lists_from_a_tree_end_exactly_at_the_radius(pruned, seed, kind, metric,
     for row, distances, ids in zip(D, *search.radius_neighbors(X[:150]), strict=True):
         assert_array_equal(ids, np.flatnonzero(row <= search.radius))
         oracle.assert_close(distances, row[ids])
+
+
+def test_many_narrow_copies_are_thinned_in_fit(rng):
+    X = rng.normal(size=(40, 9))[rng.integers(40, size=9000)]
+    search = NearestNeighbors(4).fit(X)
+    with mock.patch.object(_knn, "Ladder", side_effect=AssertionError):
+        _, ids = search.kneighbors(X[:3])
+    assert ids.tolist() == [np.flatnonzero((row == X).all(axis=1))[:4].tolist() for row in X[:3]]

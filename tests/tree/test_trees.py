@@ -120,6 +120,13 @@ def test_f_statistics_and_stopping_by_them(rng, multiway):
     assert f"F = {model.f_statistics_[0]:.4g}" in model.to_text().splitlines()[0]
 
 
+def test_a_few_rows_have_the_paths_that_they_have_among_many(rng):
+    X = rng.normal(size=(300, 3))
+    model = DecisionTreeRegressor().fit(X, rng.normal(size=300))
+    few, many = model.decision_path(X[[9, 2, 9]]), model.decision_path(X)
+    assert_array_equal(few.toarray(), many.toarray()[[9, 2, 9]])
+
+
 def test_surrogates_stand_in_for_cells_that_were_never_missing():
     X = pd.DataFrame({"a": np.arange(20.0), "b": -np.arange(20.0), "c": list("x" * 8 + "y" * 12)})
     model = DecisionTreeClassifier().fit(X, np.arange(20) >= 8)

@@ -21,6 +21,7 @@ from covey.kernels._screens import Precision
 type Record = Callable[[Array, Array, Array], None]  # takes queries' numbers, distances and points
 
 MOST_NEIGHBORS = 512  # of a line, as ranking them takes time as their number squared
+RISK = 1.4  # how much quicker a way must be, if it may fail
 _LEAST_COLUMNS = 16
 _SCORES_AT_ONCE, _FEWEST_AT_ONCE, _MOST_AT_ONCE = 1 << 19, 32, 256
 _RANKING_BYTES = 32  # for each point, on each thread

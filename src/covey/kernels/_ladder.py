@@ -3,7 +3,7 @@
 A screen draws up a shortlist a little longer than k, and float64 differences decide within it. The
 answer stands if the screen proves that every point off the list is farther than the k-th. Queries
 without that proof climb to the next *rung*: a tier's `sift` or a longer list, a finer screen, and
-at last the definition.
+at last the definition. On the host, `_estimates` take the first turn at which they are quicker.
 """
 
 import functools
@@ -18,6 +18,7 @@ from covey._backend.threads import parallel_map
 from covey.kernels import _regions
 from covey.kernels._encoding import Encoding, Screened
 from covey.kernels._estimates import (
+    RISK,
     Record,
     by_estimates,
     estimating_time,
@@ -34,8 +35,8 @@ FEW_VALUES = 1 << 18  # among points of so few in all, a query is quick
 _PROBE_QUERIES = 64
 _WIDE = 256
 _FEW_QUERIES = 16  # so few do not repay encoding the points for a screen
-_REGIONS_PER_CELL = 5  # nanoseconds, to find, copy and encode them
-_RISK = 1.3  # a finer screen may fail as well
+# Nanoseconds: to draw up and decide a few lists; and for each cell, to set up regions.
+_LISTING, _REGIONS_PER_CELL = 8e5, 5
 _THRIFT = 10  # how much sooner to give a query up, if a finer screen would serve it
 
 
@@ -111,8 +112,9 @@ class Ladder:
         # Deciding a candidate costs as much as screening dozens, so the list must be a small share.
         # Wide rows on the host are dear to measure all of, and the list costs little beside it.
         wide = self._on_host and points.rows.columns >= _WIDE
-        listed = (6 if wide else 16) * self._short <= len(points.rows)
-        return points.screens(m * self._work * (listed and not (self._once and m <= _FEW_QUERIES)))
+        if (6 if wide else 16) * self._short > len(points.rows):
+            return [points.exact]
+        return points.screens(0 if self._once and m <= _FEW_QUERIES else m * self._work)
 
     def _rungs(self, screen: Screen, first: bool) -> Iterator[_Rung]:
         short, sift = self._short, getattr(self._tier, "sift", None)
@@ -131,12 +133,12 @@ class Ladder:
     def _estimates_beat(self, screen: Screen, count: int) -> bool:
         if (time := self._estimating_time(count)) == math.inf:
             return False
-        rows, risk = self.points.rows, 1 if screen.exact else _RISK
+        rows, risk = self.points.rows, 1 if screen.exact else RISK
         return time < risk * scanning_time(rows, screen.precision, count, self.points.keeps(screen))
 
     def _waste(self, screen: Screen, entered: int, left: int) -> float:
         """From 0 to 1. Estimates read all the points however few queries a screen has `left`."""
-        spent = 2 * scanning_time(self.points.rows, screen.precision, entered, True)
+        spent = _LISTING + 2 * scanning_time(self.points.rows, screen.precision, entered, True)
         futile = left and spent + self._estimating_time(left) > self._estimating_time(entered)
         return 1.0 if futile else left / entered
 

@@ -15,6 +15,7 @@ from covey.kernels import _regions
 from covey.kernels._encoding import Screened
 from covey.kernels._estimates import (
     MOST_NEIGHBORS,
+    RISK,
     Record,
     by_estimates,
     estimating_time,
@@ -33,7 +34,7 @@ _MOST_POINTS, _POINTS_PER_NEIGHBOR = 1 << 16, 1500
 _FEWEST_POINTS = 8  # so few are all measured in the time that screening them takes
 _PROBED, _QUERIES_TO_ENCODE, _FEW_POINTS = 16, 256, 256
 _MOST_MIRRORED = 4096
-_TIME_FOR_REGIONS, _SCREEN_SET_UP, _ESTIMATES_SET_UP = 4e6, 4e5, 5e4  # nanoseconds
+_TIME_FOR_REGIONS, _SCREEN_SET_UP, _ESTIMATES_SET_UP = 4e6, 4e5, 1e5  # nanoseconds
 
 
 def screened_time(n: int, columns: int, k: int) -> float:
@@ -77,19 +78,30 @@ def by_screened_lines(queries: Rows, points: Screened, k: int, record: Record) -
                 continue
             if _another_way_suits(probes[answered], found[answered], count, points, screen):
                 return False
-            scoring = scanning_time(points.rows, screen.precision, count, True)
-            time = scoring + count * measured / len(probes) * measuring_time(columns, k)
-            estimating = estimating_time(queries, points, k, count)
-            finer = scanning_time(points.rows, Precision.SINGLE, count, False)
-            finer += count * (k + 2) * measuring_time(columns, k) + _SCREEN_SET_UP
-            if estimating < min(time, finer):
+            own = _lines_time(points, screen.precision, count, k, measured / len(probes))
+            own += count * (1 - len(answered) / len(ids)) * _unscreened_time(n, columns, k)
+            finer = _lines_time(points, Precision.SINGLE, count, k, k + 2) + _SCREEN_SET_UP
+            finer += scanning_time(points.rows, Precision.SINGLE, 0, False)
+            if _estimates_beat(min(own, finer), queries, points, k, count):
                 by_all_distances(queries, points, k, record)
                 return True
-            if screen.precision is Precision.PRODUCT and 1.3 * finer < time:
+            if screen.precision is Precision.PRODUCT and RISK * finer < own:
                 continue
         _answer_all(queries, points, screen, encoded, k, record)
         return True
     return False
+
+
+def _lines_time(
+    points: Screened, precision: Precision, count: int, k: int, measured: float
+) -> float:
+    """For `count` queries that each have so many points `measured`."""
+    measuring = count * measured * measuring_time(points.rows.columns, k)
+    return scanning_time(points.rows, precision, count, True) + measuring
+
+
+def _estimates_beat(time: float, queries: Rows, points: Screened, k: int, count: int) -> bool:
+    return RISK * estimating_time(queries, points, k, count) + _ESTIMATES_SET_UP < time
 
 
 def _another_way_suits(
@@ -151,7 +163,7 @@ def by_all_distances(
     (n, columns), count = points.rows.values.shape, len(numbers)
     measuring = scanning_time(points.rows, Precision.DOUBLE, count, False)
     measuring += count * _unscreened_time(n, 0, k)
-    if _ESTIMATES_SET_UP + estimating_time(queries, points, k, count) < measuring:
+    if _estimates_beat(measuring, queries, points, k, count):
         numbers = by_estimates(queries, numbers, points, k, record)
     workers = points.tier.workers(len(numbers) * n * (columns + 30))
 

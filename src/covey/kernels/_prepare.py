@@ -25,6 +25,7 @@ from covey.kernels._rows import Rows
 from covey.kernels._tiers import tier_at, tier_for
 
 _SQUARING = ("euclidean", "sqeuclidean", "cosine")
+_ORDINARY = 1e100
 _RESTRICTED = ("haversine", "precomputed")  # not every finite value will do for these
 
 
@@ -106,10 +107,16 @@ def symmetric(rows: Rows) -> Rows:
 
 def prepare(values: Array, metric: Metric, name: str = "X", columns: Any = None) -> Rows:
     """Check a float matrix, or a stack of them, and bind its rows to `metric`."""
+    xp = place_of(values).xp
+    flat = xp.reshape(values, (-1, values.shape[-1])) if values.ndim == 3 else values
+    if metric.name == "cosine" and metric.weights is None and isinstance(values, np.ndarray):
+        # Any value that is unfit shows in its row's length, which is needed anyway.
+        with np.errstate(all="ignore"):
+            rows = bind(flat, metric)
+        if 1 / _ORDINARY < rows.extra.max() < _ORDINARY:
+            return rows
     check_scale(largest_size(values, metric, name, columns), is_narrow(values), metric, name)
-    if values.ndim == 3:
-        values = place_of(values).xp.reshape(values, (-1, values.shape[-1]))
-    return bind(values, metric)
+    return bind(flat, metric)
 
 
 def is_narrow(values: Array) -> bool:

@@ -107,7 +107,8 @@ class Screen:
         values, factors = rows.embedding()
         with np.errstate(over="ignore", invalid="ignore"):
             centred = (values if factors is None else values * factors[:, None]) - self.center
-            return np.clip(centred * self.scale, -BOX, BOX)
+            centred *= self.scale
+            return centred.clip(-BOX, BOX, out=centred)
 
     def own_errors(self, queries: Rows) -> HostArray | float:
         """A limit on `Bounds.error` for each query. float32 moves a row by a share of its length,
@@ -115,7 +116,9 @@ class Screen:
         has room. So small rows are told apart, however large the others are."""
         if self.precision is not Precision.SINGLE or queries.place is not HOST:
             return math.inf
-        return 2.0**-22 * np.linalg.norm(self.moved(queries), self.order, axis=1) + self.noise
+        moved, order = self.moved(queries), self.order
+        lengths = np.vecdot(moved, moved) ** 0.5 if order == 2 else np.linalg.norm(moved, order, 1)
+        return 2.0**-22 * lengths + self.noise
 
     def own_bounds(self, queries: Encoded, points_error: float) -> Bounds:
         """On the host, `bounds` with an array of errors: one for each query."""
