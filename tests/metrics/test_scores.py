@@ -14,7 +14,7 @@ from support.data import HARD, blobs
 
 import covey
 from covey import metrics
-from covey.kernels import Metric, _scatter_sums, bind, distance_matrix
+from covey.kernels import Metric, _diameter, _scatter_sums, bind, distance_matrix
 
 quick = pytest.mark.backends(*QUICK)
 
@@ -82,6 +82,28 @@ def test_silhouettes_from_scatter_are_the_same_under_any_budget(rng):
     with covey.config(memory="1MB", threads=1):
         expected = metrics.silhouette_samples(X, labels, metric="cosine")
     assert_array_equal(metrics.silhouette_samples(X, labels, metric="cosine"), expected)
+
+
+@given(
+    seed=st.integers(0, 9999),
+    kind=st.sampled_from(list(HARD)),
+    metric=st.sampled_from(["euclidean", "sqeuclidean", "cosine", "manhattan", "haversine"]),
+    columns=st.sampled_from([1, 2, 9]),
+    n=st.sampled_from([2, 33, 400]),
+)
+def test_a_diameter_from_the_outermost_rows_is_that_of_all(seed, kind, metric, columns, n):
+    X = HARD[kind](np.random.default_rng(seed), n, columns)
+    X = np.sin(X[:, [0, -1]]) * [1.5, 3] if metric == "haversine" else X
+    rows = bind(X, Metric.parse(metric, X.shape[1]))
+    with mock.patch.object(_diameter, "_CALLS_TO_SORT", 0), covey.config(memory="20KB"):
+        assert _diameter.diameter(rows) == distance_matrix(rows, rows, np.float64).max()
+
+
+def test_a_diameter_on_every_tier(backend, rng, monkeypatch):
+    monkeypatch.setattr(_diameter, "_CALLS_TO_SORT", 0)
+    X = rng.normal(size=(90, 3))
+    found = metrics.cluster_distances(backend(X), np.zeros(90, int)).diameter
+    assert_allclose(found, [oracle.distances(X, X).max()], 1e-14)
 
 
 def test_scores_from_the_means(backend, rng):

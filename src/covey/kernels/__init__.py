@@ -28,6 +28,7 @@ from covey.kernels._descent import MOST_FOR_WOODBURY as MOST_FOR_WOODBURY
 from covey.kernels._descent import STIFFENING as STIFFENING
 from covey.kernels._descent import newton_descent as newton_descent
 from covey.kernels._descent import ridge_share as ridge_share
+from covey.kernels._diameter import diameter as diameter
 from covey.kernels._distinct import leaders_of as leaders_of
 from covey.kernels._encoding import Screened as Screened
 from covey.kernels._knn import check_k as check_k
@@ -51,7 +52,6 @@ from covey.kernels._neighborhoods import Neighborhoods as Neighborhoods
 from covey.kernels._neighborhoods import in_order as in_order
 from covey.kernels._neighborhoods import joined as joined
 from covey.kernels._neighborhoods import owners_of as owners_of
-from covey.kernels._pairwise import diameter as diameter
 from covey.kernels._pairwise import distance_matrix as distance_matrix
 from covey.kernels._pairwise import pairwise_distances
 from covey.kernels._paths import Arcs as Arcs

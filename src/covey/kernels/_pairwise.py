@@ -1,14 +1,11 @@
 """Every distance between two sets of rows."""
 
-import itertools
-import math
 from typing import Any
 
 import numpy as np
 
 from covey._backend.arrays import HOST, Array, DType, blocks, place_of
 from covey._backend.memory import budget, check_result_fits, rows_within_budget
-from covey._backend.threads import parallel_map
 from covey.kernels._distinct import without_copies
 from covey.kernels._prepare import magnitudes
 from covey.kernels._problems import Problems
@@ -163,17 +160,3 @@ def _moderate(values: Array, limit: float) -> bool:
         if xp.any((size > limit) | ((size < 1 / limit) & (size > 0))):
             return False
     return True
-
-
-def diameter(rows: Rows) -> float:
-    """The greatest distance between two rows."""
-    xp, points, n = rows.xp, rows.as_points(), len(rows)
-    tier = tier_for(rows)
-    workers = tier.workers(n * n * (points.columns + 8) / 2)
-    side = math.isqrt(rows_within_budget(rows.place, 8 * workers, 512 * tier.BLOCK_QUERIES))
-    tiles = itertools.combinations_with_replacement(blocks(n, side), 2)
-
-    def greatest(tile: tuple[slice, slice]) -> float:
-        return float(xp.max(distance_matrix(rows[tile[0]], points[tile[1]], xp.float64)))
-
-    return max(parallel_map(greatest, tiles, workers))
