@@ -52,6 +52,19 @@ def heavy_tails(n, d):
     return np.exp(noise(n, d, "f8") / 2 + np.random.default_rng(1).normal(0, 3, (n, 1)))
 
 
+def uneven(n, d):
+    """Clusters of very different sizes and spreads."""
+    rng = np.random.default_rng(1)
+    groups = np.minimum(rng.zipf(1.5, n), 200) - 1
+    spreads = np.exp(rng.normal(0, 1.5, (200, 1)))
+    return rng.normal(0, 5, (200, d))[groups] + noise(n, d, "f8") * spreads[groups]
+
+
+def drifting(n, d):
+    """Later rows lie ever farther from the earlier ones."""
+    return noise(n, d).cumsum(axis=0)
+
+
 def near_copies(n, d):
     rng = np.random.default_rng(1)
     return noise(n // 3, d, "f8")[rng.integers(n // 3, size=n)] + rng.normal(0, 1e-6, (n, d))
@@ -118,6 +131,8 @@ DATA = {
     "outliers": with_outliers,
     "heavy tails": heavy_tails,
     "near copies": near_copies,
+    "uneven": uneven,
+    "drifting": drifting,
     "timestamps": with_timestamps,
     "some repeated": some_repeated,
     "gaps": with_gaps,
@@ -470,3 +485,14 @@ fit("tree.DecisionTreeClassifier", 1600, 37, "mixed frame", classes=10, max_leaf
 apply("impute.KNNImputer", "transform", 700, 700, 220, "few gaps")
 fit("cluster.KMeans", 11_000, 450, "short sparse rows", n_clusters=28, max_iter=10, **SEEDED)
 fit("svm.SVC", 600, 28, classes=10, kernel="linear", C=0.1)
+
+apply(SEARCH, "kneighbors", 19_000, 15, 150, "uneven", n_neighbors=11)
+apply(SEARCH, "kneighbors", 1400, 900, 1250, "drifting", n_neighbors=2)
+apply(SEARCH, "kneighbors", 400_000, 3, 12, "copies", metric="manhattan")
+apply("neighbors.KNeighborsClassifier", "predict", 2_000_000, 10, 3)
+apply("tree.DecisionTreeRegressor", "decision_path", 200_000, 3, 4)
+fit("cluster.DBSCAN", 5000, 300, "uneven", eps=25)
+fit("cluster.AgglomerativeClustering", 1700, 5, linkage="average")
+call("kernels.pairwise_distances", 2700, 1000, lambda X: (X[:900], X), "uneven", metric="cosine")
+for n in (1400, 10_000):
+    fit("linear.LinearRegression", n, 14, "flights")

@@ -8,16 +8,19 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.cluster import hierarchy
+from scipy.sparse.csgraph import connected_components
 from support import oracle
 from support.data import HARD, blobs
 from support.strategies import KINDS, SEEDS
 
-from covey.cluster import _reciprocal, linkage
+from covey.cluster import DBSCAN, _reciprocal, linkage
 from covey.kernels import (
     Metric,
     Proximity,
     _cpu,
+    _proximity,
     bind,
+    distance_matrix,
 )
 from covey.kernels._cpu import merging, spanning
 
@@ -110,3 +113,26 @@ def test_gaps_between_small_groups_of_near_copies_get_a_coarse_screen(rng, size,
         *_, lengths = near.spanning_tree()
     assert_allclose(np.sort(lengths), hierarchy.linkage(X, "single")[:, 2], rtol=1e-12)
     assert max(used)[1] == last_screen
+
+
+@settings(max_examples=60)
+@given(
+    seed=SEEDS,
+    kind=KINDS,
+    columns=st.sampled_from([2, 12, 40]),
+    enough=st.sampled_from([1, 2, 3, 8]),
+    share=st.floats(0.1, 0.7),
+)
+def test_dbscan_passes_over_lone_rows_and_links_core_rows_apart(seed, kind, columns, enough, share):
+    X = HARD[kind](np.random.default_rng(seed), 400, columns)
+    rows = bind(X, Metric("euclidean", X.shape[1]))
+    D = distance_matrix(rows, rows, np.float64)
+    eps = np.quantile(np.sort(D, axis=1)[:, max(enough - 1, 1)], share)
+    core = np.count_nonzero(eps >= D, axis=1) >= enough
+    _, groups = connected_components(eps >= D[np.ix_(core, core)])
+    expected = np.where(D[:, core].min(axis=1) <= eps, groups[D[:, core].argmin(axis=1)], -1)
+    with (
+        mock.patch.object(_proximity, "_FEWEST_MEMBERS", 1),
+        mock.patch.object(_proximity, "edges_if_few", return_value=None),
+    ):
+        assert_array_equal(DBSCAN(eps, enough).fit_predict(X), expected)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from covey._backend.arrays import HOST, Array, HostArray, place_of, to_host
+from covey._backend.memory import budget
 from covey._backend.operations import group_minima, lookup, sample_median, set_rows
 from covey._backend.progress import report
 from covey.kernels._edges import Edges, edges_if_few
@@ -22,6 +23,7 @@ from covey.kernels._tree import FEW_AXES, Tree, axes_of
 from covey.kernels._trial import telling_columns
 
 _SCOUT_STRIDE, _FEW_MEMBERS, _NEAR_COPIES = 64, 8, 24
+_FEWEST_MEMBERS, _MOST_MEMBERS = 256, 0.75  # rows, and a share of all, to repay a copy
 _PROBES, _SAMPLED_POINTS, _POINTS_PER_DOUBT = 16, 4096, 48
 
 
@@ -80,6 +82,7 @@ class Proximity:
         self._tree = Tree(symmetric(rows), not self._scans, columns=columns)
         self._screened = Screened(rows)
         self._edges = dict[float, Edges]()  # for the last radius that `crowded` listed them at
+        self._accompanied = dict[float, Array]()  # likewise, the positions that have a neighbour
         self._place, self._xp = rows.place, rows.xp
         cheap_tiles = 0 < self._tree.axes <= FEW_AXES
         cheap_tiles &= rows.metric.name != "haversine" or rows.place is not HOST
@@ -124,7 +127,10 @@ class Proximity:
         self._edges = {radius: edges} if edges else {}
         if edges:
             return edges.counts() >= enough
-        return self._unsorted(tree.tier.walk_count(tree, tree.own(), radius, enough, weights))
+        totals = tree.tier.walk_count(tree, tree.own(), radius, enough, weights)
+        counts_itself = weights is None and enough > 1 and not tree.rows.metric.precomputed
+        self._accompanied = {radius: totals > 1} if counts_itself else {}
+        return self._unsorted(totals >= enough)
 
     def chains(self, radius: float, members: Array) -> Array:
         """For each member, the first row among those that steps of at most `radius`, from member to
@@ -132,9 +138,25 @@ class Proximity:
         if edges := self._edges.get(radius):
             return edges.chains(members)
         xp, tree = self._xp, self._tuned_to(radius)
+        if self._has_many_outsiders(members):
+            return self._chains_among(radius, members.nonzero()[0])
         roots = tree.tier.walk_link(tree, radius, self._sorted(members))
         firsts = group_minima(roots, xp.astype(tree.ids, xp.float64), len(tree))
         return self._unsorted(xp.astype(lookup(firsts, roots), xp.int64))
+
+    def _has_many_outsiders(self, members: Array) -> bool:
+        """With no boxes, a walk scores the rows that lie between the members as well."""
+        rows = self._screened.rows
+        if self._place is not HOST or self._tree.axes or rows.metric.precomputed:
+            return False
+        few = _FEWEST_MEMBERS <= np.count_nonzero(members) <= _MOST_MEMBERS * len(rows)
+        return bool(few) and 4 * rows.values.nbytes <= budget(HOST)
+
+    def _chains_among(self, radius: float, numbers: HostArray) -> HostArray:
+        tree, firsts = Tree(self._screened.rows[numbers], boxes=False), np.arange(len(self._tree))
+        tree.screen = self._tree.screen
+        firsts[numbers] = numbers[tree.tier.walk_link(tree, radius, np.ones(len(tree), bool))]
+        return firsts
 
     def nearest_member(self, radius: float, members: Array) -> Array:
         """Each row's nearest member within `radius`, or -1. A member gets itself."""
@@ -144,8 +166,12 @@ class Proximity:
         wide = self._place is HOST and not (tree.fine or tree.rows.metric.precomputed)
         if wide and 0 < _FEW_MEMBERS * int(xp.count_nonzero(members)) <= len(tree):
             return self._nearest_of_few(radius, members)
-        labels, found = xp.astype(self._sorted(members), xp.int64), xp.asarray(tree.ids, copy=True)
-        (others,) = xp.nonzero(labels == 0)
+        labels = xp.astype(self._sorted(members), xp.int64)
+        asking = labels == 0
+        found = xp.where(asking, -1, tree.ids)
+        if (accompanied := self._accompanied.get(radius)) is not None:
+            asking &= accompanied
+        (others,) = xp.nonzero(asking)
         if others.shape[0]:
             queries = tree.own(others)._replace(labels=xp.zeros_like(others))
             caps = self._place.full(1, radius, xp.float64)

@@ -52,9 +52,9 @@ class Tier(Protocol):
     """A tile producer times each row reducer. Drivers keep their arguments within the budget.
 
     A tier may also have shortcuts, each documented where it is written, which drivers look for by
-    name. The CPU's are `DesignRows`, `DirectRows`, `grow`, `Margins`, `merge_rows`,
-    `nearest_broadside`, `nearest_sparse`, `nearest_unencoded`, `part_of`, `POOL_BYTES`,
-    `rank_lines`, `ScaledPoints`, `scan_within`, `Shadows`, `sift`, `SmallPrimal`,
+    name. The CPU's are `DesignRows`, `DirectRows`, `estimates` with `rank_scores`, `grow`,
+    `Margins`, `merge_rows`, `nearest_broadside`, `nearest_sparse`, `nearest_unencoded`, `part_of`,
+    `POOL_BYTES`, `rank_lines`, `ScaledPoints`, `scan_within`, `Shadows`, `sift`, `SmallPrimal`,
     `sort_few_valued`, `sparse_group_sums`, `sparse_overlaps`, `sparse_squares`,
     `sparse_times_lines`, `sparse_to_labelled`, `SparseSavings`, `Stepper`, `store_whole_numbers`,
     `WALK_COST`, `walk_within` and `walks_abreast`. The GPU's are `arranged`, `magnitudes`,
@@ -172,7 +172,7 @@ class Tier(Protocol):
     def walk_count(
         self, tree: "Tree", queries: "Packets", radius: float, enough: float, weights: Array | None
     ) -> Array:
-        """Whether the points within `radius` of each query weigh `enough`."""
+        """The weight of the points within `radius` of each query. It may stop at `enough`."""
 
     def walk_link(self, tree: "Tree", radius: float, members: Array) -> Array:
         """For each of the tree's points, the lowest position among the `members` that chains of

@@ -42,7 +42,7 @@ def walk_count(
         full = tree.tight(radius)[tree.leaves >> height :][: len(tree) // size]
         totals[: len(full) * size] = np.repeat(full * size, size)
     parts, threads = query_blocks(tree, len(totals))
-    return _totals(tree, queries, rules, _NO_LISTS, parts, threads, totals) >= enough
+    return _totals(tree, queries, rules, _NO_LISTS, parts, threads, totals)
 
 
 def walk_within(

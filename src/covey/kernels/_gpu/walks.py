@@ -149,7 +149,7 @@ def walk_count(
     weights = place.full(len(tree), 1.0, xp.float64) if weights is None else weights
     own, reach = (place.full(len(queries.rows), value, xp.float64) for value in (0.0, radius))
     found, _ = _walk("count", tree, queries, weights, own, reach, 1, float(radius), float(enough))
-    return found[:, 0] >= enough
+    return found[:, 0]
 
 
 def walk_link(tree: Tree, radius: float, members: Array) -> Array:

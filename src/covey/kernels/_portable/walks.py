@@ -95,7 +95,7 @@ def walk_count(
     totals = [
         xp.sum(xp.where(d <= radius, weights, 0.0), axis=1) for _, d in _distances(tree, queries)
     ]
-    return xp.concat(totals) >= enough
+    return xp.concat(totals)
 
 
 def walk_link(tree: Tree, radius: float, members: Array) -> Array:
