@@ -496,3 +496,5 @@ fit("cluster.AgglomerativeClustering", 1700, 5, linkage="average")
 call("kernels.pairwise_distances", 2700, 1000, lambda X: (X[:900], X), "uneven", metric="cosine")
 for n in (1400, 10_000):
     fit("linear.LinearRegression", n, 14, "flights")
+apply(SEARCH, "kneighbors", 5000, 1000, 80, "short sparse rows", n_neighbors=30, metric="manhattan")
+apply(SEARCH, "kneighbors", 250, 240, 18_000, "sparse", n_neighbors=24)

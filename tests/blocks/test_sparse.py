@@ -60,6 +60,28 @@ def test_neighbours_have_the_bits_of_the_dense_ones(seed, kind, metric, memory, 
         assert_array_equal(*graphs)
 
 
+@settings(max_examples=100)
+@given(
+    seed=st.integers(0, 999),
+    kind=KINDS,
+    metric=st.sampled_from(["euclidean", "cosine", "manhattan"]),
+    columns=st.sampled_from([71, 400]),
+    span_cells=st.sampled_from([1, 1 << 20]),
+    k=st.sampled_from([1, 6, 50, 300]),
+    compiled=st.booleans(),
+)
+def test_lists_kept_over_spans_among_ties(seed, kind, metric, columns, span_cells, k, compiled):
+    rng = np.random.default_rng(seed)
+    X = documents(rng, 300, columns, kind) * (rng.random((300, columns)) < 0.4)
+    improve = _cpu.improve_sparse_lists if compiled else None
+    with (
+        mock.patch.object(tiles, "_SPAN_CELLS", span_cells),
+        mock.patch.object(_cpu, "improve_sparse_lists", improve),
+    ):
+        found = knn(sparse.csr_array(X[:40]), sparse.csr_array(X), k, metric=metric)
+    assert_array_equal(found, knn(X[:40], X, k, metric=metric))
+
+
 @pytest.mark.parametrize("tier", ["tuned", "portable"])
 @pytest.mark.parametrize("metric", ["sqeuclidean", "cosine", "chebyshev"])
 def test_the_kernel_with_weights(rng, tier, metric):

@@ -53,12 +53,12 @@ class Tier(Protocol):
 
     A tier may also have shortcuts, each documented where it is written, which drivers look for by
     name. The CPU's are `DesignRows`, `DirectRows`, `estimates` with `rank_scores`, `grow`,
-    `Margins`, `merge_rows`, `nearest_broadside`, `nearest_sparse`, `nearest_unencoded`, `part_of`,
-    `POOL_BYTES`, `rank_lines`, `ScaledPoints`, `scan_within`, `Shadows`, `sift`, `SmallPrimal`,
-    `sort_few_valued`, `sparse_group_sums`, `sparse_overlaps`, `sparse_squares`,
-    `sparse_times_lines`, `sparse_to_labelled`, `SparseSavings`, `Stepper`, `store_whole_numbers`,
-    `WALK_COST`, `walk_within` and `walks_abreast`. The GPU's are `arranged`, `magnitudes`,
-    `nearest_other` with `MOST_SCANNED` and `uniforms`. Both have `Contest`, `Sprint`,
+    `improve_sparse_lists`, `Margins`, `merge_rows`, `nearest_broadside`, `nearest_sparse`,
+    `nearest_unencoded`, `part_of`, `POOL_BYTES`, `rank_lines`, `ScaledPoints`, `scan_within`,
+    `Shadows`, `sift`, `SmallPrimal`, `sort_few_valued`, `sparse_group_sums`, `sparse_overlaps`,
+    `sparse_squares`, `sparse_times_lines`, `sparse_to_labelled`, `SparseSavings`, `Stepper`,
+    `store_whole_numbers`, `WALK_COST`, `walk_within` and `walks_abreast`. The GPU's are `arranged`,
+    `magnitudes`, `nearest_other` with `MOST_SCANNED` and `uniforms`. Both have `Contest`, `Sprint`,
     `store_roughly`, `sums_of_moves`, `to_labelled` and `two_nearest`. The sparse tier has
     `nearest_points` in place of `shortlist`.
     """

@@ -42,6 +42,7 @@ from covey.kernels._cpu.sparse import (
     sparse_times_lines,
 )
 from covey.kernels._cpu.sparse_labels import nearest_sparse
+from covey.kernels._cpu.sparse_lists import improve_sparse_lists
 from covey.kernels._cpu.sparse_savings import SparseSavings
 from covey.kernels._cpu.sparse_sums import sparse_group_sums, sparse_squares, sparse_to_labelled
 from covey.kernels._cpu.splits import best_thresholds, regroup, run_sums
@@ -86,6 +87,7 @@ __all__ = [
     "frontier",
     "group_sums",
     "grow",
+    "improve_sparse_lists",
     "means",
     "merge_matrix",
     "merge_rows",

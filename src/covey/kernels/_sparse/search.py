@@ -98,9 +98,14 @@ def nearest_points(queries: Encoded, points: Encoding, size: int) -> tuple[Array
     count = len(x.rows)
     best = place.full((count, size), math.inf, xp.float64)
     ids = place.full((count, size), 0, xp.int64)
+    improve = getattr(tier_at(place), "improve_sparse_lists", None)
     for span in points.spans:
         y = points[span].values
         for block, tile in bound_tiles(x, y, doubt):
+            if improve:
+                corner = block.start, span.start
+                improve(tile, (x.rows, y.exact), corner, doubt, (best[block], ids[block]))
+                continue
             if span.start < size:
                 last = _near_rank(tile, min(size, len(y.rows)))
                 contenders = _contenders(x, block, tile, last, doubt)
