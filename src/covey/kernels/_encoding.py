@@ -15,8 +15,8 @@ from covey.kernels._tree import FEW_AXES, WIDE_LEAF, Tree, axes_of
 
 _ROWS_FOR_A_TREE = 12  # times 3 to the power of the axes, as a search meets that many leaves
 _QUERIES_FOR_A_TRIAL, _QUERIES_WITH_NO_SCREEN, _QUERIES_FOR_COPIES = 512, 64, 1024
-_BLIND, _FADING = 0.55, 0.97  # two failures in a row rest a screen for ten searches
 _QUERIES_OF_A_PASS = 8  # fewer take about as long, as all the rows are read
+_BLIND, _FADING = 0.55, 0.97  # two failures in a row rest a screen for ten searches
 
 
 class Encoding:

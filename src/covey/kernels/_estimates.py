@@ -24,6 +24,7 @@ MOST_NEIGHBORS = 512  # of a line, as ranking them takes time as their number sq
 RISK = 1.4  # how much quicker a way must be, if it may fail
 _LEAST_COLUMNS = 16
 _SCORES_AT_ONCE, _FEWEST_AT_ONCE, _MOST_AT_ONCE = 1 << 19, 32, 256
+_SCORE_BYTES = 8  # for each pair, with the marks that a radius makes of it
 _RANKING_BYTES = 32  # for each point, on each thread
 
 
@@ -43,7 +44,8 @@ def estimating_time(queries: Rows, points: Screened, k: int, count: int) -> floa
         return math.inf
     size = columns * max(queries.values.itemsize, rows.values.itemsize)
     measuring = 350 + (k + 2) * measuring_time(columns, k)
-    return n * (10 + size / 10 + count * (2.3 + size / 170)) + count * measuring
+    passes = -(-count // estimating_blocks(count, rows)[1])
+    return n * (passes * (10 + size / 10) + count * (2.3 + size / 170)) + count * measuring
 
 
 def scanning_time(points: Rows, precision: Precision, count: int, encoded: bool) -> float:
@@ -62,13 +64,14 @@ def spares_an_encoding(points: Screened, time: float, count: int, once: bool = F
     return time < scanning_time(points.rows, coarsest, count, encoded)
 
 
-def estimating_blocks(count: int, points: Rows, pair_bytes: float) -> tuple[int, int]:
+def estimating_blocks(count: int, points: Rows, pair_bytes: float = 0) -> tuple[int, int]:
     """How many threads take queries of their own, and how many each. With few queries, the tier's
-    threads share the points instead."""
+    threads share the points instead. `pair_bytes` are needed beside the scores."""
     n, threads = len(points), _most_threads(points)
     workers = threads if count >= threads * _FEWEST_AT_ONCE else 1
     most = min(max(_SCORES_AT_ONCE // n, _FEWEST_AT_ONCE), _MOST_AT_ONCE)
-    return workers, rows_within_budget(HOST, workers * (pair_bytes * n + 16 * points.columns), most)
+    row_bytes = (_SCORE_BYTES + pair_bytes) * n + 16 * points.columns
+    return workers, rows_within_budget(HOST, workers * row_bytes, most)
 
 
 def _most_threads(points: Rows) -> int:
@@ -80,7 +83,7 @@ def by_estimates(
 ) -> HostArray:
     """Answer the queries with these `numbers`. Returns those left, which have too many ties."""
     tier, rows = cast(Any, points.tier), points.rows
-    workers, size = estimating_blocks(len(numbers), rows, 8 + 32 * k / len(rows))
+    workers, size = estimating_blocks(len(numbers), rows, 32 * k / len(rows))
     futile = threading.Event()
 
     def search(block: slice) -> HostArray:

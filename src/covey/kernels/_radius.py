@@ -38,7 +38,6 @@ from covey.kernels._trial import tree_on_trial
 BYTES_PER_PAIR = 64
 _CACHED_PAIRS, _MOST_QUERIES = 1 << 18, 4096
 _FEW_POINTS = 5000  # a screen of so many takes no longer than a walk
-_ESTIMATE_BYTES = 6
 _LEAST_TO_SAMPLE = 200_000  # pairs
 
 
@@ -109,7 +108,7 @@ def within_radius(
 
     size = tier.BLOCK_QUERIES * (128 if tree else 1)
     if estimated:
-        workers, size = estimating_blocks(m, points.rows, _ESTIMATE_BYTES + 16 * share)
+        workers, size = estimating_blocks(m, points.rows, 16 * share)
     elif not tree:
         encoding.fill()
         size = _scanned_at_once(encoding, share, workers) if scan else size
