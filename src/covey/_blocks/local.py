@@ -127,7 +127,7 @@ class LocalDataset(Dataset):
         cell, and whole numbers would be converted each time."""
         values, self._picks = self.values, self._picks + count
         plain = type(values) is np.ndarray
-        slow = plain and (values.strides[1] > values.itemsize or values.dtype != self.dtype)
+        slow = plain and (values.strides[1] > values.itemsize or values.dtype.kind != "f")
         repaid = slow and self._by_row is None and 2 * self._picks > len(self)
         if repaid and not in_a_file(values) and 32 * values.size <= budget(HOST):
             self._by_row = as_floats(values, "X")
