@@ -55,7 +55,7 @@ class Ladder:
         self._record, self._once = record, once
         self._place, self._xp, self._tier = queries.place, queries.xp, points.tier
         m, columns = len(queries), points.rows.columns
-        self._width = queries.values.data.shape[0] // m + 1 if queries.sparse else queries.columns
+        self._width = int(queries.values.cells_per_row) + 1 if queries.sparse else queries.columns
         self._work = len(points.rows) * (self._width if queries.sparse else columns)  # of a query
         self._on_host = self._place is HOST
         self._short, self._estimated = k + max(6, k // 4), False
@@ -71,13 +71,12 @@ class Ladder:
         if at_once and not len(pending := self._estimate(pending)):
             return
         # More queries have probes, which find out for a small part of the time.
-        few, finer = count < 16 * _FEW_QUERIES, False
-        for screen in self._screens():
+        few = count < 16 * _FEW_QUERIES
+        for fineness, screen in enumerate(self._screens()):
             entered = pending.shape[0]
             if few and self.points.history.is_blind(screen):
-                finer = True
                 continue
-            if (finer or screen.exact) and self._estimates_beat(screen, entered):
+            if (fineness or screen.exact) and self._estimates_beat(screen, entered):
                 entered = len(pending := self._estimate(pending))
             for planned in self._rungs(screen, first=position == 0):
                 if pending.shape[0] and (rung := self._adapted(planned, position, pending)):
@@ -87,7 +86,6 @@ class Ladder:
                 self.points.history.note(screen, self._waste(screen, entered, len(pending)))
             if pending.shape[0] == 0:
                 break
-            finer = True
 
     def _pass(self, rung: _Rung, position: int, pending: Array, by_regions: _ByRegions) -> Array:
         """Returns the queries that are left."""

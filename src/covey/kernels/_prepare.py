@@ -25,7 +25,7 @@ from covey.kernels._rows import Rows
 from covey.kernels._tiers import tier_at, tier_for
 
 _SQUARING = ("euclidean", "sqeuclidean", "cosine")
-_ORDINARY = 1e100
+_ORDINARY = 1e100  # rows within this factor of length 1 are far from what `check_scale` refuses
 _RESTRICTED = ("haversine", "precomputed")  # not every finite value will do for these
 
 

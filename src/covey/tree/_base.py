@@ -77,7 +77,7 @@ class TreeModel(TableEstimator):
         return [rules[leaf] for leaf in leaves]
 
     def get_depth(self) -> int:
-        return sum(1 for _ in self._fitted_tree().levels())
+        return int(self._fitted_tree().depths[-1])
 
     def get_n_leaves(self) -> int:
         return int(np.count_nonzero(self._fitted_tree().is_leaf))

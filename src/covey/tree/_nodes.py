@@ -123,7 +123,7 @@ class Tree:
 
     @functools.cached_property
     def depths(self) -> HostArray:
-        depths = np.zeros(self.node_count, np.int32)
+        depths = np.zeros(self.node_count, np.int64)
         for depth, level in enumerate(self.levels(), 1):
             depths[level] = depth
         return depths
